@@ -13,6 +13,8 @@ import pytest
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from shift140 import InputError, check, cli, shift_test
+from shift140.detect.comparison import Pool
+from shift140.detect.repeats import changed_templates, draw_rows
 from shift140.inputs.corpus import load_corpus
 from shift140.models.encoder import Encoder
 from shift140.render import result as result_module
@@ -109,6 +111,16 @@ def test_the_same_texts_in_other_proportions_are_a_shift(hashed):
 
 def test_bursts_of_copies_are_no_shift(hashed):
     assert check(sentences(12, 1) * 10, sentences(12, 2) * 10).verdict == "no shift found"
+
+
+def test_heavy_tailed_bursts_seldom_pass_for_a_template():
+    rng, texts, found = np.random.default_rng(0), sentences(180, 1), 0
+    for _ in range(100):
+        sizes = rng.zipf(2.2, 180).clip(max=300)
+        rows = np.repeat(texts, sizes).tolist()
+        pool, _ = Pool.of_texts(rows, sizes[:120].sum(), [None] * len(rows))
+        found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {}))
+    assert found <= 5
 
 
 def test_leakage_is_reported_by_row(hashed):

@@ -137,7 +137,8 @@ def test_a_shift_between_groups_is_found():
     [
         ("surface form", lambda text: f"{text} "),
         ("words", lambda text: f"{text} zebra"),
-        ("novel rows", lambda text: " ".join(word[::-1] + text[0] for word in text.split())),
+        ("shapes", lambda text: text.replace(" ", " , ", 1)),
+        ("spelling", lambda text: " ".join(word[::-1] + text[0] for word in text.split())),
     ],
 )
 def test_a_change_in_a_few_rows_is_found_by_its_statistic(no_model, statistic, change):

@@ -41,4 +41,4 @@ def _surprise(scores: NDArray[Any]) -> NDArray[np.float64]:
 
 def joint_p_value(scores: Sequence[NDArray[Any]], weights: Sequence[float]) -> float:
     """The first split's p-value, from each statistic's scores of all the splits."""
-    return float(split_p_values(np.array(weights) @ [_surprise(each) for each in scores])[0])
+    return float(split_p_values(np.sqrt(weights) @ np.sqrt([_surprise(each) for each in scores]))[0])

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from .comparison import Pool
 from .duplicates import masked, near_copies_of_texts
@@ -20,7 +22,7 @@ from .topics import Quote
 from .units import shuffled
 
 # %% ../../nbs/detect/repeats.ipynb #b40c3c5d
-_LEAST_MOVE, _FEWEST_ROWS = 0.05, 5
+_LEAST_MOVE, _LARGE_MOVE, _FEWEST_ROWS, _TAIL = 0.05, 0.2, 5, 20
 _NUMBER = re.compile(r"\d+")
 
 
@@ -37,6 +39,18 @@ def _counts(rows: pd.DataFrame, n_templates: int) -> Any:
     return np.bincount(2 * rows["template"] + rows["is_current"], minlength=2 * n_templates).reshape(-1, 2)
 
 
+def _least_clear_size(sizes: NDArray[np.intp], alpha: float) -> float:
+    whole, ties = np.unique(sizes, return_counts=True)
+    spread = np.concatenate([size + np.arange(count) / count for size, count in zip(whole, ties, strict=True)])
+    largest = np.pad(spread[::-1], (0, 2 * _TAIL), "edge")[: 2 * _TAIL + 1]
+    ranks = np.arange(1, len(largest))
+    gaps = ranks * np.log(largest[:-1] / largest[1:])
+    below = 1 + sliding_window_view(gaps[1:], _TAIL).sum(axis=1)  # 1, since the sizes may run out
+    p_values = (1 + gaps[:_TAIL] / below) ** -_TAIL * (ranks * (ranks + 1))[:_TAIL]
+    is_clear = (p_values <= alpha / 2) & (largest[:_TAIL] >= _FEWEST_ROWS)
+    return float(np.floor(min(largest[:_TAIL][is_clear], default=np.inf)))
+
+
 def changed_templates(rows: pd.DataFrame, alpha: float, quote: Quote) -> list[dict[str, Any]]:
     """The templates whose share of the rows has changed, the largest change first."""
     counts = _counts(rows, rows["template"].max() + 1)
@@ -46,9 +60,11 @@ def changed_templates(rows: pd.DataFrame, alpha: float, quote: Quote) -> list[di
     is_tried = independent.sum(axis=1) >= _FEWEST_ROWS
     p_values = np.ones(len(counts))
     p_values[is_tried] = exact_p_values(independent[is_tried], independent.sum(axis=0).tolist()) * is_tried.sum()
-    bursts = np.where(counts.all(axis=1), 1, counts.sum(axis=1))
-    stands_out = counts.max(axis=1) >= 8 * np.quantile(bursts, 0.75, method="lower")
-    changed = np.flatnonzero((moves >= _LEAST_MOVE) & (p_values <= alpha / 10) & stands_out)
+    has_moved = (moves >= _LEAST_MOVE) & (p_values <= alpha / 10)
+    sizes, is_shared = counts.max(axis=1), counts.all(axis=1)
+    bursts = np.append(np.where(is_shared, 1, sizes), sizes[has_moved & is_shared])
+    is_no_burst = (is_shared & (moves >= _LARGE_MOVE)) | (sizes >= _least_clear_size(bursts, alpha))
+    changed = np.flatnonzero(has_moved & is_no_burst)
     templates = []
     for template in sorted(changed, key=lambda template: -moves[template]):
         reference, current = map(float, shares[template])

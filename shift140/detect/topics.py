@@ -12,33 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.cluster import hierarchy
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import NearestNeighbors
 
 from .comparison import Sample
 from .features import word_presence
+from .geometry import branches
 from .statistics import exact_p_values
 
 Quote = Callable[[int], dict[str, Any]]  # from a position among the pooled rows to its side, row number and text
 
 # %% ../../nbs/detect/topics.ipynb #7924dba6
-_LEAVES, _FEWEST_ROWS = 2000, 5
-
-
-def _branches(vectors: NDArray[np.float32]) -> list[NDArray[np.intp]]:
-    leaf = np.unique(pairwise_distances_argmin(vectors, vectors[:_LEAVES]), return_inverse=True)[1]
-    members = np.split(leaf.argsort(kind="stable"), np.bincount(leaf).cumsum()[:-1])
-    if len(members) > 1:
-        for first, second, _, _ in hierarchy.ward(np.array([vectors[rows].mean(axis=0) for rows in members])):
-            members.append(np.concatenate([members[int(first)], members[int(second)]]))
-    return members
+_FEWEST_ROWS = 5
 
 
 def _candidates(vectors: NDArray[np.float32]) -> list[NDArray[np.intp]]:
     largest, candidates = max(30, len(vectors) // 10), []
-    for rows in (rows for rows in _branches(vectors) if _FEWEST_ROWS <= len(rows) <= largest):
+    for rows in (rows for rows in branches(vectors, "ward")[0] if _FEWEST_ROWS <= len(rows) <= largest):
         closest = np.argsort(vectors @ -vectors[rows].mean(axis=0))
         sizes = [size for size in (len(rows), 3 * len(rows) // 2, 2 * len(rows)) if size <= largest]
         candidates += [rows, *(closest[:size].copy() for size in sizes)]
