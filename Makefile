@@ -5,7 +5,7 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
-REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/guide/benchmarks.ipynb
+REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb nbs/guide/benchmarks.ipynb
 
 .PHONY: run test docs export report quarto
 
@@ -29,7 +29,7 @@ export: .venv/installed-dev
 	$(BIN)/nbdev_clean
 	$(BIN)/nbdev_export
 
-# After results/ changes: refreshes the report's outputs, and the README's figure and findings.
+# After results/ changes: refreshes the report's outputs, claims.csv, and the README's figure and findings.
 report: .venv/installed-dev
 	PYTHONWARNINGS="ignore:IProgress not found" $(BIN)/jupyter execute --inplace $(REPORT)
 	$(BIN)/nbdev_clean

@@ -21,6 +21,7 @@ website:
           - study/02_pca_shift.ipynb
           - study/03_lp_ft.ipynb
           - study/04_stats.ipynb
+          - study/05_audit.ipynb
       - section: The guide
         contents:
           - guide/start.ipynb
@@ -47,6 +48,8 @@ website:
             contents: detect/*
           - section: Output
             contents: render/*
+          - study/claims.ipynb
+          - study/report.ipynb
           - study/demo.ipynb
           - section: Runs
             contents: study/runs/*

@@ -21,10 +21,13 @@ setup(
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
     extras_require={"dev": settings["dev_requirements"].split()},
-    # papermill runs experiment.ipynb, so it ships inside the package.
+    # `reproduce` and `report` execute notebooks, so those ship inside the package.
     packages=[*find_packages(include=["shift140*"]), "shift140.nbs"],
     package_dir={"shift140": "shift140", "shift140.nbs": "nbs"},
-    package_data={"shift140": ["py.typed", "assets/*"], "shift140.nbs": ["experiment.ipynb"]},
+    package_data={
+        "shift140": ["py.typed", "assets/*"],
+        "shift140.nbs": ["experiment.ipynb", "index.ipynb", "study/0*.ipynb", "styles.css"],
+    },
     include_package_data=False,
     entry_points={"console_scripts": ["shift140 = shift140.cli:main"]},
 )

@@ -23,11 +23,6 @@ TRIALS, INTERVALS = 1000, 200
 Draw = Callable[[np.random.Generator], Pool]
 
 
-def few_rows(texts: list[str], sizes: tuple[int, int], rng: np.random.Generator) -> Pool:
-    drawn = [texts[at] for at in rng.permutation(len(texts))[: sum(sizes)]]
-    return pool_of(drawn[: sizes[0]], drawn[sizes[0] :])
-
-
 def retold(text: str) -> list[str]:
     return [text, f"{text}!!", f"RT {text}"]
 
@@ -59,7 +54,7 @@ def false_alarms(texts: list[str], draw: Draw, trials: int = TRIALS) -> dict[str
     for trial in range(trials):
         pool = draw(rng := np.random.default_rng([1, trial]))
         by_p += (is_shifted := alarms(pool, embed, trial))
-        by_verdict += is_shifted or bool(changed_templates(draw_rows(pool, 5000, rng), ALPHA, lambda _: {}))
+        by_verdict += is_shifted or bool(changed_templates(draw_rows(pool, 5000, rng), ALPHA, lambda _: {})[0])
     return {"trials": trials, "by p": by_p, "by verdict": by_verdict}
 
 
@@ -102,8 +97,9 @@ def main(
     tweets, requests = cases["No shift"].base, cases["No shift, 200 v 50"].base
     intents = [list(texts[:30]) for _, texts in clinc(data).groupby("intent")["text"]]
     forms, bursts = [form for text in tweets[:1000] for form in retold(text)], partial(with_duplicates, tweets[:1000])
+    few = Case(tweets, [], 0, (10, 10))
     quiet = {
-        "10 v 10": partial(false_alarms, tweets, partial(few_rows, tweets, (10, 10)), 4 * TRIALS),
+        "10 v 10": partial(false_alarms, tweets, lambda rng: trial_pool(few, rng.integers(2**32)), 4 * TRIALS),
         "Duplicates, in bursts of 3 on average": partial(
             false_alarms, forms, partial(bursts, lambda rng: rng.geometric(1 / 3))
         ),

@@ -1,5 +1,8 @@
 """Tiny models of each architecture, and a cache of its own for every test."""
 
+import os
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -32,6 +35,12 @@ def own_cache(tmp_path, monkeypatch):
 def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
+
+
+@pytest.fixture
+def quarto():
+    if not shutil.which("quarto") and not os.environ.get("CI"):
+        pytest.skip("Quarto is not on PATH")
 
 
 @pytest.fixture(scope="session")

@@ -110,7 +110,14 @@ def test_the_same_texts_in_other_proportions_are_a_shift(hashed):
 
 
 def test_bursts_of_copies_are_no_shift(hashed):
-    assert check(sentences(12, 1) * 10, sentences(12, 2) * 10).verdict == "no shift found"
+    assert check(sentences(12, 1) * 10, sentences(12, 2) * 10 + sentences(1, 3)).verdict == "no shift found"
+
+
+def test_among_bursts_a_larger_one_is_a_warning_and_a_takeover_is_a_shift(hashed):
+    reference = np.repeat(sentences(200, 1), 200 // np.arange(1, 201)).tolist()
+    larger, takeover = (check(reference, sentences(40, 2) + ["Out of office"] * count) for count in (20, 160))
+    assert (larger.verdict, takeover.verdict) == ("no shift found", "shift")
+    assert any("0% of the reference and 33% of the current" in warning for warning in larger.warnings)
 
 
 def test_heavy_tailed_bursts_seldom_pass_for_a_template():
@@ -119,7 +126,7 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
         sizes = rng.zipf(2.2, 180).clip(max=300)
         rows = np.repeat(texts, sizes).tolist()
         pool, _ = Pool.of_texts(rows, sizes[:120].sum(), [None] * len(rows))
-        found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {}))
+        found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {})[0])
     assert found <= 5
 
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from shift140.inputs.corpus import Corpus
-from shift140.models.hardware import Hardware
+from shift140.models.hardware import detect_hardware
 from shift140.models.network import Network
 from shift140.models.schedule import Schedule
 from shift140.study.runs import batch, experiments
 from shift140.study.runs.context import Run
 from shift140.study.runs.jobs import parse_seeds, plan, run_job, select
-from shift140.study.runs.profiles import EXPERIMENTS, PANELS, Panel, Profile, get_profile
+from shift140.study.runs.profiles import AUDITS, DESIGNS, EXPERIMENTS, MEASUREMENTS, PANELS, Panel, Profile, get_profile
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
 
@@ -22,14 +22,14 @@ def run(tiny, example, tmp_path):
     paper = get_profile("paper", tiny["gpt2"])
     shrunk = replace(
         paper,
-        seeds=dict.fromkeys(EXPERIMENTS, 2) | {"ft_lp": 3},
+        seeds=dict.fromkeys(DESIGNS, 2) | {"ft_lp": 3},
         p_size=30,
         m_size=12,
         smaller_m_sizes=(6,),
         bias_sizes=(6, 4),
         **{name: replace(getattr(paper, name), epochs=2) for name in ("probe", "fine_tune_p", "fine_tune_m")},
     )
-    return Run(shrunk, example, Hardware(torch.device("cpu"), torch.float32), Store(tmp_path / "out"))
+    return Run(shrunk, example, replace(detect_hardware(), dtype=torch.float32), Store(tmp_path / "out"))
 
 
 def complete(run, *only, seeds=None):
@@ -43,7 +43,7 @@ def test_the_paper_profile_is_the_studys_protocol():
     assert paper.fine_tune_p == paper.fine_tune_m == Schedule(learning_rate=1e-5, epochs=10, batch_size=1, decay=False)
     assert (paper.pool_size, paper.scored_size, paper.exact_probes) == (None, None, True)
     assert (paper.p_size, paper.m_size, paper.bias_sizes) == (20_000, 300, (200, 160))
-    assert list(paper.seeds.values()) == [10, 10, 10, 50, 50, 50, 20, 10, 10, 10]
+    assert [paper.seeds[name] for name in EXPERIMENTS] == [10, 10, 10, 50, 50, 50, 20, 10, 10, 10]
     assert [PANELS[name].title for name in paper.panels] == [
         "BERT",
         "RoBERTa",
@@ -56,7 +56,7 @@ def test_the_paper_profile_is_the_studys_protocol():
 
 def test_all_ten_experiments_run_and_leave_no_checkpoint(run):
     complete(run, *EXPERIMENTS)
-    assert run.store.write_summary()["seeds"].to_dict() == run.profile.seeds
+    assert run.store.write_summary()["seeds"].to_dict() == {name: run.profile.seeds[name] for name in EXPERIMENTS}
     assert [result["parent_seed"] for result in run.store.load("ft_lp")] == [0, 1, 0]
     assert not list(run.store.folder.rglob("*.safetensors"))
 
@@ -66,6 +66,20 @@ def test_all_ten_experiments_run_and_leave_no_checkpoint(run):
     assert rows("lp_m", "test") == rows("ft_m", "test") == rows("ft_lp", "test")
     assert rows("lp_p", "train") == rows("ft_p", "train")
     assert not {*rows("ft_bias", "train")["P"], *rows("ft_bias", "test")["P"]} & set(rows("ft_p", "train")["P"])
+
+
+def test_each_audit_changes_its_one_choice(run):
+    run.profile = replace(run.profile, bias_sizes=(6, 20), m_size=80)
+    complete(run, "lp_m", "bias", "one_rule", *AUDITS, seeds=[0])
+    parts = {name: run.store.load(name)[0]["parts"] for name in ("lp_m", "bias", *AUDITS)}
+    query = run.m.set_index("row")["query"]
+    for name in ("lp_m", "bias"):
+        assert parts[f"{name}_mean"]["test"]["rows"] == parts[name]["test"]["rows"]
+        assert parts[f"{name}_mean"]["test"]["loss"] != parts[name]["test"]["loss"]
+        for experiment, overlaps in [(name, True), (f"{name}_query", False)]:
+            train, test = (set(query[parts[experiment][part]["rows"]["M"]]) for part in ("train", "test"))
+            assert bool(train & test) == overlaps
+    assert run.store.load("one_rule")[0]["fits"][0]["parts"]["test"]["rows"] == parts["bias"]["test"]["rows"]
 
 
 def test_exact_probes_train_on_fresh_dropout_and_draw_a_body_for_each_seed(run, monkeypatch):
@@ -112,7 +126,7 @@ def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatc
 
 def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkeypatch):
     monkeypatch.setitem(PANELS, "pca_tiny", Panel("Tiny", tiny["bert"]))
-    names = ["data", "cost", "pca_tiny", *EXPERIMENTS]
+    names = [*MEASUREMENTS, "pca_tiny", *DESIGNS]
     before = [run.settings(name) for name in names]
     for field in {field.name for field in fields(Profile)} - {"panels"}:
         other = {"model": tiny["bert"], "seeds": {**run.profile.seeds, "ft_p": 7}}.get(field, "other")

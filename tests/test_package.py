@@ -1,6 +1,7 @@
 """The exported code is current, and the wheel works away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from shift140.study.runs.profiles import EXPERIMENTS
+from shift140.study.runs.profiles import AUDITS, EXPERIMENTS, MEASUREMENTS
 
 ROOT = Path(__file__).parents[1]
 
@@ -62,11 +63,31 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path):
     assert (tmp_path / "shift140-demo" / "p_against_m.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_smoke_profile_runs_from_the_wheel(installed, tmp_path):
-    assert "bundled example" in installed("reproduce", "--profile", "smoke", "--data", "example", cwd=tmp_path)
-    out = tmp_path / "runs" / "smoke"
-    summary = pd.read_csv(out / "summary.csv", index_col="experiment")
+@pytest.fixture(scope="module")
+def smoke(installed, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
+        assert "bundled example" in installed("reproduce", "--profile", "smoke", "--data", "example", cwd=folder)
+    return folder / "runs" / "smoke"
+
+
+def test_the_smoke_profile_runs_from_the_wheel(smoke):
+    summary = pd.read_csv(smoke / "summary.csv", index_col="experiment")
     assert summary.index.tolist() == list(EXPERIMENTS)
     assert summary.columns.tolist() == ["seeds", "train", "validation", "test", "test_se"]
     assert summary.loc["bias", "test"] > 80  # the example's two sets plainly differ
-    assert all((out / name / "seed-00.json").exists() for name in ("data", "cost", "pca_minilm"))
+    assert all((smoke / name / "seed-00.json").exists() for name in (*MEASUREMENTS, *AUDITS, "pca_minilm"))
+
+
+def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smoke, tmp_path):
+    assert "index.html" in installed("report", "--results", smoke, cwd=tmp_path)
+    pages = {path: path.read_text(encoding="utf-8") for path in (smoke / "report").glob("**/*.html")}
+    assert len(pages) == 6
+    index = pages[smoke / "report" / "index.html"]
+    assert "inconclusive on 120 tweets" in index
+    assert "MiniLM on the bundled example" in index
+    for path, page in pages.items():
+        assert not re.search(r"[Nn]ot run|\bnan\b|Traceback|\.ipynb", page), path
+        assert 'class="img-fluid' in page
+        assert all((path.parent / link).exists() for link in re.findall(r'(?:href|src)="([\w./-]+)[#"]', page))

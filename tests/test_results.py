@@ -11,7 +11,7 @@ from shift140.inputs.corpus import load_corpus
 from shift140.models.hardware import detect_hardware
 from shift140.study.runs.context import Run
 from shift140.study.runs.experiments import make_split
-from shift140.study.runs.profiles import EXPERIMENTS, get_profile
+from shift140.study.runs.profiles import DESIGNS, EXPERIMENTS, get_profile
 from shift140.study.runs.store import Store, summarise
 
 STORE = Store(Path(__file__).parents[1] / "results" / "cpu")
@@ -30,7 +30,7 @@ def test_the_summary_is_that_of_the_stored_results():
     np.testing.assert_allclose(summary, summarise(STORE.scores()), atol=0.0051)
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", DESIGNS)
 def test_accuracies_follow_from_predictions_and_the_test_set_picks_nothing(experiment):
     fits = [fit for result in STORE.load(experiment) for fit in (result, *result.get("variants", {}).values())]
     assert fits
@@ -52,7 +52,7 @@ def test_the_real_data_has_the_published_shape(real_run):
     assert real_run.m["label"].value_counts().to_dict() == {0: 177, 1: 182}
 
 
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", DESIGNS)
 def test_todays_code_gives_the_stored_settings_rows_and_labels(real_run, experiment):
     assert real_run.done(experiment)
     result = STORE.load(experiment)[-1]

@@ -16,7 +16,7 @@ from .comparison import Embed, Pool, Sample, compare
 from .differences import surface_differences, term_differences
 from .effect import detectable_auc, effect_size
 from .repeats import changed_templates, draw_rows, leakage, repeat_rates
-from .retests import length_matched, normalised
+from .retests import matched_in_length, normalised
 from .topics import Quote, changed_topics, novel_rows
 from .units import SEARCHED_ROWS
 
@@ -66,7 +66,7 @@ def _retests(
     retest, independent = _retested(plain, alpha, rng), plain.pick(plain.units.leaders)
     remaining = {feature["name"] for feature in surface_differences(independent, alpha)}
     retest["removed"] = [feature["name"] for feature in surface if feature["name"] not in remaining]
-    matched = length_matched(independent)
+    matched = independent.pick(matched_in_length(independent.texts, independent.is_current))
     can_match = retest["shifted"] and min(matched.units.counts) >= 10
     return {"normalised": retest, "length_matched": _retested(matched, alpha, rng) if can_match else None}
 
@@ -80,7 +80,9 @@ def find(
     surface = surface_differences(independent, alpha) if is_shifted else []
     topics = changed_topics(independent, alpha, quote) if is_shifted else []
     rows = draw_rows(pool, SEARCHED_ROWS // 2, rng)
+    templates, burst_warnings = changed_templates(rows, alpha, quote)
     findings |= {
+        "warnings": findings["warnings"] + burst_warnings,
         "can_reject": sample.units.smallest_p <= alpha,
         "could_miss": None if is_shifted else max(findings["effect"]["high"], detectable_auc(sample, alpha)),
         "retests": _retests(sample, surface, embed, alpha, same_shuffles)
@@ -92,7 +94,7 @@ def find(
         "topics": topics,
         "new_topic": any(topic["change"] == "new" and topic["current"] >= NEW_TOPIC_SHARE for topic in topics),
         "novel_rows": novel_rows(sample, quote) if is_shifted else [],
-        "repeats": repeat_rates(rows) | {"templates": changed_templates(rows, alpha, quote)},
+        "repeats": repeat_rates(rows) | {"templates": templates},
         "leakage": leakage(pool, rows, quote),
     }
     return {

@@ -45,14 +45,15 @@ def _least_clear_size(sizes: NDArray[np.intp], alpha: float) -> float:
     largest = np.pad(spread[::-1], (0, 2 * _TAIL), "edge")[: 2 * _TAIL + 1]
     ranks = np.arange(1, len(largest))
     gaps = ranks * np.log(largest[:-1] / largest[1:])
-    below = 1 + sliding_window_view(gaps[1:], _TAIL).sum(axis=1)  # 1, since the sizes may run out
-    p_values = (1 + gaps[:_TAIL] / below) ** -_TAIL * (ranks * (ranks + 1))[:_TAIL]
-    is_clear = (p_values <= alpha / 2) & (largest[:_TAIL] >= _FEWEST_ROWS)
+    below = 1 + sliding_window_view(gaps[1:], _TAIL).sum(axis=1)  # 1, so that a flat tail proves nothing alone
+    rank = ranks[:_TAIL]
+    p_values = (1 + gaps[:_TAIL] / below) ** -np.clip(len(sizes) - rank - 1, 0, _TAIL) * rank * (rank + 1)
+    is_clear = (p_values <= alpha / 2) & (largest[:_TAIL] >= _FEWEST_ROWS) & (4 * rank <= len(sizes))
     return float(np.floor(min(largest[:_TAIL][is_clear], default=np.inf)))
 
 
-def changed_templates(rows: pd.DataFrame, alpha: float, quote: Quote) -> list[dict[str, Any]]:
-    """The templates whose share of the rows has changed, the largest change first."""
+def changed_templates(rows: pd.DataFrame, alpha: float, quote: Quote) -> tuple[list[dict[str, Any]], list[str]]:
+    """The templates whose share has changed, the largest change first, and warnings of large moves taken for bursts."""
     counts = _counts(rows, rows["template"].max() + 1)
     shares = counts / counts.sum(axis=0)
     moves = abs(shares[:, 1] - shares[:, 0])
@@ -64,13 +65,19 @@ def changed_templates(rows: pd.DataFrame, alpha: float, quote: Quote) -> list[di
     sizes, is_shared = counts.max(axis=1), counts.all(axis=1)
     bursts = np.append(np.where(is_shared, 1, sizes), sizes[has_moved & is_shared])
     is_no_burst = (is_shared & (moves >= _LARGE_MOVE)) | (sizes >= _least_clear_size(bursts, alpha))
+    is_no_burst |= (moves >= 0.5) & (len(counts) >= _TAIL)
     changed = np.flatnonzero(has_moved & is_no_burst)
     templates = []
     for template in sorted(changed, key=lambda template: -moves[template]):
         reference, current = map(float, shares[template])
         favoured = rows.index[(rows["template"] == template) & (rows["is_current"] == (current > reference))]
         templates.append({"reference": reference, "current": current, "example": quote(favoured[0])})
-    return templates
+    notes = [
+        f"One text and its copies are {reference:.0%} of the reference and {current:.0%} of the current set. "
+        "The data have other bursts of copies, so this one does not count towards the verdict."
+        for reference, current in shares[has_moved & ~is_no_burst & (moves >= _LARGE_MOVE)]
+    ]
+    return templates, notes
 
 # %% ../../nbs/detect/repeats.ipynb #46ba04c7
 def repeat_rates(rows: pd.DataFrame) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from scipy import sparse
 from .features import ends
 
 # %% ../../nbs/detect/style.ipynb #24329709
-_WIDEST, _READ = 4, 400
+_WIDEST, _READ, _COLUMNS = 4, 400, 2**16
 
 
 def _owners(texts: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
@@ -54,7 +54,7 @@ def shape_presence(texts: Sequence[str]) -> sparse.csr_array:
     shapes = [shape(text) for text in texts]
     owner, is_padding = _owners(shapes)
     rows = owner[~is_padding]
-    widths = [(np.ones(len(rows)), (rows, pd.factorize(runs[~is_padding])[0])) for runs in _runs(shapes)]
+    widths = [(np.ones(len(rows)), (rows, pd.factorize(runs[~is_padding])[0] % _COLUMNS)) for runs in _runs(shapes)]
     return sparse.csr_array(sparse.hstack([sparse.csr_array(each) for each in widths]) > 0, dtype=np.float32)
 
 # %% ../../nbs/detect/style.ipynb #92bd3b88

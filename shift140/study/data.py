@@ -67,4 +67,6 @@ def describe_data(run: Run) -> dict[str, Any]:
             "conflicts": {form: count_conflicts(texts, table["label"]) for form, texts in forms.items()},
             "bare_handles": {"negative": int((bare_handles == 0).sum()), "positive": int(bare_handles.sum())},
         }
+    queries = pd.factorize(run.m["query"], use_na_sentinel=False)[0]
+    description["M"]["queries"] = np.column_stack([run.m["row"], queries]).tolist()
     return description

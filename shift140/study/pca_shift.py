@@ -5,42 +5,105 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/study/02_pca_shift.ipynb #761b5d6d
+# %% ../../nbs/study/02_pca_shift.ipynb #27ebce69
 from dataclasses import asdict
+from math import ceil
 from typing import Any
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from scipy import stats
 
+from shift140.api import shift_test
 from shift140.detect.separation import held_out_auc, principal_components
+from shift140.inputs.cleaning import Whitespace
 from shift140.models.encoder import Encoder
 from shift140.models.network import Readout
 from shift140.models.snapshot import find_model
+from shift140.render.plots import draw_sets
 from shift140.study.runs.context import Run
 from shift140.study.runs.profiles import Panel
+from shift140.study.runs.reading import NotRunError, Results
+from shift140.study.runs.store import Result
 
-# %% ../../nbs/study/02_pca_shift.ipynb #121de32e
+# %% ../../nbs/study/02_pca_shift.ipynb #9639273b
+APART = 0.75  # the AUC from which we call two clouds apart
+SET_NAMES = ["P, training set", "M, test set"]
+
+
+def trained_panels(results: Results) -> dict[str, Result]:
+    """The run's models of Figure 1, without the control."""
+    if panels := {
+        title: panel for title, panel in results.panels().items() if panel["settings"]["random_seed"] is None
+    }:
+        return panels
+    raise NotRunError("This needs a pre-trained model; `shift140 reproduce --only pca` adds them to the run.")
+
+
+def draw_panel(axes: Axes, panel: Result) -> list[Line2D]:
+    """Draw P and M on one model's two components, and return the handles for a legend."""
+    tweets, auc = pd.DataFrame(panel["tweets"]), panel["auc"]
+    handles = draw_sets(axes, {name: tweets.loc[tweets["set"] == name, ["x", "y"]] for name in "PM"})
+    axes.set(xlabel=f"AUC {auc['plane']['auc']:.2f} here\n{auc['full']['auc']:.2f} from the whole vector")
+    return handles
+
+
+def figure_1(results: Results) -> Figure:
+    """The study's picture, for each of the run's models."""
+    panels = results.panels()
+    n_rows = ceil((len(panels) + 1) / 4)
+    figure, grid = plt.subplots(n_rows, 4, figsize=(9, 2.9 * n_rows), gridspec_kw={"hspace": 0.08})
+    for axes, (title, panel) in zip(grid.flat, panels.items(), strict=False):
+        handles = draw_panel(axes, panel)
+        axes.set(title=title)
+    for axes in grid.flat[len(panels) :]:
+        axes.axis("off")
+    grid.flat[len(panels)].legend(handles, SET_NAMES, loc="center", fontsize=11)
+    return figure
+
+
+def size_trend(results: Results, measure: str) -> tuple[float, float]:
+    """The rank correlation of size and the AUC of `plane` or `full`, and its one-sided permutation p-value."""
+    models = [(panel["parameters"], panel["auc"][measure]["auc"]) for panel in trained_panels(results).values()]
+    sizes, aucs = stats.rankdata(models, axis=0).T
+    if not (np.ptp(sizes) and np.ptp(aucs)):
+        return 0.0, 1.0
+    test = stats.pearsonr(
+        sizes, aucs, alternative="greater", method=stats.PermutationMethod(rng=np.random.default_rng(0))
+    )
+    return float(test.statistic), float(test.pvalue)
+
+# %% ../../nbs/study/02_pca_shift.ipynb #fd4b9d1a
 def measure_panel(run: Run, panel: Panel) -> dict[str, Any]:
     """One model's panel of Figure 1: where each tweet falls, and how well P and M can be told apart."""
     tweets = pd.concat([run.sample_p(run.profile.panel_size), run.m])
-    texts, is_m = run.texts(tweets), (tweets["set"] == "M").to_numpy()
+    is_m = (tweets["set"] == "M").to_numpy()
     encoder = Encoder(find_model(panel.model), Readout(panel.pooling, random_seed=panel.random_seed), run.hardware)
-    vectors = encoder.embed(texts)
-    coordinates, explained = principal_components(vectors)
-    return {
-        # BERT's pooler is loaded, but plays no part in the vectors.
-        "parameters": sum(
-            weight.numel() for name, weight in encoder.network.named_parameters() if "pooler" not in name
-        ),
-        "explained_variance": explained.round(4).tolist(),
-        "auc": {
-            "plane": asdict(held_out_auc(vectors, is_m, components=2)),
-            "full": asdict(held_out_auc(vectors, is_m)),
-        },
-        "tweets": {
-            "set": tweets["set"].tolist(),
-            "row": tweets["row"].tolist(),
-            "ends_in_space": [int(text.endswith(" ")) for text in texts],
-            "x": coordinates[:, 0].round(4).tolist(),
-            "y": coordinates[:, 1].round(4).tolist(),
-        },
-    }
+
+    def measured(whitespace: Whitespace | None) -> dict[str, Any]:
+        vectors = encoder.embed(texts := run.texts(tweets, whitespace))
+        (coordinates, explained), test = principal_components(vectors), shift_test(vectors[~is_m], vectors[is_m])
+        return {
+            "explained_variance": explained.round(4).tolist(),
+            "p_value": test.p_value,
+            "used": test.used,
+            "auc": {
+                "plane": asdict(held_out_auc(vectors, is_m, components=2)),
+                "full": asdict(held_out_auc(vectors, is_m)),
+            },
+            "tweets": {
+                "set": tweets["set"].tolist(),
+                "row": tweets["row"].tolist(),
+                "ends_in_space": [int(text.endswith(" ")) for text in texts],
+                "x": coordinates[:, 0].round(4).tolist(),
+                "y": coordinates[:, 1].round(4).tolist(),
+            },
+        }
+
+    # BERT's pooler is loaded, but plays no part in the vectors.
+    parameters = sum(weight.numel() for name, weight in encoder.network.named_parameters() if "pooler" not in name)
+    return {"parameters": parameters, **measured(None), "collapsed": measured("collapse")}

@@ -20,7 +20,7 @@ from ...inputs.cleaning import Whitespace, clean_tweet
 from ...inputs.corpus import Corpus
 from ...models.hardware import Hardware
 from ...models.snapshot import Snapshot, find_model
-from .profiles import EXPERIMENTS, PANELS, Profile
+from .profiles import DESIGNS, MINILM, PANELS, Profile
 from .splits import distinct_rows, sample
 from .store import Store
 
@@ -72,6 +72,12 @@ class Run:
         settings = self.identity() | {"whitespace": self.profile.whitespace}
         if experiment == "data":
             return settings | {"model": None, "described_size": profile["described_size"]}
+        if experiment == "one_rule":
+            chosen = {name: profile[name] for name in ("pool_size", "p_size", "bias_sizes")}
+            return settings | chosen | {"model": None, "splits": self.profile.seeds["bias"]}
+        if experiment == "remainder":
+            chosen = {name: profile[name] for name in ("pool_size", "panel_size")}
+            return settings | chosen | {"model": MINILM, "revision": find_model(MINILM).revision}
         if experiment in PANELS:
             panel = PANELS[experiment]
             model = {"model": panel.model, "revision": find_model(panel.model).revision}
@@ -84,14 +90,15 @@ class Run:
         if experiment == "cost":
             return settings | {name: profile[name] for name in ("cost_size", "cost_batch_sizes")}
 
-        design = EXPERIMENTS[experiment]
+        design = DESIGNS[experiment]
+        settings["pooling"] = design.pooling or self.profile.pooling
         fields = {"P": ["pool_size", "p_size"], "M": ["m_size"], "bias": ["pool_size", "p_size", "bias_sizes"]}[
             design.task
         ]
         fields += (
             [f"fine_tune_{design.task.lower()}", "scored_size"] if design.trains_body else ["probe", "exact_probes"]
         )
-        if experiment == "lp_m":
+        if experiment in ("lp_m", "lp_m_query"):
             fields += ["smaller_m_sizes"]
         if design.body == "fine-tuned":
             fields += ["pool_size", "p_size", "fine_tune_p", "scored_size"]

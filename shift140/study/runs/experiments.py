@@ -24,19 +24,26 @@ from ...models.network import Network, Readout
 from ...models.probe import train_probes
 from ...models.schedule import accuracy_by_epoch, best_epoch
 from .context import Run
-from .profiles import EXPERIMENTS
-from .splits import Split, bias_split, m_split, p_split, take_balanced
+from .profiles import DESIGNS
+from .splits import Split, bias_split, m_split, p_split, query_split, take_balanced
 from ...support.files import fingerprint
 from ...support.progress import progress_bar
 
 # %% ../../../nbs/study/runs/experiments.ipynb #4276e09a
 def make_split(run: Run, experiment: str, seed: int) -> Split:
     """The tweets of one seed of an experiment."""
-    profile, design = run.profile, EXPERIMENTS[experiment]
+    profile, design = run.profile, DESIGNS[experiment]
+    if design.task == "M" and design.by_query:
+        # Whole queries seldom leave a balanced `m_size`, so this trains on Figure 6's next size down.
+        return query_split(run.m, seed, max(profile.smaller_m_sizes), len(run.m) - profile.m_size)
     if design.task == "M":
         return m_split(run.m, seed, profile.m_size)
     split = p_split(run.pool, run.m, profile.parent_seed(seed) if design.body == "fine-tuned" else seed, profile.p_size)
-    return split if design.task == "P" else bias_split(split["validation"], run.m, seed, *profile.bias_sizes)
+    if design.task == "P":
+        return split
+    train_size, test_size = profile.bias_sizes
+    of_m = query_split(run.m, seed, train_size, test_size) if design.by_query else m_split(run.m, seed, train_size)
+    return bias_split(split["validation"], of_m, seed, test_size)
 
 
 def _picking_part(split: Split) -> str:
@@ -110,7 +117,7 @@ def _fit_probes(run: Run, body: Encoder | Network, fit: _Fit) -> list[dict[str, 
 
 
 def _variants(run: Run, experiment: str, fit: _Fit) -> dict[str, _Fit]:
-    if EXPERIMENTS[experiment].task == "bias":
+    if DESIGNS[experiment].task == "bias":
         return {"collapsed": _Fit(fit.seeds, fit.splits, "collapse")}
     sizes = run.profile.smaller_m_sizes if experiment == "lp_m" else ()
     return {
@@ -122,8 +129,9 @@ def _variants(run: Run, experiment: str, fit: _Fit) -> dict[str, _Fit]:
 
 
 def _frozen_body(run: Run, experiment: str, seed: int) -> Encoder:
-    exact, is_random = run.profile.exact_probes, EXPERIMENTS[experiment].body == "random"
-    readout = Readout(run.profile.pooling, random_seed=(seed if exact else 0) if is_random else None)
+    exact, design = run.profile.exact_probes, DESIGNS[experiment]
+    random_seed = (seed if exact else 0) if design.body == "random" else None
+    readout = Readout(design.pooling or run.profile.pooling, random_seed=random_seed)
     return Encoder(run.snapshot, readout, run.hardware, cache=not exact)
 
 
@@ -150,9 +158,9 @@ def checkpoint_path(run: Run, experiment: str, seed: int) -> Path:
 def run_fine_tuning(run: Run, experiment: str, seed: int, dependants: Mapping[str, Sequence[int]]) -> None:
     """Fine-tune one seed, store it unless it is done, and run `dependants` on its best epoch."""
     profile, split = run.profile, make_split(run, experiment, seed)
-    schedule = profile.fine_tune_p if EXPERIMENTS[experiment].task == "P" else profile.fine_tune_m
+    schedule = profile.fine_tune_p if DESIGNS[experiment].task == "P" else profile.fine_tune_m
     # P's parts are already shuffled, so their first rows are a uniform sample.
-    limit = profile.scored_size if EXPERIMENTS[experiment].task == "P" else None
+    limit = profile.scored_size if DESIGNS[experiment].task == "P" else None
     scored = {name: part if name == "test" else part.iloc[:limit] for name, part in split.items()}
 
     def labelled(part: pd.DataFrame) -> Labelled:

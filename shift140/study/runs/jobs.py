@@ -13,12 +13,13 @@ from pathlib import Path
 
 from ...inputs.corpus import load_corpus
 from ...models.hardware import detect_hardware
+from ..audit import fit_one_rule, measure_remainder
 from ..data import describe_data
 from ..pca_shift import measure_panel
 from .context import Run
 from .cost import measure_cost
 from .experiments import run_fine_tuning, run_probes
-from .profiles import EXPERIMENTS, PANELS, Profile, get_profile
+from .profiles import DESIGNS, MEASUREMENTS, PANELS, Profile, get_profile
 from .store import Store
 from ...support.errors import InputError
 from ...support.files import writable_folder
@@ -44,12 +45,12 @@ def parse_seeds(text: str | int) -> list[int]:
 def select(profile: Profile, only: Sequence[str] = (), seeds: Sequence[int] | None = None) -> dict[str, list[int]]:
     """The seeds wanted of each experiment: the profile's own, unless `only` or `seeds` say otherwise."""
     names = [name for given in only for name in (profile.panels if given == "pca" else [given])]
-    if unknown := [name for name in names if name not in ("data", "cost", *EXPERIMENTS, *PANELS)]:
-        choices = ", ".join([*EXPERIMENTS, "data", "cost", "pca", *profile.panels])
+    if unknown := [name for name in names if name not in (*MEASUREMENTS, *DESIGNS, *PANELS)]:
+        choices = ", ".join([*DESIGNS, *MEASUREMENTS, "pca", *profile.panels])
         raise InputError(f"There is no experiment {unknown[0]!r}; choose from {choices}.")
     wanted = {}
-    for name in names or ["data", *profile.panels, "cost", *EXPERIMENTS]:
-        if name in EXPERIMENTS:
+    for name in names or [*MEASUREMENTS, *profile.panels, *DESIGNS]:
+        if name in DESIGNS:
             wanted[name] = list(range(profile.seeds[name]) if seeds is None else seeds)
         elif seeds is None or 0 in seeds:
             wanted[name] = [0]
@@ -58,7 +59,7 @@ def select(profile: Profile, only: Sequence[str] = (), seeds: Sequence[int] | No
     return wanted
 
 # %% ../../../nbs/study/runs/jobs.ipynb #beb24396
-_DEPENDANTS = [name for name, design in EXPERIMENTS.items() if design.body == "fine-tuned"]
+_DEPENDANTS = [name for name, design in DESIGNS.items() if design.body == "fine-tuned"]
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def plan(profile: Profile, wanted: Mapping[str, Sequence[int]]) -> list[Job]:
         if name in _DEPENDANTS:
             parents.update(map(profile.parent_seed, seeds))
         elif name != "ft_p":
-            together = name in EXPERIMENTS and not (EXPERIMENTS[name].trains_body or profile.exact_probes)
+            together = name in DESIGNS and not (DESIGNS[name].trains_body or profile.exact_probes)
             groups = [tuple(seeds)] if together else [(seed,) for seed in seeds]
             jobs += [Job(name, group, {name: group}) for group in groups]
     for parent in parents:
@@ -111,18 +112,19 @@ def open_run(profile: str, *, model: str | None, data: str | None, out: str | Pa
     return Run(chosen, corpus, hardware, store)
 
 
+_MEASURE = {"data": describe_data, "cost": measure_cost, "one_rule": fit_one_rule, "remainder": measure_remainder}
+
+
 def run_job(run: Run, job: Job) -> None:
     """Make whichever of the job's results are missing."""
     if job.is_done(run):
         return
     run.store.claim(run.identity())
-    if job.experiment == "data":
-        run.save("data", 0, describe_data(run))
-    elif job.experiment == "cost":
-        run.save("cost", 0, measure_cost(run))
+    if job.experiment in MEASUREMENTS:
+        run.save(job.experiment, 0, _MEASURE[job.experiment](run))
     elif job.experiment in PANELS:
         run.save(job.experiment, 0, measure_panel(run, PANELS[job.experiment]))
-    elif EXPERIMENTS[job.experiment].trains_body:
+    elif DESIGNS[job.experiment].trains_body:
         dependants = {name: seeds for name, seeds in job.makes.items() if name != job.experiment}
         # Several plain papermill runs may name seeds of one body. They must not train it at once, into one checkpoint.
         with run.store.lock(f"{job.name}-training"):

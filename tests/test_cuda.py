@@ -1,0 +1,36 @@
+"""On a GPU, the vectors are the CPU's, and fine-tuning works. Skipped where there is none."""
+
+import numpy as np
+import pytest
+import torch
+from conftest import ARCHITECTURES
+
+import shift140
+from shift140.models.finetune import Labelled, Trainer, fine_tune
+from shift140.models.hardware import detect_hardware
+from shift140.models.network import Network, Readout
+from shift140.models.schedule import Schedule
+from shift140.models.snapshot import find_model
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("random_seed", [None, 0])
+def test_vectors_agree_with_the_cpus(tiny, example, architecture, random_seed):
+    options = {"model": tiny[architecture], "random_seed": random_seed, "cache": False}
+    ours, theirs = (shift140.embed(example.m["text"], device=device, **options) for device in ("cuda", "cpu"))
+    assert torch.cosine_similarity(torch.tensor(ours), torch.tensor(theirs)).min() > 0.995
+
+
+def test_fine_tuning_resumes_and_learns(tiny, example, tmp_path):
+    train = Labelled(example.m["text"].tolist(), example.m["label"].to_numpy())
+
+    def logits(epochs):
+        network = Network(find_model(tiny["gpt2"]), Readout(), detect_hardware("cuda"), trainable=True)
+        trainer = Trainer(network, Schedule(3e-3, epochs=epochs, batch_size=8), seed=0)
+        return fine_tune(trainer, train, {"train": train}, pick_on="train", checkpoint=tmp_path / "checkpoint")["train"]
+
+    stopped, resumed = logits(2), logits(20)
+    np.testing.assert_array_equal(resumed[:2], stopped)
+    assert ((resumed[-1] > 0) == train.labels).mean() > 0.9
