@@ -43,8 +43,9 @@ def pool(texts: Iterable[str], *, without: Iterable[str] = (), is_tweets: bool =
     return [distinct[at] for at in np.random.default_rng(0).permutation(len(distinct))[:POOL_SIZE]]
 
 
-def _lines(path: Path) -> list[str]:
-    return path.read_text(encoding="utf-8").rstrip("\n").split("\n")
+def lines(path: Path, encoding: str = "utf-8") -> list[str]:
+    """A file's lines, split at line feeds alone."""
+    return path.read_text(encoding=encoding).rstrip("\n").split("\n")
 
 
 def _with_typos(text: str, rng: np.random.Generator) -> str:
@@ -70,16 +71,16 @@ def load_cases(data: Path) -> dict[str, Case]:
     lowered = [text.lower() for text in pool(some["text"], without=p, is_tweets=True)]
     typos = [_with_typos(text, rng) for text in pool(clinc(data)["text"], without=requests)]
     amazon, yelp = (
-        pool(line.rpartition("\t")[0] for line in _lines(data / f"uci_sentiment_sentences/{name}_labelled.txt"))
+        pool(line.rpartition("\t")[0] for line in lines(data / f"uci_sentiment_sentences/{name}_labelled.txt"))
         for name in ("amazon_cells", "yelp")
     )
     hate, irony = (
-        [pool(_lines(data / f"tweeteval/{task}/{split}_text.txt"), is_tweets=True) for split in ("train", "test")]
+        [pool(lines(data / f"tweeteval/{task}/{split}_text.txt"), is_tweets=True) for split in ("train", "test")]
         for task in ("hate", "irony")
     )
     banking = pd.read_csv(data / "banking77/train.csv")
     is_new = banking["category"] == "transaction_charged_twice"
-    messages = [line.partition("\t") for line in _lines(data / "sms_spam/SMSSpamCollection")]
+    messages = [line.partition("\t") for line in lines(data / "sms_spam/SMSSpamCollection")]
     ham, spam = (pool(text for label, _, text in messages if label == kind) for kind in ("ham", "spam"))
     return {
         "No shift, 1,000 v 20": Case(p, [], 0, (1000, 20)),
