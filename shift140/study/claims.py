@@ -15,7 +15,7 @@ import pandas as pd
 from .pca_shift import APART, size_trend, trained_panels
 from .runs import published
 from .runs.estimates import Estimate, accuracy, answers, difference, gain_on_m
-from .runs.reading import NOT_RUN, NotRunError, Results
+from .runs.reading import NOT_RUN, NotRunError, Results, counted
 from ..support.files import write_text
 
 # %% ../../nbs/study/claims.ipynb #e1011de8
@@ -58,7 +58,7 @@ def _size(results: Results) -> tuple[str, str]:
     positive rank correlation at a one-sided 5% level, and is otherwise not supported."""
     sizes = [panel["parameters"] / 1e6 for panel in trained_panels(results).values()]
     if len(sizes) < 5 or max(sizes) < 10 * min(sizes):
-        return f"only {len(sizes)} of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters", NOT_TESTABLE
+        return f"{counted(len(sizes), 'model')}, {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters", NOT_TESTABLE
     correlation, p_value = size_trend(results, "plane")
     return f"rank correlation {correlation:.2f}, p = {p_value:.2g}", HOLDS if p_value <= 0.05 else NOT_SUPPORTED
 
