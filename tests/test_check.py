@@ -124,6 +124,8 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
     rng, texts, found = np.random.default_rng(0), sentences(180, 1), 0
     for _ in range(100):
         sizes = rng.zipf(2.2, 180).clip(max=300)
+        if any(2 * side.max() >= side.sum() for side in np.split(sizes, [120])):
+            continue  # a burst that fills half of a side is a shift by rule
         rows = np.repeat(texts, sizes).tolist()
         pool, _ = Pool.of_texts(rows, sizes[:120].sum(), [None] * len(rows))
         found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {})[0])
