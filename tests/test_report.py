@@ -70,7 +70,7 @@ def test_one_seed_settles_nothing(run):
     edit(run, "ft_p", always_right)
     for path in sorted(run.glob("ft_p/*.json"))[1:]:
         path.unlink()
-    assert verdicts(run)[4] == "inconclusive on 359 tweets"
+    assert verdicts(run)[4] == "not testable here"
 
 
 @pytest.mark.parametrize("kept", [[], ["data", "lp_m", "bias", "pca_random_gpt2"]])

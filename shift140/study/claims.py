@@ -32,6 +32,8 @@ def _inconclusive(results: Results) -> str:
 
 
 def _advantage(results: Results, ours: Estimate, theirs: float) -> str:
+    if not ours.has_interval:
+        return NOT_TESTABLE
     return HOLDS if ours.low > 0 else NOT_SUPPORTED if ours.high < theirs else _inconclusive(results)
 
 
@@ -47,7 +49,7 @@ def _apart(results: Results) -> tuple[str, str]:
     )
     ours = (
         f"{apart} of {len(kept)} apart in the picture, {still_apart} with whitespace collapsed; "
-        f"the test finds {found}, then {still_found}"
+        f"a test finds the shift in {found} and {still_found}"
     )
     holds = still_found == len(kept) and still_apart >= len(kept) * 5 / 6
     return ours, HOLDS if holds else IN_PART if found else NOT_SUPPORTED
@@ -67,8 +69,8 @@ def _probe_tells(results: Results) -> tuple[str, str]:
     """Holds if the probe's interval is above 50% with whitespace collapsed, and in part if only with it kept.
     Otherwise it is judged as a claimed advantage over 50%."""
     kept, collapsed = (accuracy(answers(results, "bias", variant)) for variant in (None, "collapsed"))
-    otherwise = NOT_SUPPORTED if kept.high < _THEIRS["bias"] else _inconclusive(results)
-    verdict = HOLDS if collapsed.low > 50 else IN_PART if kept.low > 50 else otherwise
+    as_kept = _advantage(results, Estimate(kept.value - 50, kept.low - 50, kept.high - 50), _THEIRS["bias"] - 50)
+    verdict = HOLDS if collapsed.low > 50 else IN_PART if as_kept == HOLDS else as_kept
     return f"{kept}; {collapsed} with whitespace collapsed", verdict
 
 
@@ -102,12 +104,12 @@ def _m_is_easier(results: Results) -> tuple[str, str]:
 
 
 def _cheaper(results: Results) -> tuple[str, str]:
-    """Holds if an epoch of fine-tuning takes ten times as long as one of probing on the same tweets, at the smallest
-    batch size. It holds in part if it takes longer at all, since the rest of the saving then comes from using fewer
-    tweets."""
+    """Holds if an epoch of fine-tuning takes ten times as long as one of probing, with the study's numbers of tweets
+    in each and at the smallest batch size, and longer for each tweet too. With only one of those it holds in part."""
     seconds = pd.DataFrame(results.measurement("cost")["epochs"]).pivot(index="batch_size", columns="method")["seconds"]
     ratio = (seconds["FT"] / seconds["LP"]).iloc[0]
-    return f"{ratio:.1f} times faster a tweet", HOLDS if ratio >= 10 else IN_PART if ratio > 1 else NOT_SUPPORTED
+    verdict = [NOT_SUPPORTED, IN_PART, HOLDS][int(ratio * _COST["tweets"] >= 10) + int(ratio > 1)]
+    return f"{ratio:.1f} times faster a tweet, so {ratio * _COST['tweets']:.0f} an epoch", verdict
 
 # %% ../../nbs/study/claims.ipynb #e8dcce69
 _CLAIMS: dict[str, tuple[str, Callable[[Results], tuple[str, str]]]] = {
@@ -119,7 +121,10 @@ _CLAIMS: dict[str, tuple[str, Callable[[Results], tuple[str, str]]]] = {
         _probe_wins,
     ),
     "Features learned on P do not help on M, and even hamper": (f"{-_HARM:+.1f}", _p_hampers),
-    "More of M helps": (f"about {_GAIN:+.0f}, from 100 to 300 tweets", _more_helps),
+    "More of M helps": (
+        f"about {published.RELATIVE_GAIN_FROM_MORE_M}% relative, or {_GAIN:+.0f}, from 100 to 300 tweets",
+        _more_helps,
+    ),
     "Models trained on P do better on M than on held-out P": (
         f"LP {_EASIER['lp_p']:+.1f}, FT {_EASIER['ft_p']:+.1f}",
         _m_is_easier,

@@ -49,16 +49,22 @@ class Estimate:
     low: float
     high: float
 
+    @property
+    def has_interval(self) -> bool:
+        return bool(np.isfinite(self.low))
+
     def __format__(self, sign: str) -> str:
         """`f"{estimate:+}"` shows signs."""
         value, low, high = (f"{round(each, 1) + 0.0:{sign}.1f}" for each in (self.value, self.low, self.high))
-        return f"{value} ({low} to {high})" if np.isfinite(self.low) else f"{value} (no interval)"
+        return f"{value} ({low} to {high})" if self.has_interval else f"{value} (no interval)"
 
     def __str__(self) -> str:
         return format(self)
 
     def wording(self, above: str, below: str, unclear: str) -> str:
         """One of three phrases, by where the interval lies against zero."""
+        if not self.has_interval:
+            return f"{unclear} with one seed"
         return above if self.low > 0 else below if self.high < 0 else unclear
 
 
@@ -72,7 +78,13 @@ def _jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
     return (len(sizes) - 1) * moves.var(), max(1, len(centred) ** 2 / np.square(sizes).sum() - 1)
 
 
-def _estimate(methods: Mapping[int, pd.DataFrame], weights: Mapping[Any, float], cluster: str = "query") -> Estimate:
+def _seed_scores(table: pd.DataFrame, weights: Mapping[Any, float]) -> pd.Series:
+    return table.groupby(["seed", "set"])["right"].mean().unstack() @ pd.Series(weights)
+
+
+def _estimate(
+    methods: Mapping[int, pd.DataFrame], weights: Mapping[Any, float], cluster: str = "query", is_paired: bool = False
+) -> Estimate:
     """The sum over methods, each with its sign, and over sets, each with its weight, of the mean accuracy."""
     means = [sign * table.groupby(["set", "row", "query"])["right"].mean() for sign, table in methods.items()]
     tweets = pd.concat(means, axis=1, join="inner").sum(axis=1).rename("right").reset_index()
@@ -80,9 +92,11 @@ def _estimate(methods: Mapping[int, pd.DataFrame], weights: Mapping[Any, float],
         return Estimate(np.nan, -np.inf, np.inf)
     tweets["right"] *= tweets["set"].map(weights)
     sources = [_jackknife(of_set["right"], of_set[cluster]) for _, of_set in tweets.groupby("set")]
-    for table in methods.values():
-        scores = table.groupby(["training", "seed", "set"])["right"].mean().unstack() @ pd.Series(weights)
-        sources.append(_jackknife(scores, scores.index.get_level_values("training")))
+    scores = [sign * _seed_scores(table, weights) for sign, table in methods.items()]
+    trainings = [table.groupby("seed")["training"].first() for table in methods.values()]
+    if is_paired:
+        scores, trainings = [sum(scores)], [min(trainings, key=pd.Series.nunique)]
+    sources += map(_jackknife, scores, trainings)
 
     value, (variances, freedoms) = float(tweets.groupby("set")["right"].mean().sum()), np.array(sources).T
     margin = variance = variances.sum()
@@ -98,12 +112,17 @@ def _evenly(table: pd.DataFrame) -> dict[Any, float]:
 def accuracy(method: pd.DataFrame) -> Estimate:
     """A method's accuracy. If it was scored on both P and M, they count equally."""
     found = _estimate({1: method}, _evenly(method))
-    return Estimate(found.value, max(0, found.low), min(100, found.high)) if np.isfinite(found.low) else found
+    return Estimate(found.value, max(0, found.low), min(100, found.high)) if found.has_interval else found
 
 
 def difference(first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True) -> Estimate:
     """How much more accurate `first` is than `second`. Without `by_query`, tweets are taken to be independent."""
-    return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row")
+    shared = [table[table["seed"].isin(other["seed"])] for table, other in ((first, second), (second, first))]
+    one, other = ({*zip(table["seed"], table["set"], table["row"], strict=True)} for table in shared)
+    is_drawn_by_seed = len(first) < first["seed"].nunique() * len(first.drop_duplicates(["set", "row"]))
+    if is_paired := is_drawn_by_seed and bool(one) and one == other:
+        first, second = shared
+    return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row", is_paired)
 
 
 def gain_on_m(results: Results, name: str) -> Estimate:
