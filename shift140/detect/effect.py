@@ -17,6 +17,7 @@ from .comparison import Sample
 from .evidence import WEIGHTS
 from .features import ngram_presence, rarity, surface_form
 from .geometry import sketch
+from .intervals import wilson
 from .separation import Separation
 from .statistics import normal_scores
 
@@ -69,9 +70,8 @@ def effect_size(sample: Sample, rng: np.random.Generator) -> Separation:
     auc = float(np.clip(min(sides, key=len).mean(), 0, 1))
     variance = 2 * sum(side.var(ddof=1) / len(side) for side in sides)
     size = auc * (1 - auc) / variance if variance > 1e-12 else fewer
-    ratio = stats.t.ppf(0.975, fewer - 1) ** 2 / size
-    centre, margin = (auc + ratio / 2) / (1 + ratio), np.sqrt(ratio * auc * (1 - auc) + ratio**2 / 4) / (1 + ratio)
-    return Separation(auc, float(np.clip(centre - margin, 0, auc)), float(np.clip(centre + margin, max(auc, 0.5), 1)))
+    low, high = wilson(auc, size, fewer - 1)
+    return Separation(auc, low, max(high, 0.5))
 
 # %% ../../nbs/detect/effect.ipynb #31876b27
 def detectable_auc(sample: Sample, alpha: float) -> float:

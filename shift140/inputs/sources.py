@@ -10,7 +10,7 @@ import errno
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -34,6 +34,12 @@ class Side:
     groups: list[str | None] = field(default_factory=list)
     text_columns: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    columns: dict[str, list[Any]] = field(default_factory=dict)  # other cells that were asked for, by name
+    labels: list[str | None] = field(default_factory=list)  # empty if none were given
+    handed_back: dict[int, str] = field(
+        default_factory=dict
+    )  # the purpose of each row labelled on a sheet, by position
+    files: list[Path] = field(default_factory=list)  # which no output may replace
 
 # %% ../../nbs/inputs/sources.ipynb #449c4cd2
 _SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation)?(?![a-z])")
@@ -107,7 +113,9 @@ def _table_records(table: Any, name: object) -> Iterator[Record]:
     if isinstance(table, pd.DataFrame):
         names = list(map(str, table.columns))
         return (dict(zip(names, row, strict=True)) for row in table.itertuples(index=False, name=None))
-    return map(flattened, table.with_format(None))
+    # The Hub marks a row with no class as -1.
+    classes = [name for name, feature in (table.features or {}).items() if type(feature).__name__ == "ClassLabel"]
+    return (flattened(row | {name: None for name in classes if row[name] == -1}) for row in table.with_format(None))
 
 
 def _parts(source: Any, side: Side, role: str, wanted: Sequence[str]) -> list[tuple[object, Iterator[Record]]]:
@@ -155,6 +163,13 @@ def _located(records: Iterator[Record], name: object) -> Iterator[Record]:
         raise InputError(f"Cannot read {name}{where}: {first_line(error)}{advice}.") from error
 
 
+def _if_any(wanted: str, columns: Collection[str]) -> str:
+    try:
+        return find_column(wanted, columns, "")
+    except InputError:
+        return wanted  # later rows of a JSON file may still have it
+
+
 def _add_part(
     side: Side,
     name: object,
@@ -162,14 +177,23 @@ def _add_part(
     text_columns: Sequence[str],
     group_column: str | None,
     preferred: Sequence[str],
+    required: Sequence[str],
 ) -> None:
     head = list(islice(records, HEAD))
     if not head:
         return
     columns = dict.fromkeys(chain.from_iterable(head))
     group = None if group_column is None else find_column(group_column, columns, name)
+    others = {
+        wanted: find_column(wanted, columns, name) if wanted in required else _if_any(wanted, columns)
+        for wanted in side.columns
+    }
     chosen = [find_column(column, columns, name) for column in text_columns or side.text_columns]
-    chosen = chosen or [find_text_column(head, [column for column in columns if column != group], name, preferred)]
+    chosen = chosen or [
+        find_text_column(
+            head, [column for column in columns if column not in (group, *others.values())], name, preferred
+        )
+    ]
     side.text_columns = side.text_columns or chosen
     ids = []
     for row, record in enumerate(chain(head, records), 1):
@@ -178,6 +202,8 @@ def _add_part(
         except ValueError as error:
             raise InputError(f"{name}, row {row:,}: {error}.") from error
         ids.append(record.get(group) if group else None)
+        for wanted, column in others.items():
+            side.columns[wanted].append(record.get(column))
     side.groups += as_groups(ids, "groups", len(ids))
 
 
@@ -187,19 +213,25 @@ def read_side(
     text_columns: Sequence[str] = (),
     group_column: str | None = None,
     preferred: Sequence[str] = (),
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
 ) -> Side:
-    """Read one side. With no `text_columns`, the obvious one is taken, or one of `preferred`."""
+    """Read one side. With no `text_columns`, the obvious one is taken, or one of `preferred`.
+
+    The cells of the `required` and `optional` columns are kept too.
+    """
     is_path = isinstance(source, str | os.PathLike)
-    side = Side(str(source) if is_path else None)
+    side = Side(str(source) if is_path else None, columns={name: [] for name in (*required, *optional)})
     if not (is_path or isinstance(source, pd.DataFrame) or hasattr(source, "with_format")):
         texts = as_rows(source, role)
         if not isinstance(texts, list):
             raise InputError(f"{role} holds vectors, and check needs texts; shift_test takes vectors.")
-        if group_column is not None:
-            raise InputError(f"{role} has no columns; give a DataFrame, or ids as groups and current_groups.")
+        if group_column is not None or required:
+            raise InputError(f"{role} has no columns; give a DataFrame, or lists as groups, labels and the like.")
         return Side(None, texts, [None] * len(texts))
-    for name, records in _parts(source, side, role, [*text_columns, *filter(None, [group_column])]):
-        _add_part(side, name, _located(records, name), text_columns, group_column, preferred)
+    side.files = [file.resolve() for file in files_of(source)]
+    for name, records in _parts(source, side, role, [*text_columns, *filter(None, [group_column]), *side.columns]):
+        _add_part(side, name, _located(records, name), text_columns, group_column, preferred, required)
     if not any(side.texts):
         raise InputError(
             f"{side.source or role} holds no text; give it at least one row, and ten or more for a useful test."

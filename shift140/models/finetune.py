@@ -26,27 +26,30 @@ from ..support.progress import progress_bar, say
 # %% ../../nbs/models/finetune.ipynb #f6b52bc5
 @dataclass(frozen=True)
 class Labelled:
-    """Texts and their 0 or 1 labels."""
+    """Texts and the numbers of their classes."""
 
     texts: Sequence[str]
     labels: NDArray[Any]
 
 
 class Trainer:
-    """A trainable network, a fresh linear head and their optimiser."""
+    """A trainable network, a linear head, fresh unless `start` is given, and their optimiser."""
 
-    def __init__(self, network: Network, schedule: Schedule, seed: int) -> None:
+    def __init__(self, network: Network, schedule: Schedule, seed: int, start: NDArray[Any] | None = None) -> None:
         self.network, self.schedule, self.seed = network, schedule, seed
-        start = np.random.default_rng(seed).normal(0, HEAD_STD, network.embed([""]).shape[1])
+        if start is None:
+            start = np.random.default_rng(seed).normal(0, HEAD_STD, (network.embed([""]).shape[1],))
         self.head = nn.Parameter(torch.tensor(start, dtype=torch.float32, device=network.hardware.device))
         self.parameters = [*network.parameters(), self.head]
         self.optimizer = torch.optim.Adam(self.parameters, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
 
+    def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.binary_cross_entropy_with_logits(vectors @ self.head, labels)
+
     def _add_gradient(self, tokens: Sequence[Sequence[int]], labels: Tensor) -> None:
         for positions in budget_batches([len(ids) for ids in tokens], 2 * self.network.token_budget):
             piece = sorted(positions.tolist())
-            logits = self.network([tokens[position] for position in piece]) @ self.head
-            loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[piece])
+            loss = self.loss(self.network([tokens[position] for position in piece]), labels[piece])
             (loss * (len(piece) / len(tokens))).backward()
 
     def train_epoch(self, train: Labelled, epoch: int) -> None:

@@ -16,18 +16,34 @@ import matplotlib
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from . import wording
-from .plots import STYLE, draw_sets
+from . import advice, wording
+from .plots import BLUE, GREY, ORANGE, STYLE, draw_sets
 
 # %% ../../nbs/render/page.ipynb #6d071477
+def _encoded(figure: Figure) -> str:
+    figure.savefig(image := io.BytesIO(), format="png", dpi=200)
+    return base64.b64encode(image.getvalue()).decode()
+
+
 def _picture(points: dict[str, NDArray[Any]]) -> str:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5, 4))
         axes = figure.subplots()
         figure.legend(handles=draw_sets(axes, points), loc="outside upper center", ncols=2)
         axes.set(xlabel="First principal component", ylabel="Second")
-        figure.savefig(image := io.BytesIO(), format="png", dpi=200)
-    return base64.b64encode(image.getvalue()).decode()
+        return _encoded(figure)
+
+
+def _curve(advised: wording.Data) -> str:
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(5, 3.6))
+        axes, rows = figure.subplots(), [point["rows"] for point in advised["curve"]]
+        axes.axhline(100 * advised["remedies"][0]["accuracy"], color=GREY, linestyle="--", label="Doing nothing")
+        for name, label, colour in (("both", "Both", BLUE), ("current", "Current alone", ORANGE)):
+            axes.plot(rows, [100 * point[name] for point in advised["curve"]], "o-", color=colour, label=label)
+        axes.set(xlabel="Labelled current rows trained on", ylabel="Held-out accuracy, %", xticks=rows)
+        figure.legend(loc="outside upper center", ncols=3)
+        return _encoded(figure)
 
 
 def page(data: wording.Data, points: dict[str, NDArray[Any]]) -> str:
@@ -36,4 +52,7 @@ def page(data: wording.Data, points: dict[str, NDArray[Any]]) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     template = environment.from_string(files("shift140").joinpath("assets/report.html").read_text(encoding="utf-8"))
-    return template.render(data=data, say=wording, picture=_picture(points) if points else None)
+    curve = _curve(data["advice"]) if data.get("advice", {}).get("curve") else None
+    return template.render(
+        data=data, say=wording, advise=advice, curve=curve, picture=_picture(points) if points else None
+    )

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from . import wording
+from .advice import REMEDIES, curve_sentence, gain_text, harm_sentences, kind_sentences
 from .wording import Data, percent, rate_text, visible
 
 # %% ../../nbs/render/terminal.ipynb #d65f44f4
@@ -43,6 +44,16 @@ def summary(data: Data) -> Group:
         "Novel rows": [", ".join(str(row["row"]) for row in data["novel_rows"][:5])],
         "Repeats": wording.repeat_sentences(data),
     }
+    if data["harm"]:
+        lines |= {"Accuracy": harm_sentences(data["harm"]), "Kind": kind_sentences(data)}
+    if advice := data.get("advice"):
+        lines = {label: lines[label] for label in ("Reference", "Current", "Evidence", "Size", "Accuracy", "Kind")} | {
+            "Remedies": [
+                f"{each['accuracy']:6.1%} {gain_text(each):22} {REMEDIES[each['name']]}" for each in advice["remedies"]
+            ],
+            "Learning": [curve_sentence(advice)],
+            "Advice": [visible(advice["recommendation"])],
+        }
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from scipy import stats
 
+from ...detect.intervals import jackknife
 from .reading import Results
 from .store import Result
 

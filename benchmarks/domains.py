@@ -1,0 +1,71 @@
+"""Labelled sets of texts, for the benchmarks of harm and remedies. nbs/guide/benchmarks.ipynb lists the files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from cases import clinc, lines
+from harness import pool_of
+
+import shift140
+from shift140.advice.rows import Task, draw_task
+from shift140.inputs.cleaning import clean_tweet
+from shift140.inputs.corpus import load_corpus
+from shift140.inputs.sources import Side
+
+SIZE = 1000
+
+
+def domain(texts: list[str], labels: list, *, is_tweets: bool = False, size: int = SIZE) -> pd.DataFrame:
+    """Up to `size` distinct texts, with whitespace collapsed, in a random order."""
+    cleaned = [clean_tweet(text, whitespace="collapse") if is_tweets else " ".join(text.split()) for text in texts]
+    table = pd.DataFrame({"text": cleaned, "label": list(labels)}).query("text != ''").drop_duplicates("text")
+    return table.sample(frac=1, random_state=0).head(size).reset_index(drop=True)
+
+
+def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
+    """One split of one of TweetEval's tasks."""
+    texts, labels = (lines(data / f"tweeteval/{task}/{split}_{kind}.txt") for kind in ("text", "labels"))
+    return pd.DataFrame({"text": texts, "label": map(int, labels)})
+
+
+def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
+    """The seven domains, with 1 for positive and 0 for negative."""
+    corpus, semeval = load_corpus(data / "sentiment140"), tweeteval(data, "sentiment", "test").query("label != 1")
+    p = corpus.p.sample(2 * SIZE, random_state=0)
+    domains = {
+        "P": domain(p["text"], p["label"], is_tweets=True),
+        "M": domain(corpus.m["text"], corpus.m["label"], is_tweets=True),
+        "TweetEval": domain(semeval["text"], semeval["label"] // 2, is_tweets=True),
+    }
+    for name, file in {"Amazon": "amazon_cells", "Yelp": "yelp", "IMDb": "imdb"}.items():
+        rows = [line.rpartition("\t") for line in lines(data / f"uci_sentiment_sentences/{file}_labelled.txt")]
+        domains[name] = domain([text for text, _, _ in rows], [int(label) for _, _, label in rows])
+    negative, positive = (lines(data / f"rt_polarity/rt-polarity.{kind}", "cp1252") for kind in ("neg", "pos"))
+    return domains | {"Rotten Tomatoes": domain(negative + positive, [0] * len(negative) + [1] * len(positive))}
+
+
+def intent_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+    """Shifts with more than two classes."""
+    requests = clinc(data).sample(frac=1, random_state=0)
+    subjects = json.loads((data / "clinc150/domains.json").read_bytes())
+    place = {intent: (subject, at) for subject, intents in subjects.items() for at, intent in enumerate(intents)}
+    subject, at = (requests["intent"].map(lambda intent, part=part: place[intent][part]) for part in (0, 1))
+    is_reference = (at < 10) & (np.arange(len(requests)) % 2 == 0)
+    is_current = (at >= 5) & (np.arange(len(requests)) % 2 == 1)
+    years = (tweeteval(data, "sentiment", split) for split in ("val", "test"))
+    return {
+        "CLINC's ten subjects, half of the intents new": tuple(
+            domain(requests["text"][rows], subject[rows]) for rows in (is_reference, is_current)
+        ),
+        "TweetEval's three sentiments, validation to test": tuple(
+            domain(table["text"], table["label"], is_tweets=True) for table in years
+        ),
+    }
+
+
+def task_of(reference: pd.DataFrame, current: pd.DataFrame) -> Task:
+    """The rows that the check would draw from two labelled tables."""
+    first, second = (Side(None, [*table["text"]], labels=[*map(str, table["label"])]) for table in (reference, current))
+    return draw_task(pool_of(first.texts, second.texts), (first, second), shift140.embed, 5000, seed=0)

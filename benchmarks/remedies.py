@@ -1,0 +1,79 @@
+"""What each remedy gains over doing nothing, and what picked rows gain over random ones, on the 42 pairs."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+from domains import sentiment_domains, task_of
+from harness import RESULTS, kept
+
+from shift140.advice.linear import importance_weights, log_ratios
+from shift140.advice.picking import most_useful
+from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
+from shift140.advice.rows import Rows, Task
+from shift140.advising import tuned_remedies
+from shift140.api import DEFAULT_MODEL
+from shift140.models.encoder import Encoder
+from shift140.models.hardware import detect_hardware
+from shift140.models.network import Readout
+from shift140.models.snapshot import find_model
+
+LABELS, DRAWS, SCORED = 100, 5, 300
+
+
+def accuracy(remedy: Remedy, labelled: Rows, test: Rows) -> float:
+    return float(np.mean(remedy.fit(labelled)(test.vectors).argmax(axis=1) == test.labels))
+
+
+def measure(task: Task, tuned: dict[str, Remedy]) -> dict[str, Any]:
+    """Accuracy on up to 300 current rows, with 100 of the others labelled."""
+    test, others = (
+        task.current[: min(SCORED, len(task.current) // 2)],
+        task.current[min(SCORED, len(task.current) // 2) :],
+    )
+    probes = probe_remedies(task.reference, importance_weights(log_ratios(task)[0]), 2)
+    scores = {
+        name: accuracy(remedy, remedy.sees(others[:LABELS]), remedy.sees(test))
+        for name, remedy in (probes | tuned).items()
+    }
+    chances, picking = probes["reference"].fit(others)(others.vectors), []
+    for seed in range(DRAWS):
+        sets = {"random": np.random.default_rng(seed).permutation(len(others))[: LABELS // 2]}
+        sets["picked"] = most_useful(others.vectors, chances, LABELS // 2, seed)
+        picking.append({way: accuracy(probes["both"], others[rows], test) for way, rows in sets.items()})
+    return {
+        "accuracy": scores,
+        "chosen": compare_remedies(probes, others[:LABELS])[1],
+        "picking": pd.DataFrame(picking).mean().to_dict(),
+    }
+
+
+def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Every pair that has this reference, which is fine-tuned on once."""
+    tasks = {other: task_of(domains[name], table) for other, table in domains.items() if other != name}
+    encoder = Encoder(find_model(DEFAULT_MODEL), Readout(), detect_hardware())
+    tuned = tuned_remedies(encoder, next(iter(tasks.values())).reference, 2, seed=0)
+    return {other: measure(task, tuned) for other, task in tasks.items()}
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
+    out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
+) -> None:
+    """Print each remedy's mean gain, and the picker's."""
+    domains = sentiment_domains(data)
+    pairs = [
+        pair
+        for name in domains
+        for pair in kept(out / "remedies.json", name, partial(from_domain, name, domains)).values()
+    ]
+    scores, picking = (100 * pd.DataFrame([pair[key] for pair in pairs]) for key in ("accuracy", "picking"))
+    gains = scores.sub(scores["reference"], axis=0).assign(picking=picking["picked"] - picking["random"])
+    print(pd.DataFrame({"mean gain": gains.mean(), "wins": (gains > 0).sum()}).to_markdown(floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    typer.run(main)
