@@ -81,7 +81,11 @@ def planted(domains: dict[str, pd.DataFrame]) -> Iterator[tuple[str, pd.DataFram
             chance = np.random.default_rng(seed).random(len(second))
             yield "Nothing", first, second
             yield "Half of the positive rows dropped", first, second[(second["label"] == 0) | (chance < 0.5)]
-            yield "A fifth of the labels flipped", first, second.assign(label=second["label"] ^ (chance < 0.2))
+            yield (
+                "A fifth of the labels flipped",
+                first,
+                second.assign(label=second["label"] ^ (chance < 0.2).astype(int)),
+            )
     for first, second in permutations(["Amazon", "Yelp", "IMDb"], 2):
         for seed in range(7):
             halves = (domains[name].sample(frac=1, random_state=seed) for name in (first, second))

@@ -62,7 +62,7 @@ def _choose(
     }
     if n_scored < FEWEST_ROWS:
         advice["reason"] = (
-            f"Comparing remedies takes {FEWEST_ROWS} distinct current rows labelled at random, and there are {n_scored}."
+            f"Comparing remedies takes {FEWEST_ROWS} distinct current rows labelled at random; there are {n_scored}."
         )
     elif len(np.unique(task.reference.labels[is_apart])) < 2 or is_apart.sum() < FEWEST_ROWS:
         advice["reason"] = (

@@ -50,7 +50,7 @@ def label_warnings(task: Task) -> list[str]:
     notes, labels = [], task.current.labels[task.current.labels >= 0]
     if unseen := task.classes[task.n_known :]:
         notes.append(
-            f"Classes that the reference lacks: {_named(unseen)}, in {np.count_nonzero(labels >= task.n_known):,} current "
+            f"Classes that the reference lacks: {_named(unseen)}, in {np.sum(labels >= task.n_known):,} current "
             "rows. A model of the reference gets those wrong."
         )
     if len(labels) > 1 and len(np.unique(labels)) == 1:

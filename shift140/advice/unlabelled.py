@@ -86,7 +86,7 @@ def by_neighbours(reference: Answers, current: Answers) -> float:
     return float(np.clip(reference.is_right.mean() + _agreement(current, size) - _agreement(reference, size), 0, 1))
 
 # %% ../../nbs/advice/unlabelled.ipynb #d8f6d477
-ALLOWANCE = 0.05
+ALLOWANCE = 0.06
 
 
 @dataclass(frozen=True)
