@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from . import wording
-from .advice import REMEDIES, curve_sentence, gain_text, harm_sentences, kind_sentences
+from .advice import REMEDIES, curve_sentences, gain_text, harm_sentences, kind_sentences
 from .wording import Data, percent, rate_text, visible
 
 # %% ../../nbs/render/terminal.ipynb #d65f44f4
@@ -49,9 +49,9 @@ def summary(data: Data) -> Group:
     if advice := data.get("advice"):
         lines = {label: lines[label] for label in ("Reference", "Current", "Evidence", "Size", "Accuracy", "Kind")} | {
             "Remedies": [
-                f"{each['accuracy']:6.1%} {gain_text(each):22} {REMEDIES[each['name']]}" for each in advice["remedies"]
+                f"{each['accuracy']:.1%} {gain_text(each):22} {REMEDIES[each['name']]}" for each in advice["remedies"]
             ],
-            "Learning": [curve_sentence(advice)],
+            "Learning": curve_sentences(advice),
             "Advice": [visible(advice["recommendation"])],
         }
     table = Table.grid(padding=(0, 2))

@@ -68,16 +68,6 @@ class Estimate:
         return above if self.low > 0 else below if self.high < 0 else unclear
 
 
-def _jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
-    """The variance of the values' mean, and its degrees of freedom."""
-    cluster, centred = np.unique(clusters, return_inverse=True)[1], np.asarray(values) - np.asarray(values).mean()
-    sizes = np.bincount(cluster)
-    if len(sizes) < 2:
-        return np.inf, 1
-    moves = np.bincount(cluster, centred) / (len(centred) - sizes)
-    return (len(sizes) - 1) * moves.var(), max(1, len(centred) ** 2 / np.square(sizes).sum() - 1)
-
-
 def _seed_scores(table: pd.DataFrame, weights: Mapping[Any, float]) -> pd.Series:
     return table.groupby(["seed", "set"])["right"].mean().unstack() @ pd.Series(weights)
 
@@ -91,12 +81,12 @@ def _estimate(
     if tweets["set"].nunique() < len(weights):
         return Estimate(np.nan, -np.inf, np.inf)
     tweets["right"] *= tweets["set"].map(weights)
-    sources = [_jackknife(of_set["right"], of_set[cluster]) for _, of_set in tweets.groupby("set")]
+    sources = [jackknife(of_set["right"], of_set[cluster]) for _, of_set in tweets.groupby("set")]
     scores = [sign * _seed_scores(table, weights) for sign, table in methods.items()]
     trainings = [table.groupby("seed")["training"].first() for table in methods.values()]
     if is_paired:
         scores, trainings = [sum(scores)], [min(trainings, key=pd.Series.nunique)]
-    sources += map(_jackknife, scores, trainings)
+    sources += map(jackknife, scores, trainings)
 
     value, (variances, freedoms) = float(tweets.groupby("set")["right"].mean().sum()), np.array(sources).T
     margin = variance = variances.sum()
