@@ -28,8 +28,10 @@ website:
           - guide/checking.ipynb
           - guide/files.ipynb
           - guide/reading.ipynb
+          - guide/advice.ipynb
           - guide/method.ipynb
           - guide/benchmarks.ipynb
+          - guide/harm_benchmarks.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb
           - guide/results.ipynb
@@ -38,6 +40,8 @@ website:
           - package.ipynb
           - api.ipynb
           - checking.ipynb
+          - advising.ipynb
+          - estimator.ipynb
           - cli.ipynb
           - experiment.ipynb
           - section: Inputs
@@ -46,6 +50,8 @@ website:
             contents: models/*
           - section: Detection
             contents: detect/*
+          - section: Harm and remedies
+            contents: advice/*
           - section: Output
             contents: render/*
           - study/claims.ipynb

@@ -96,9 +96,8 @@ def recommendation(advice: Data, *, is_shifted: bool) -> str:
     unclear = f"On {advice['scored']:,} rows, the data cannot tell any remedy to be better than doing nothing"
     if not is_shifted and "ft" not in remedies:
         return f"{unclear}; no shift was found, so if the probe is not good enough, try --fine-tune."
-    return f"{unclear}; " + (
-        f"{next_step}." if advice["to_label"] else "collect and label more rows like the current ones."
-    )
+    more = next_step if advice["to_label"] else "collect and label more rows like the current ones"
+    return f"{unclear}; {more}" + ("." if "ft" in remedies else ", or try --fine-tune.")
 
 
 def curve_sentences(advice: Data) -> list[str]:
