@@ -45,10 +45,11 @@ def tuned_remedies(encoder: Encoder, reference: Rows, n_classes: int, seed: int)
 
 
 def _choose(
-    task: Task, weights: NDArray[Any], encoder: Encoder, seed: int, fine_tune: bool
+    task: Task, weights: NDArray[Any], checked: Checked, seed: int, fine_tune: bool
 ) -> tuple[dict[str, Any], Remedy]:
+    own = None if checked.own_right is None else checked.own_right[task.current.labels >= 0]
     labelled, n_classes = task.current[task.current.labels >= 0], len(task.classes)
-    is_apart = ~np.isin(task.reference.clusters, labelled.clusters)
+    is_apart = task.reference.is_apart_from(labelled)
     final, n_scored = (
         probe_remedies(task.reference, weights, n_classes),
         len(np.unique(labelled.clusters[labelled.is_scored])),
@@ -56,7 +57,7 @@ def _choose(
     advice: dict[str, Any] = {
         "remedies": [],
         "curve": [],
-        "chosen": "reference",
+        "chosen": "reference" if own is None else "own",
         "scored": int(labelled.is_scored.sum()),
         "reason": None,
     }
@@ -71,10 +72,10 @@ def _choose(
     else:
         remedies = probe_remedies(task.reference[is_apart], weights[is_apart], n_classes)
         if fine_tune:
-            remedies |= tuned_remedies(encoder, task.reference[is_apart], n_classes, seed)
-        advice["remedies"], advice["chosen"] = compare_remedies(remedies, labelled)
+            remedies |= tuned_remedies(checked.encoder, task.reference[is_apart], n_classes, seed)
+        advice["remedies"], advice["chosen"] = compare_remedies(remedies, labelled, own)
         advice["curve"], final = learning_curve(remedies, labelled), remedies | final
-    return advice, final[advice["chosen"]]
+    return advice, final.get(advice["chosen"], final["reference"])
 
 # %% ../nbs/advising.ipynb #91bdf269
 def _to_label(current: Rows, model: TextClassifier, count: int, seed: int) -> dict[int, str]:
@@ -118,7 +119,7 @@ def run_advice(
     model = None
     if not advice["reason"]:
         weights = importance_weights(log_ratios(task)[0])
-        found, remedy = _choose(task, weights, checked.encoder, seed, fine_tune)
+        found, remedy = _choose(task, weights, checked, seed, fine_tune)
         labelled = task.current[task.current.labels >= 0]
         head = remedy.fit(remedy.sees(labelled))
         model = assemble(checked.encoder, remedy.body, head, task.classes)
@@ -132,6 +133,12 @@ def run_advice(
                 table.rename_axis("row").to_csv(header=["weight"], float_format="%.4g", lineterminator="\n"),
             )
             write_sheet(out / "to_label.csv", current, current.handed_back | purposes, no_text=settings["no_text"])
+            if table.isna().any():
+                data["warnings"] += [
+                    f"Only the {len(weights):,} reference rows that were used have a weight; see --max-rows."
+                ]
+    elif out and (out / MODEL_FILE).exists():
+        data["warnings"] += [f"The model, weights and sheet in {out} are from an earlier run."]
 
     data["advice"] = advice | {"recommendation": recommendation(advice, is_shifted=data["verdict"] != "no shift found")}
     result = AdviceResult(data, checked.points, reference.files + current.files)

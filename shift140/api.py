@@ -154,7 +154,7 @@ def _names(columns: str | Sequence[str] | None) -> list[str]:
 
 def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["Side", "Side", "Settings"]:
     """Both sides and the settings, from every option of `check`."""
-    from shift140.inputs.labels import as_labels
+    from shift140.inputs.labels import as_labels, reconciled
     from shift140.inputs.sheet import read_sheet
     from shift140.inputs.sources import read_side
 
@@ -187,6 +187,10 @@ def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["S
             side.labels = as_labels(side.columns[label[0]], side.source or label[0], len(side.texts))
     if sheet:
         read_sheet(Path(sheet), second)
+    first.labels, second.labels, notes = reconciled(first.labels, second.labels)
+    if label and second.columns and not any(second.labels):
+        notes.append(f"The current set has no labels in a column {label[0]!r}.")
+    second.notes += notes
 
     from shift140.checking import Settings  # only now, so that bad input does not wait for torch
 

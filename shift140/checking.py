@@ -112,9 +112,11 @@ def _own_model(reference: Side, current: Side, settings: Settings) -> _OwnModel 
     return None
 
 
-def _harm(task: Task, own_model: _OwnModel | None, seed: int) -> tuple[dict[str, Any], list[str]]:
+def _harm(
+    task: Task, own_model: _OwnModel | None, seed: int
+) -> tuple[dict[str, Any], list[str], NDArray[np.bool_] | None]:
     if reason := obstacle(task):
-        return declined(reason), []
+        return declined(reason), [], None
     notes = label_warnings(task)
     if own_model:
         tables = own_model(task)
@@ -127,7 +129,7 @@ def _harm(task: Task, own_model: _OwnModel | None, seed: int) -> tuple[dict[str,
     else:
         first, second = held_out(task)
     harm, warnings = assess(task, *answers_of(task, first, second), np.random.default_rng(seed))
-    return harm, notes + warnings
+    return harm, notes + warnings, second.argmax(axis=1) == task.current.labels if own_model else None
 
 
 def _points(sample: Sample) -> dict[str, NDArray[Any]]:
@@ -151,6 +153,7 @@ class Checked:
     points: dict[str, NDArray[Any]]
     task: Task | None
     encoder: Encoder
+    own_right: NDArray[np.bool_] | None  # for each current row of the task, whether the user's own model is right
 
 
 def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
@@ -177,11 +180,11 @@ def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
     if settings.no_text:
         _withhold_words(findings)
 
-    task, harm = None, None
+    task, harm, own_right = None, None, None
     harm_notes: list[str] = []
     if reference.labels:
         task = draw_task(pool, (reference, current), encoder.embed, settings.max_rows, settings.seed)
-        harm, harm_notes = _harm(task, own_model, settings.seed)
+        harm, harm_notes, own_right = _harm(task, own_model, settings.seed)
         harm["model"] = settings.classifier or ("columns" if own_model else "probe")
         harm["kinds"] = harm["kinds"] and harm["kinds"] | {"inputs": findings["p_value"]}
         if missing := sum(label is None for text, label in zip(reference.texts, reference.labels, strict=True) if text):
@@ -223,4 +226,4 @@ def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
         "harm": harm,
         "settings": recorded,
     }
-    return Checked(data, _points(sample), task, encoder)
+    return Checked(data, _points(sample), task, encoder, own_right)

@@ -16,6 +16,11 @@ from sklearn.model_selection import cross_val_score
 
 from shift140 import InputError, advise, advising, check, cli, load_model
 from shift140.advice import tuning
+from shift140.advice.harm import answers_of, assess
+from shift140.advice.linear import held_out
+from shift140.advice.rows import draw_task
+from shift140.detect.comparison import Pool
+from shift140.inputs.sources import Side
 from shift140.models.encoder import Encoder
 from shift140.models.schedule import Schedule
 
@@ -66,7 +71,7 @@ def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued)
     truth = found[2]["current_accuracy"]
     assert truth == pytest.approx(0.5 + cued / 2, abs=0.04)
     assert all(each["low"] <= truth <= each["high"] for each in found)
-    assert [each["high"] < each["reference_accuracy"] for each in found] == [cued < 0.9] * 3
+    assert [each["change"] for each in found] == ["lower" if cued < 0.9 else None] * 3
 
 
 def test_the_order_of_rows_and_the_names_of_classes_change_nothing(hashed):
@@ -87,6 +92,54 @@ def test_the_order_of_rows_and_the_names_of_classes_change_nothing(hashed):
 def test_rows_that_the_probe_trained_on_do_not_flatter_it(hashed):
     noise = table(120, 1, cued=0)
     assert harm(noise, noise)["current_accuracy"] < 0.62
+    reference, current = pd.concat([noise, noise]).assign(user=range(240)), noise.assign(user=range(240, 360))
+    grouped = harm(reference, current, group_column="user")
+    assert max(grouped["reference_accuracy"], grouped["current_accuracy"]) < 0.62
+
+
+def test_without_a_shift_copies_and_a_small_reference_seldom_show_a_change():
+    hashing, found = HashingVectorizer(n_features=64), []
+    for seed in range(30):
+        frames = [table(count, [seed, count], cued=0.5) for count in (100, 600)]
+        frames = [rows.loc[rows.index.repeat(1 + 3 * rows["label"])].sample(frac=1, random_state=0) for rows in frames]
+        labels = (
+            [*map(str, frames[0]["label"])],
+            [*map(str, frames[1]["label"][:300]), *[None] * (len(frames[1]) - 300)],
+        )
+        first, second = (Side(None, [*rows["text"]], labels=names) for rows, names in zip(frames, labels, strict=True))
+        pool, _ = Pool.of_texts(texts := first.texts + second.texts, len(first.texts), [None] * len(texts))
+        task = draw_task(pool, (first, second), lambda texts: hashing.transform(texts).toarray(), 5000, 0)
+        result, _ = assess(task, *answers_of(task, *held_out(task)), np.random.default_rng(0))
+        found.append((bool(result["change"]), result["kinds"]["balance"] <= 0.05))
+    assert np.sum(found, axis=0).max() <= 4
+
+
+def test_random_rows_stay_random_over_rounds_with_copies(hashed, tmp_path):
+    current = pd.concat([table(350, 2), *[table(25, 3, cued=0)] * 6], ignore_index=True)
+    sheet = None
+    for number in range(3):
+        out = tmp_path / str(number)
+        advise(table(100, 1), current[["text"]], label_column="label", current_labels=sheet, out=out, to_label=160)
+        rows = pd.read_csv(sheet := out / "to_label.csv")
+        rows.assign(label=current["label"][rows["row"] - 1].to_numpy()).to_csv(sheet)
+    random = rows.query("purpose == 'random'")["row"]
+    assert (len(random), (random > 350).mean()) == (240, pytest.approx(0.3, abs=0.05))
+
+
+def test_a_better_model_of_the_users_own_is_kept(hashed):
+    reference, current = (
+        table(150, seed, cues=cues).eval("p_1 = 0.1 + 0.8 * label") for seed, cues in enumerate([CUES, OTHER_CUES])
+    )
+    result = advise(reference, current, label_column="label", probability_column="p_1")
+    assert (result.to_dict()["advice"]["chosen"], "doing nothing your model" in " ".join(repr(result).split())) == (
+        "own",
+        True,
+    )
+    backwards = (rows.eval("p_not_1 = 1 - p_1") for rows in (reference, current))
+    assert any(
+        "fit other classes" in note
+        for note in check(*backwards, label_column="label", probability_column="p_not_1").warnings
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,6 +180,8 @@ def test_unlike_texts_get_no_guess_and_no_verdict_on_meaning(hashed):
         (table(60, 1), table(5, 2)[["text"]], "needs 20 distinct current"),
         (partly(table(90, 1), 60), table(60, 2), "Reference rows with no label: 30"),
         (table(60, 1), table(60, 1), "give others"),
+        (table(60, 1), partly(table(60, 2), 30).astype(object).fillna("NA"), "estimated from 30 labelled"),
+        (table(60, 1), table(60, 2).rename(columns={"label": "class"}), "no labels in a column 'label'"),
     ],
 )
 def test_awkward_labels_are_explained_and_the_test_still_runs(hashed, tmp_path, reference, current, said):

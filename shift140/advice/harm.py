@@ -72,12 +72,18 @@ def match_outputs(task: Task, probabilities: pd.DataFrame) -> tuple[list[str], l
     named = [naming(name) for name in classes]
     if "" in columns and sum(map(len, named)) == 1:  # the column that is one less the only one given
         named = [found or [""] for found in named]
-    if all(len(found) == 1 for found in named) and len({found[0] for found in named}) == len(named):
-        return [found[0] for found in named], []
     votes = (
         np.eye(task.n_known)[task.reference.labels].T @ np.eye(len(columns))[probabilities.to_numpy().argmax(axis=1)]
     )
-    matched = [columns[at] for at in optimize.linear_sum_assignment(votes, maximize=True)[1]]
+    best = optimize.linear_sum_assignment(votes, maximize=True)
+    if all(len(found) == 1 for found in named) and len(matched := [*dict.fromkeys(found[0] for found in named)]) == len(
+        named
+    ):
+        is_swapped = 1.5 * votes[best[0], [*map(columns.index, matched)]].sum() < votes[best].sum()
+        return matched, ["The model's outputs fit other classes far better than those they name; check them."] * int(
+            is_swapped
+        )
+    matched = [columns[at] for at in best[1]]
     pairs = _named([f"{column} = {name}" for column, name in zip(matched, classes, strict=True) if column])
     return matched, [f"The model's outputs were matched to the classes that they best predict: {pairs}."]
 
@@ -92,7 +98,7 @@ def _kinds(task: Task, reference: Answers, scored: Answers, rng: np.random.Gener
     ]
     first, second = _one_a_cluster(reference), _one_a_cluster(scored)
     return {
-        "balance": balance_p_value(first.rows.labels, second.rows.labels, rng),
+        "balance": balance_p_value(reference.rows, scored.rows, len(task.classes), rng),
         "meaning": meaning_p_value(first, second, rng),
         "classes": [
             {"name": task.classes[at], "reference": float(shares[0][at]), "current": float(shares[1][at])}
@@ -118,8 +124,18 @@ def answers_of(task: Task, first: NDArray[Any], second: NDArray[Any]) -> tuple[A
 
 def declined(reason: str | None) -> dict[str, Any]:
     """Every key of `harm`, with nothing known."""
-    unknown = ("reference_accuracy", "current_accuracy", "low", "high", "method", "kinds")
+    unknown = ("reference_accuracy", "current_accuracy", "low", "high", "change", "method", "kinds")
     return dict.fromkeys(unknown) | {"reason": reason, "labelled": 0}
+
+
+def _change(reference: Answers, now: float, low: float, high: float, *, is_guess: bool) -> str | None:
+    """By Newcombe's interval for the difference. A guess's range has the reference's error in it already."""
+    before, least, most = powered_share(
+        reference.is_right, reference.rows.is_scored, reference.confidence, reference.rows.clusters
+    )
+    if before - now > np.hypot(high - now, 0 if is_guess else before - least):
+        return "lower"
+    return "higher" if now - before > np.hypot(now - low, 0 if is_guess else most - before) else None
 
 
 def assess(
@@ -148,4 +164,5 @@ def assess(
             reason = f"The sets overlap too little: {share:.0%} of current rows are like the reference. Label some."
             return harm | {"reason": reason}, notes
         found, harm["method"] = guess(reference, current).bounds(), "label-free"
-    return harm | dict(zip(("current_accuracy", "low", "high"), found, strict=True)), notes
+    harm |= dict(zip(("current_accuracy", "low", "high"), found, strict=True))
+    return harm | {"change": _change(reference, *found, is_guess=harm["method"] == "label-free")}, notes

@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .rows import Rows
 from .unlabelled import Answers
 from ..detect.findings import PERMUTATIONS
+from ..detect.intervals import jackknife
 from ..detect.permutation import split_p_values
 
 # %% ../../nbs/advice/kinds.ipynb #76d13b78
@@ -34,13 +36,22 @@ def _p_value(
     )
 
 # %% ../../nbs/advice/kinds.ipynb #a02a6ddb
-def balance_p_value(reference: NDArray[Any], current: NDArray[Any], rng: np.random.Generator) -> float:
+def _effective_counts(rows: Rows, n_classes: int) -> NDArray[np.intp]:
+    members, size = np.eye(n_classes)[rows.labels].T, len(rows)
+    if len(np.unique(rows.clusters)) < len(rows):
+        variances, freedoms = np.array([jackknife(member, rows.clusters) for member in members]).T
+        size = min(size, members.var(axis=1).sum() / variances.sum()) if variances.sum() else freedoms[0] + 1
+    return np.asarray(np.rint(size * members.mean(axis=1)), dtype=int)
+
+
+def balance_p_value(reference: Rows, current: Rows, n_classes: int, rng: np.random.Generator) -> float:
     """Whether two sides' labels come in the same shares."""
-    labels = np.unique(np.append(reference, current), return_inverse=True)[1]
-    sizes = np.bincount(labels)
-    drawn = rng.multivariate_hypergeometric(sizes, len(current), PERMUTATIONS)
-    counts = np.vstack([np.bincount(labels[len(reference) :], minlength=len(sizes)), drawn])
-    expected = sizes * len(current) / len(labels)
+    first, second = (_effective_counts(rows, n_classes) for rows in (reference, current))
+    if not (first.any() and second.any()):
+        return 1.0
+    sizes, second = (first + second)[first + second > 0], second[first + second > 0]
+    counts = np.vstack([second, rng.multivariate_hypergeometric(sizes, second.sum(), PERMUTATIONS)])
+    expected = sizes * second.sum() / sizes.sum()
     return float(split_p_values((np.square(counts - expected) / expected).sum(axis=1))[0])
 
 # %% ../../nbs/advice/kinds.ipynb #b4f2251a

@@ -56,11 +56,18 @@ def held_out(task: Task) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The probabilities of the reference's rows and of the current set's, from probes on the reference alone."""
     reference, current = task.reference, task.current
     folds = deal_folds(reference.labels, reference.clusters)
-    twins = pd.Series(current.clusters).map(dict(zip(reference.clusters, folds, strict=True))).to_numpy()
+    by_cluster, by_copy = (
+        pd.Series(theirs).map(dict(zip(ours, folds, strict=True)))
+        for ours, theirs in [(reference.clusters, current.clusters), (reference.copies, current.copies)]
+    )
+    twins = by_cluster.fillna(by_copy).to_numpy()
     first = np.zeros((len(reference), task.n_known))
     second = fit_probe(reference.vectors, reference.labels, task.n_known)(current.vectors)
     for fold in range(FOLDS):
-        probe = fit_probe(reference.vectors[folds != fold], reference.labels[folds != fold], task.n_known)
+        train = reference[
+            reference.is_apart_from(reference[folds == fold]) & reference.is_apart_from(current[twins == fold])
+        ]
+        probe = fit_probe(train.vectors, train.labels, task.n_known)
         first[folds == fold], second[twins == fold] = (
             probe(reference.vectors[folds == fold]),
             probe(current.vectors[twins == fold]),

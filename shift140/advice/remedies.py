@@ -41,7 +41,7 @@ def probe_remedies(reference: Rows, weights: NDArray[Any], n_classes: int) -> di
 
     def on_both(current: Rows) -> Probe:
         worth = np.append(
-            np.ones(len(reference)), np.full(len(current), np.sqrt(max(1, len(reference) / len(current))))
+            np.ones(len(reference)), np.full(len(current), np.sqrt(max(1, len(reference) / max(1, len(current)))))
         )
         vectors, labels = np.vstack([reference.vectors, current.vectors]), np.append(reference.labels, current.labels)
         return fit_probe(vectors, labels, n_classes, worth)
@@ -59,7 +59,7 @@ def is_right(remedy: Remedy, labelled: Rows, share: float = 1) -> NDArray[np.boo
     rows = remedy.sees(labelled)
     folds, right = deal_folds(2 * rows.labels + rows.is_scored, rows.clusters), np.zeros(len(rows), bool)
     for is_held_out in folds == np.arange(FOLDS)[:, None]:
-        train = rows[~is_held_out]
+        train = rows[rows.is_apart_from(rows[is_held_out])]
         head = remedy.fit(train[: max(1, round(share * len(train)))])
         right[is_held_out] = head(rows.vectors[is_held_out]).argmax(axis=1) == rows.labels[is_held_out]
     return right[rows.is_scored]
@@ -92,21 +92,24 @@ def gain(
 TUNED = ("ft", "ft_lp", "lp_ft")
 
 
-def compare_remedies(remedies: Mapping[str, Remedy], labelled: Rows) -> tuple[list[dict[str, Any]], str]:
-    """Each remedy's accuracy and its gain over doing nothing, and the name of the one chosen."""
-    right = {name: is_right(remedy, labelled) for name, remedy in remedies.items()}
-    clusters, chosen = labelled.clusters[labelled.is_scored], "reference"
+def compare_remedies(
+    remedies: Mapping[str, Remedy], labelled: Rows, own: NDArray[np.bool_] | None = None
+) -> tuple[list[dict[str, Any]], str]:
+    """Each remedy's accuracy and its gain over doing nothing, and the name of the one chosen.
 
-    def over(name: str, other: str) -> dict[str, float]:
-        return gain(right[name], right[other], clusters, len(remedies) - 1)
+    Doing nothing is the probe on the reference, unless `own` says which labelled rows the user's model gets right.
+    """
+    right = {} if own is None else {"own": own[labelled.is_scored]}
+    right |= {name: is_right(remedy, labelled) for name, remedy in remedies.items()}
+    clusters, nothing = labelled.clusters[labelled.is_scored], next(iter(right))
 
-    for stage in (("both", "current"), TUNED):
-        if clear := [name for name in stage if name in right and over(name, chosen)["low"] > 0]:
+    def over(name: str, other: str) -> Mapping[str, Any]:
+        if name == other:
+            return dict.fromkeys(("gain", "low", "high"))
+        return gain(right[name], right[other], clusters, len(right) - 1)
+
+    chosen = nothing
+    for stage in (("both", "current", "reference"), TUNED):
+        if clear := [name for name in stage if name in right and name != chosen and over(name, chosen)["low"] > 0]:
             chosen = max(clear, key=lambda name: right[name].mean())
-    level = dict.fromkeys(("gain", "low", "high"), 0.0)
-    table = [
-        {"name": name, "accuracy": float(right[name].mean())}
-        | (level if name == "reference" else over(name, "reference"))
-        for name in remedies
-    ]
-    return table, chosen
+    return [{"name": name, "accuracy": float(right[name].mean()), **over(name, nothing)} for name in right], chosen

@@ -27,7 +27,8 @@ class Rows:
     texts: NDArray[np.object_]
     vectors: NDArray[np.float32]
     labels: NDArray[np.intp]  # -1 for none
-    clusters: NDArray[Any]  # shared by copies and by the rows of a group, on either side
+    copies: NDArray[Any]  # a number that copies share, on either side
+    clusters: NDArray[Any]  # that of the row's group, or of its copies if it has none
     is_uniform: NDArray[np.bool_]  # part of a uniform sample of the side
     is_scored: NDArray[np.bool_]  # labelled, and not because it was picked for training
 
@@ -36,6 +37,10 @@ class Rows:
 
     def __getitem__(self, chosen: Any) -> "Rows":
         return Rows(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    def is_apart_from(self, other: "Rows") -> NDArray[np.bool_]:
+        """Which rows have neither a copy nor a row of their group in `other`."""
+        return ~np.isin(self.clusters, other.clusters) & ~np.isin(self.copies, other.copies)
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,7 @@ def draw_task(pool: Pool, sides: tuple[Side, Side], embed: Embed, max_rows: int,
     def draw(side: Side, is_current: bool) -> Rows:
         table = pool.table[pool.is_current == is_current].assign(position=np.flatnonzero([*map(bool, side.texts)]))
         table["label"] = np.array(side.labels or [None] * len(side.texts), dtype=object)[table["position"]]
-        # By class size first, so that the order of copies with different labels does not depend on the input's.
-        by_class = table.iloc[table["label"].map(table["label"].value_counts()).fillna(0).argsort(kind="stable")]
-        table = shuffled(by_class, np.random.default_rng([seed, is_current]))
+        table = shuffled(table, np.random.default_rng([seed, is_current]))
         is_picked = (
             table["position"].isin([at for at, purpose in side.handed_back.items() if purpose == TRAINING]).to_numpy()
         )
@@ -72,7 +75,7 @@ def draw_task(pool: Pool, sides: tuple[Side, Side], embed: Embed, max_rows: int,
         labels = [-1 if pd.isna(name) else numbers.setdefault(name, len(numbers)) for name in table["label"]]
         clusters = table["copy"].where(table["group"] == table["content"], table["group"])
         columns = (table["position"].to_numpy(), np.array(texts, dtype=object), embed(texts), np.array(labels, int))
-        return Rows(*columns, clusters.to_numpy(), is_uniform[kept], is_scored[kept])
+        return Rows(*columns, table["copy"].to_numpy(), clusters.to_numpy(), is_uniform[kept], is_scored[kept])
 
     return Task(draw(sides[0], False), draw(sides[1], True), list(numbers))
 

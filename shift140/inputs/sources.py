@@ -165,7 +165,7 @@ def _located(records: Iterator[Record], name: object) -> Iterator[Record]:
 
 def _if_any(wanted: str, columns: Collection[str]) -> str:
     try:
-        return find_column(wanted, columns, "")
+        return find_column(wanted, columns, "") if len(columns) > 1 else ""  # a lone column is the text
     except InputError:
         return wanted  # later rows of a JSON file may still have it
 

@@ -28,7 +28,7 @@ def harm_sentences(harm: Data) -> list[str]:
         harm["current_accuracy"],
         f"{harm['low']:.1%} to {harm['high']:.1%}",
     )
-    outcome = "Lower" if harm["high"] < before else "Higher" if harm["low"] > before else "No clear change"
+    outcome = (harm["change"] or "no clear change").capitalize()
     if harm["method"] == "label-free":
         return [
             f"{outcome}: {model} goes from {before:.1%} right to about {now:.0%} "
@@ -60,6 +60,7 @@ def kind_sentences(data: Data) -> list[str]:
 
 # %% ../../nbs/render/advice.ipynb #f5c2825a
 REMEDIES = {
+    "own": "your model",
     "reference": "a probe on the reference",
     "reweighted": "a probe on the reweighted reference",
     "current": "a probe on the current labels",
@@ -72,28 +73,30 @@ REMEDIES = {
 
 def gain_text(remedy: Data) -> str:
     """A remedy's gain over doing nothing, in points."""
-    if remedy["name"] == "reference":
+    if remedy["gain"] is None:
         return "doing nothing"
     return f"{_points(remedy['gain'])} ({_points(remedy['low'])} to {_points(remedy['high'])})"
 
 
 def recommendation(advice: Data, *, is_shifted: bool) -> str:
     """What to do, and why."""
-    next_step = f"label the {advice['to_label']:,} rows of to_label.csv and hand it back with --current-labels"
+    next_step = (
+        f"label the {advice['to_label']:,} rows of to_label.csv and run again with --current-labels and a new --out"
+    )
     if advice["chosen"] is None:
         return f"No model can be fitted. {advice['reason']}"
     if not advice["remedies"]:
-        return f"{advice['reason']} Keep the probe on the reference" + (
+        return f"{advice['reason']} Keep {REMEDIES[advice['chosen']]}" + (
             f", {next_step}." if advice["to_label"] else "."
         )
     remedies = {remedy["name"]: remedy for remedy in advice["remedies"]}
-    if advice["chosen"] != "reference":
+    if remedies[advice["chosen"]]["gain"] is not None:
         chosen = remedies[advice["chosen"]]
         return (
             f"Use {REMEDIES[chosen['name']]}: it gets {chosen['accuracy']:.1%} of held-out current rows right, "
             f"{gain_text(chosen)} points over doing nothing."
         )
-    unclear = f"On {advice['scored']:,} rows, the data cannot tell any remedy to be better than doing nothing"
+    unclear = f"On {advice['scored']:,} rows, the data cannot tell that new labels or training beat doing nothing"
     if not is_shifted and "ft" not in remedies:
         return f"{unclear}; no shift was found, so if the probe is not good enough, try --fine-tune."
     more = next_step if advice["to_label"] else "collect and label more rows like the current ones"
