@@ -7,6 +7,7 @@ __all__ = ['RANDOM', 'TRAINING', 'safe_csv', 'write_sheet', 'read_sheet', 'requi
 
 # %% ../../nbs/inputs/sheet.ipynb #8de3d5d7
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -52,10 +53,11 @@ def read_sheet(path: Path, side: Side) -> None:
     for line, (key, number, purpose, label) in enumerate(zip(sheet.texts, numbers, purposes, labels, strict=True), 1):
         if label is None:
             continue
-        at = int(number) - 1 if number and number.isdecimal() else -1
+        digits, purpose = re.sub(r"\D", "", number or ""), (purpose or "").casefold()  # a spreadsheet may write 1,202
+        at = int(digits[:12] or 0) - 1
         if not 0 <= at < len(side.texts) or _key(side.texts[at]) != key.strip():
             raise InputError(
-                f"{path}, row {line:,}: the current set has no such row; give the file that the sheet was made from."
+                f"{path}, row {line:,}: the current set has no such row; give the sheet's own file, and edit only labels."
             )
         if purpose not in (RANDOM, TRAINING):
             raise InputError(
@@ -63,7 +65,7 @@ def read_sheet(path: Path, side: Side) -> None:
             )
         side.labels[at], side.handed_back[at] = (
             label.removeprefix("'") if label[1:2] in tuple("=+-@") else label,
-            str(purpose),
+            purpose,
         )
 
 
