@@ -57,7 +57,7 @@ def read_sheet(path: Path, side: Side) -> None:
         at = int(digits[:12] or 0) - 1
         if not 0 <= at < len(side.texts) or _key(side.texts[at]) != key.strip():
             raise InputError(
-                f"{path}, row {line:,}: the current set has no such row; give the sheet's own file, and edit only labels."
+                f"{path}, row {line:,}: the current set has no such row; give its own file, and edit only labels."
             )
         if purpose not in (RANDOM, TRAINING):
             raise InputError(
