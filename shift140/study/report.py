@@ -81,10 +81,11 @@ def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     write_text(project / "_quarto.yml", json.dumps(configuration, indent=2))
     shutil.copy(notebook_path("styles.css"), project)
     process = subprocess.run(
-        [quarto, "render", project, "--no-execute"], capture_output=True, text=True, errors="replace"
+        [quarto, "render", "--no-execute"], cwd=project, capture_output=True, text=True, errors="replace"
     )
     if process.returncode:
-        raise RuntimeError(f"Quarto could not render the report: {' '.join(process.stderr.split())[-300:]}")
+        cause = process.stderr.partition("ERROR:")[2] or process.stderr[-300:]
+        raise RuntimeError(f"Quarto could not render the report: {' '.join(cause.split())}")
     return project / "_site"
 
 
