@@ -49,7 +49,7 @@ def _apart(results: Results) -> tuple[str, str]:
     )
     ours = (
         f"{apart} of {len(kept)} apart in the picture, {still_apart} with whitespace collapsed; "
-        f"a test finds the shift in {found} and {still_found}"
+        f"a test finds the shift in {found} before that and {still_found} after"
     )
     holds = still_found == len(kept) and still_apart >= len(kept) * 5 / 6
     return ours, HOLDS if holds else IN_PART if found else NOT_SUPPORTED
