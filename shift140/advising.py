@@ -14,8 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from .advice.harm import FEWEST_ROWS, obstacle
-from .advice.linear import fit_probe, importance_weights, log_ratios
+from .advice.harm import FEWEST_ROWS
+from .advice.linear import fit_probe, importance_weights
 from .advice.picking import most_useful
 from .advice.remedies import Remedy, compare_remedies, learning_curve, probe_remedies
 from .advice.rows import Rows, Task
@@ -45,22 +45,16 @@ def tuned_remedies(encoder: Encoder, reference: Rows, n_classes: int, seed: int)
 
 
 def _choose(
-    task: Task, weights: NDArray[Any], checked: Checked, seed: int, fine_tune: bool
+    task: Task, weights: NDArray[Any], own_right: NDArray[np.bool_] | None, encoder: Encoder, seed: int, fine_tune: bool
 ) -> tuple[dict[str, Any], Remedy]:
-    own = None if checked.own_right is None else checked.own_right[task.current.labels >= 0]
+    own = None if own_right is None else own_right[task.current.labels >= 0]
     labelled, n_classes = task.current[task.current.labels >= 0], len(task.classes)
     is_apart = task.reference.is_apart_from(labelled)
     final, n_scored = (
         probe_remedies(task.reference, weights, n_classes),
         len(np.unique(labelled.clusters[labelled.is_scored])),
     )
-    advice: dict[str, Any] = {
-        "remedies": [],
-        "curve": [],
-        "chosen": "reference" if own is None else "own",
-        "scored": int(labelled.is_scored.sum()),
-        "reason": None,
-    }
+    advice: dict[str, Any] = {"chosen": "reference" if own is None else "own", "scored": int(labelled.is_scored.sum())}
     if n_scored < FEWEST_ROWS:
         advice["reason"] = (
             f"Comparing remedies takes {FEWEST_ROWS} distinct current rows labelled at random; there are {n_scored}."
@@ -72,7 +66,7 @@ def _choose(
     else:
         remedies = probe_remedies(task.reference[is_apart], weights[is_apart], n_classes)
         if fine_tune:
-            remedies |= tuned_remedies(checked.encoder, task.reference[is_apart], n_classes, seed)
+            remedies |= tuned_remedies(encoder, task.reference[is_apart], n_classes, seed)
         advice["remedies"], advice["chosen"] = compare_remedies(remedies, labelled, own)
         advice["curve"], final = learning_curve(remedies, labelled), remedies | final
     return advice, final.get(advice["chosen"], final["reference"])
@@ -113,13 +107,13 @@ def run_advice(
         "curve": [],
         "chosen": None,
         "scored": 0,
-        "reason": obstacle(task),
+        "reason": None if checked.judged else data["harm"]["reason"],
         "to_label": 0,
     }
     model = None
-    if not advice["reason"]:
-        weights = importance_weights(log_ratios(task)[0])
-        found, remedy = _choose(task, weights, checked, seed, fine_tune)
+    if judged := checked.judged:
+        weights = importance_weights(judged.ratios)
+        found, remedy = _choose(task, weights, judged.own_right, checked.encoder, seed, fine_tune)
         labelled = task.current[task.current.labels >= 0]
         head = remedy.fit(remedy.sees(labelled))
         model = assemble(checked.encoder, remedy.body, head, task.classes)

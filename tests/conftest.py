@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
+from shift140 import cli
 from shift140.inputs.corpus import load_corpus
 from shift140.models import hardware
 
@@ -35,6 +37,20 @@ def own_cache(tmp_path, monkeypatch):
 def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """Run the program in this process; returns its status, output and errors."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["shift140", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The harm estimate and the advice find what is planted, and their files can be used."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
-from shift140 import InputError, advise, advising, check, cli, load_model
+from shift140 import InputError, advise, advising, check, load_model
 from shift140.advice import tuning
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
@@ -51,16 +50,10 @@ def hashed(monkeypatch):
 
 
 @pytest.fixture
-def call(tmp_path, monkeypatch, capsys):
+def call(call, tmp_path, monkeypatch):
+    """The shared fixture, given one string and run in an empty folder."""
     monkeypatch.chdir(tmp_path)
-
-    def call(command):
-        monkeypatch.setattr(sys, "argv", ["shift140", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
+    return lambda command: call(*command.split())
 
 
 @pytest.mark.parametrize("cued", [0.9, 0.4])

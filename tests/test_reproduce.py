@@ -1,7 +1,6 @@
 """`shift140 reproduce` as a user runs it: real processes, real kernels."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -11,7 +10,6 @@ import psutil
 import pytest
 from nbclient.exceptions import DeadKernelError
 
-from shift140 import cli
 from shift140.study.runs import batch
 
 BIN = Path(sys.executable).parent
@@ -21,20 +19,6 @@ BIN = Path(sys.executable).parent
 def command(tiny, tmp_path):
     options = ["--profile", "smoke", "--data", "example", "--model", tiny["gpt2"], "--out", str(tmp_path / "out")]
     return [str(BIN / "shift140"), "reproduce", *options]
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """Run the program in this process; returns its status, output and errors."""
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["shift140", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def results(out):

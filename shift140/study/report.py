@@ -99,7 +99,7 @@ def write_report(folder: Path, out: Path) -> Path:
         )
     write_claims(results, writable_folder(out))
     with suppress(OSError):  # someone else's run may be read-only
-        write_claims(results, folder)
+        write_text(folder / "claims.csv", (out / "claims.csv").read_text(encoding="utf-8"))
 
     pages = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
     with tempfile.TemporaryDirectory(prefix="shift140-") as project:

@@ -22,7 +22,7 @@ from IPython.display import Markdown, display
 from ...render.plots import STYLE
 from . import published
 from .profiles import DESIGNS, EXPERIMENTS, PANELS, Profile, get_profile
-from .store import Result, Store, picked_accuracy, summarise
+from .store import Result, Store, picked_accuracy
 from ...support.errors import InputError
 
 # %% ../../../nbs/study/runs/reading.ipynb #e41bd186
@@ -117,10 +117,6 @@ class Results:
     def n_tested(self, name: str) -> int:
         """How many tweets an experiment's first seed is tested on."""
         return len(self.fits(name)[0]["parts"]["test"]["labels"])
-
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        return summarise(self.store.scores())
 
     def beside_the_study(self, name: str) -> dict[str, Any]:
         """An experiment's row of a table: its test accuracy here and in the study."""
