@@ -8,6 +8,7 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
+ray = settings["ray_requirements"].split()
 
 setup(
     name=settings["lib_name"],
@@ -20,7 +21,7 @@ setup(
     license="Apache-2.0",
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
-    extras_require={"dev": settings["dev_requirements"].split()},
+    extras_require={"ray": ray, "dev": settings["dev_requirements"].split() + ray},
     # `reproduce` and `report` execute notebooks, so those ship inside the package.
     packages=[*find_packages(include=["shift140*"]), "shift140.nbs"],
     package_dir={"shift140": "shift140", "shift140.nbs": "nbs"},

@@ -46,8 +46,8 @@ def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
     return domains | {"Rotten Tomatoes": domain(negative + positive, [0] * len(negative) + [1] * len(positive))}
 
 
-def intent_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-    """Shifts with more than two classes."""
+def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+    """Shifts in other tasks, the first two with more than two classes."""
     requests = clinc(data).sample(frac=1, random_state=0)
     subjects = json.loads((data / "clinc150/domains.json").read_bytes())
     place = {intent: (subject, at) for subject, intents in subjects.items() for at, intent in enumerate(intents)}
@@ -62,6 +62,12 @@ def intent_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
         "TweetEval's three sentiments, validation to test": tuple(
             domain(table["text"], table["label"], is_tweets=True) for table in years
         ),
+    } | {
+        f"TweetEval's {task}, training to test": tuple(
+            domain(table["text"], table["label"], is_tweets=True)
+            for table in (tweeteval(data, task, split) for split in ("train", "test"))
+        )
+        for task in ("irony", "hate")
     }
 
 

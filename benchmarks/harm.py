@@ -10,12 +10,13 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import intent_pairs, sentiment_domains, task_of
+from domains import other_pairs, sentiment_domains, task_of
 from harness import ALPHA, RESULTS, kept
 
+import shift140
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
-from shift140.advice.unlabelled import LEAST_OVERLAP, Answers, Guess, guess, overlap
+from shift140.advice.unlabelled import LEAST_OVERLAP, SECOND_ENCODER, Answers, Guess, guess, overlap, second_opinion
 from shift140.detect.intervals import powered_share, wilson
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
@@ -35,7 +36,8 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     task = task_of(reference, current)
     raw = held_out(task)
     first, second = answers_of(task, *raw)
-    accuracy, found = first.is_right.mean(), guess(first, second)
+    opinion = second_opinion(task, partial(shift140.embed, model=SECOND_ENCODER), first, second)
+    accuracy, found = first.is_right.mean(), guess(first, second, opinion)
     return {
         "truth": second.is_right.mean(),
         "overlap": overlap(task.reference, task.current),
@@ -46,6 +48,7 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
             "Difference of confidences": accuracy + second.confidence.mean() - first.confidence.mean(),
             "Thresholded confidence": found.estimates[0],
             "Neighbours' agreement": found.estimates[1],
+            "Second opinion": opinion,
         },
         "labelled": {count: with_few_labels(second, count) for count in LABELS},
     }
@@ -112,8 +115,10 @@ def main(
     domains, path = sentiment_domains(data), out / "harm.json"
     names = {f"{first} to {second}": (domains[first], domains[second]) for first, second in permutations(domains, 2)}
     pairs = kept(path, "pairs", lambda: {name: measure(*pair) for name, pair in names.items()})
-    kept(path, "many classes", lambda: {name: measure(*pair) for name, pair in intent_pairs(data).items()})
+    kept(path, "other tasks", lambda: {name: measure(*pair) for name, pair in other_pairs(data).items()})
     bounds = kept(path, "ranges", partial(ranges, pairs))["bounds"]
+    alone = {name: pair | {"guess": pair["guess"] | {"opinion": None}} for name, pair in pairs.items()}
+    kept(path, "ranges alone", partial(ranges, alone))
     estimates = pd.DataFrame({name: pair["baselines"] | {"shift140": bounds[name][0]} for name, pair in pairs.items()})
     errors = 100 * (estimates - [pair["truth"] for pair in pairs.values()]).abs()
     print(errors.agg(["mean", "max"], axis=1).to_markdown(floatfmt=".1f"), end="\n\n")

@@ -18,9 +18,9 @@ ALPHA = 0.05
 RESULTS = Path("runs", "benchmarks")
 
 
-def embedded_once(texts: Sequence[str]) -> Embed:
+def embedded_once(texts: Sequence[str], precision: str | None = None) -> Embed:
     """The default model's vectors, for any of these texts."""
-    vectors = dict(zip(texts, shift140.embed(texts), strict=True))
+    vectors = dict(zip(texts, shift140.embed(texts, precision=precision), strict=True))
     return lambda some: np.array([vectors[text] for text in some])
 
 

@@ -18,18 +18,21 @@ import shift140
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
 
 
-def ours(case: Case) -> dict[str, Any]:
-    embed = embedded_once(case.texts)
-    trials = range(TRIALS if case.share else TRIALS_WITHOUT_SHIFT)
+def ours(case: Case, precision: str | None = None) -> dict[str, Any]:
+    embed = embedded_once(case.texts, precision)
+    trials = range(TRIALS if case.share or precision else TRIALS_WITHOUT_SHIFT)
     found = [alarms(trial_pool(case, trial), embed, trial) for trial in trials]
-    return {"trials": len(trials), "alarms": {"shift140": sum(found)}}
+    return {"trials": len(trials), "alarms": {f"shift140 in {precision}" if precision else "shift140": sum(found)}}
 
 
 def peers(case: Case, python: Path) -> dict[str, Any]:
     reference, current = zip(*map(case.draw, range(TRIALS)), strict=True)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(
-            path := Path(folder, "trials.npz"), vectors=shift140.embed(case.texts), reference=reference, current=current
+            path := Path(folder, "trials.npz"),
+            vectors=shift140.embed(case.texts, precision="float32"),
+            reference=reference,
+            current=current,
         )
         found = json.loads(subprocess.check_output([python, Path(__file__).with_name("peers.py"), path]))
     return {"trials": TRIALS, "alarms": pd.DataFrame(found).sum().to_dict()}
@@ -42,7 +45,8 @@ def main(
 ) -> None:
     """Print the power table."""
     cases = load_cases(data)
-    methods = {"power": ours} | ({"peers": partial(peers, python=peer_python)} if peer_python else {})
+    methods = {"power": ours, "power_float32": partial(ours, precision="float32")}
+    methods |= {"peers": partial(peers, python=peer_python)} if peer_python else {}
     rates: dict[str, dict[str, float]] = {name: {} for name in cases}
     for file, method in methods.items():
         for name, case in cases.items():

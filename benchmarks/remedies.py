@@ -15,10 +15,8 @@ from shift140.advice.picking import most_useful
 from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
 from shift140.advice.rows import Rows, Task
 from shift140.advising import tuned_remedies
-from shift140.api import DEFAULT_MODEL
-from shift140.models.encoder import Encoder
-from shift140.models.hardware import detect_hardware
-from shift140.models.network import Readout
+from shift140.models.encoder import open_encoder
+from shift140.models.readout import DEFAULT_MODEL, Readout
 from shift140.models.snapshot import find_model
 
 LABELS, DRAWS, SCORED = 100, 5, 300
@@ -54,7 +52,7 @@ def measure(task: Task, tuned: dict[str, Remedy]) -> dict[str, Any]:
 def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """Every pair that has this reference, which is fine-tuned on once."""
     tasks = {other: task_of(domains[name], table) for other, table in domains.items() if other != name}
-    encoder = Encoder(find_model(DEFAULT_MODEL), Readout(), detect_hardware())
+    encoder = open_encoder(find_model(DEFAULT_MODEL), Readout())
     tuned = tuned_remedies(encoder, next(iter(tasks.values())).reference, 2, seed=0)
     return {other: measure(task, tuned) for other, task in tasks.items()}
 

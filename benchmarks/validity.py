@@ -13,11 +13,15 @@ from harness import ALPHA, RESULTS, alarms, embedded_once, kept, pool_of, sample
 from scipy import stats
 from sklearn.linear_model import RidgeCV
 
+import shift140
 from shift140.detect.comparison import Pool, Sample
 from shift140.detect.effect import PENALTIES, effect_size
 from shift140.detect.repeats import changed_templates, draw_rows
 from shift140.detect.separation import Separation
 from shift140.detect.units import Units
+from shift140.models.encoder import open_encoder
+from shift140.models.readout import DEFAULT_MODEL, Readout
+from shift140.models.snapshot import find_model
 
 TRIALS, INTERVALS = 1000, 200
 Draw = Callable[[np.random.Generator], Pool]
@@ -56,6 +60,17 @@ def false_alarms(texts: list[str], draw: Draw, trials: int = TRIALS) -> dict[str
         by_p += (is_shifted := alarms(pool, embed, trial))
         by_verdict += is_shifted or bool(changed_templates(draw_rows(pool, 5000, rng), ALPHA, lambda _: {})[0])
     return {"trials": trials, "by p": by_p, "by verdict": by_verdict}
+
+
+def embedded_apart(texts: list[str]) -> dict[str, Any]:
+    """False alarms when each side is embedded in a call of its own, so that it shares no batch with the other."""
+    encoder, case = open_encoder(find_model(DEFAULT_MODEL), Readout(), cache=False), Case(texts, [], 0, (100, 20))
+
+    def alarm(trial: int) -> bool:
+        first, second = (encoder.embed([texts[at] for at in side]) for side in case.draw(trial))
+        return shift140.shift_test(first, second, seed=trial).p_value <= ALPHA
+
+    return {"trials": TRIALS, "by p": sum(map(alarm, range(TRIALS))), "by verdict": None}
 
 
 def _held(effects: list[Separation], truths: dict[str, Any]) -> dict[str, Any]:
@@ -106,6 +121,7 @@ def main(
         "Duplicates, in heavy-tailed bursts of up to 100": partial(
             false_alarms, forms, partial(bursts, lambda rng: min(100, rng.zipf(2.5)))
         ),
+        "Sides embedded apart, 100 v 20": partial(embedded_apart, tweets),
         "Groups": partial(false_alarms, [text for intent in intents for text in intent], partial(with_groups, intents)),
     }
     intervals = {

@@ -25,9 +25,9 @@ from .inputs.labels import as_probabilities
 from .inputs.sources import Side
 from .models.classifier import Classifier
 from .models.coverage import is_cut, is_foreign
-from .models.encoder import Encoder
+from .models.encoder import Encoder, open_encoder
 from .models.hardware import detect_hardware
-from .models.network import Network, Readout
+from .models.readout import Readout
 from .models.snapshot import find_model
 from .render.wording import percent
 
@@ -63,14 +63,14 @@ def _both(shares: list[float]) -> str:
     return f"{percent(shares[0])} of the reference and {percent(shares[1])} of the current set"
 
 
-def _model_warnings(network: Network, sample: Sample, cut: list[float]) -> list[str]:
+def _model_warnings(encoder: Encoder, sample: Sample, cut: list[float]) -> list[str]:
     notes = []
     if any(cut):
         notes.append(
-            f"Texts cut at {network.max_length} tokens: {_both(cut)}. "
+            f"Texts cut at {encoder.engine.max_length} tokens: {_both(cut)}. "
             f"Raise --max-length, or split them and give a group id."
         )
-    if max(foreign := _shares(is_foreign(network, sample.texts), sample)) >= 0.05:
+    if max(foreign := _shares(is_foreign(encoder, sample.texts), sample)) >= 0.05:
         notes.append(
             f"The model's vocabulary hardly covers {_both(foreign)}. "
             f"Use a multilingual --model, such as {_MULTILINGUAL}."
@@ -179,10 +179,8 @@ def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
             "text": None if settings.no_text else excerpt,
         }
 
-    encoder = Encoder(
-        find_model(settings.model), Readout(max_length=settings.max_length), detect_hardware(settings.device)
-    )
-    network, rng = encoder.network, np.random.default_rng(settings.seed)
+    encoder = open_encoder(find_model(settings.model), Readout(max_length=settings.max_length), settings.device)
+    rng = np.random.default_rng(settings.seed)
     sample = draw_sample(pool, encoder.embed, settings.max_rows, rng)
     findings = find(pool, sample, encoder.embed, quote, alpha=settings.alpha, min_effect=settings.min_effect, rng=rng)
     if settings.no_text:
@@ -198,13 +196,13 @@ def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
         if missing := sum(label is None for text, label in zip(reference.texts, reference.labels, strict=True) if text):
             harm_notes.append(f"Reference rows with no label: {missing:,}. They are in the shift test alone.")
 
-    cut = _shares(is_cut(network, sample.texts), sample)
+    cut = _shares(is_cut(encoder, sample.texts), sample)
     notes = [
         *reference.notes,
         *current.notes,
         *findings["warnings"],
         *_group_warnings(pool, sample),
-        *_model_warnings(network, sample, cut),
+        *_model_warnings(encoder, sample, cut),
         *harm_notes,
     ]
     sides = {
@@ -219,8 +217,8 @@ def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
         for name, side, used, share in zip(_SIDES, (reference, current), findings.pop("used"), cut, strict=True)
     }
     recorded = asdict(settings) | {
-        "max_length": network.max_length,
-        "device": str(encoder.hardware.device),
+        "max_length": encoder.engine.max_length,
+        "device": encoder.hardware.device,
         "precision": encoder.hardware.precision,
         "revision": encoder.snapshot.revision,
         "permutations": PERMUTATIONS,

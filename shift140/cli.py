@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from . import __version__, api
+from .models.readout import DEFAULT_MODEL
 from .render.wording import visible
 from .support.errors import InputError, first_line
 
@@ -133,7 +134,7 @@ def check(
     fail_on: Annotated[FailOn | None, typer.Option(help="Exit with 1 on this verdict or a worse one.")] = None,
     min_effect: MinEffect = 0.6,
     alpha: Alpha = 0.05,
-    model: Model = api.DEFAULT_MODEL,
+    model: Model = DEFAULT_MODEL,
     max_length: MaxLength = None,
     max_rows: MaxRows = 5000,
     seed: Seed = 0,
@@ -180,7 +181,7 @@ def advise(
     no_text: NoText = False,
     min_effect: MinEffect = 0.6,
     alpha: Alpha = 0.05,
-    model: Model = api.DEFAULT_MODEL,
+    model: Model = DEFAULT_MODEL,
     max_length: MaxLength = None,
     max_rows: MaxRows = 5000,
     seed: Seed = 0,

@@ -23,10 +23,11 @@ from torch import Tensor, tensor
 from .advice.linear import Probe, fit_probe
 from .inputs.columns import as_texts
 from .inputs.labels import as_labels, typed
-from .models.encoder import Encoder
+from .models.encoder import Encoder, open_encoder
 from .models.hardware import detect_hardware
-from .models.network import Network, Readout
-from .models.snapshot import Snapshot, find_model
+from .models.network import Network
+from .models.readout import Readout
+from .models.snapshot import find_model
 from .support.errors import InputError, first_line
 from .support.files import atomic_path, writable_file
 
@@ -40,9 +41,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, model: str, max_length: int | None = None, device: str | None = None) -> None:
         self.model, self.max_length, self.device = model, max_length, device
 
-    def _encoder(self, snapshot: Snapshot) -> Encoder:
-        return Encoder(snapshot, Readout(max_length=self.max_length), detect_hardware(self.device))
-
     def _adopt(self, encoder: Encoder, body: Network | None, head: Probe, names: list[str]) -> Self:
         order = typed(names).argsort()
         self.names_, self.classes_ = [names[at] for at in order], typed(names)[order]
@@ -50,7 +48,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit(self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Iterable[float] | None = None) -> Self:
-        rows, encoder = as_texts(texts, "texts"), self._encoder(find_model(self.model))
+        rows = as_texts(texts, "texts")
+        encoder = open_encoder(find_model(self.model), Readout(max_length=self.max_length), self.device)
         if None in (named := as_labels(labels, "labels", len(rows))):
             raise InputError(f"labels[{named.index(None)}] is missing; drop that row or fill it in.")
         names, numbers = np.unique(np.array(named), return_inverse=True)
@@ -113,7 +112,7 @@ def predictions(model: TextClassifier, texts: list[str]) -> pd.DataFrame:
 
 def assemble(encoder: Encoder, body: Network | None, head: Probe, names: list[str]) -> TextClassifier:
     """The classifier made of parts that are already fitted."""
-    model = TextClassifier(encoder.snapshot.name, encoder.readout.max_length, str(encoder.hardware.device))
+    model = TextClassifier(encoder.snapshot.name, encoder.readout.max_length, encoder.hardware.device)
     return model._adopt(encoder, body, head, names)
 
 # %% ../nbs/estimator.ipynb #fe05c680
@@ -140,8 +139,8 @@ def load(path: Path, device: str | None) -> TextClassifier:
     snapshot = find_model(name if Path(name).is_absolute() else f"{name.partition('@')[0]}@{revision}")
     if snapshot.revision != revision:
         raise InputError(f"The encoder in {name} has changed since {path} was made; restore it, or run advise again.")
-    encoder, body = Encoder(snapshot, Readout(max_length=about["max_length"]), detect_hardware(device)), None
+    encoder, body = open_encoder(snapshot, Readout(max_length=about["max_length"]), device), None
     if weights := {key.removeprefix("body/"): value for key, value in tensors.items() if key.startswith("body/")}:
-        body = Network(snapshot, encoder.readout, encoder.hardware, trainable=True)
+        body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)
         body.load_state_dict(weights)
     return assemble(encoder, body, Probe(tensors["weights"].numpy(), tensors["bias"].numpy()), about["classes"])

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
 from shift140.inputs.corpus import load_corpus
-from shift140.models import hardware
+from shift140.models import encoder, hardware
 
 VOCABULARY = 600
 BERT_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -37,6 +37,7 @@ def own_cache(tmp_path, monkeypatch):
 def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
+    monkeypatch.setattr(encoder, "bears_integers", lambda snapshot, readout: False)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from conftest import ARCHITECTURES
 import shift140
 from shift140.models.finetune import Labelled, Trainer, fine_tune
 from shift140.models.hardware import detect_hardware
-from shift140.models.network import Network, Readout
+from shift140.models.network import Network
+from shift140.models.readout import Readout
 from shift140.models.schedule import Schedule
 from shift140.models.snapshot import find_model
 

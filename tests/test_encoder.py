@@ -18,7 +18,8 @@ from transformers import AutoModel, AutoTokenizer
 
 from shift140 import InputError, embed
 from shift140.models import hardware
-from shift140.models.network import Network, Readout
+from shift140.models.network import Network
+from shift140.models.readout import Readout
 from shift140.models.snapshot import find_model
 from shift140.study.runs.profiles import GPT2, MINILM
 

@@ -3,7 +3,6 @@
 from dataclasses import fields, replace
 
 import pytest
-import torch
 
 from shift140.inputs.corpus import Corpus
 from shift140.models.hardware import detect_hardware
@@ -29,7 +28,7 @@ def run(tiny, example, tmp_path):
         bias_sizes=(6, 4),
         **{name: replace(getattr(paper, name), epochs=2) for name in ("probe", "fine_tune_p", "fine_tune_m")},
     )
-    return Run(shrunk, example, replace(detect_hardware(), dtype=torch.float32), Store(tmp_path / "out"))
+    return Run(shrunk, example, replace(detect_hardware(), precision="float32"), Store(tmp_path / "out"))
 
 
 def complete(run, *only, seeds=None):
@@ -141,7 +140,7 @@ def test_other_settings_are_refused_and_another_precision_is_not(run):
         complete(replace(run, profile=replace(run.profile, m_size=14)), "lp_m", seeds=[5])
     with pytest.raises(InputError, match="data_checksum"):
         complete(replace(run, corpus=Corpus("example", run.corpus.p, run.corpus.m.iloc[1:])), "bias")
-    complete(replace(run, hardware=replace(run.hardware, dtype=torch.bfloat16)), "lp_m")
+    complete(replace(run, hardware=replace(run.hardware, precision="bfloat16")), "lp_m")
     assert run.store.load("lp_m") == stored
 
 

@@ -9,8 +9,9 @@ from transformers import AutoTokenizer, GPT2ForSequenceClassification
 from shift140.models import finetune
 from shift140.models.finetune import Labelled, Trainer, fine_tune
 from shift140.models.hardware import Hardware
-from shift140.models.network import Network, Readout
+from shift140.models.network import Network
 from shift140.models.probe import train_probes
+from shift140.models.readout import Readout
 from shift140.models.schedule import Schedule, accuracy_by_epoch, best_epoch
 from shift140.models.snapshot import find_model
 

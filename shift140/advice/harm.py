@@ -16,9 +16,10 @@ from scipy import optimize, stats
 from .kinds import balance_p_value, meaning_p_value
 from .linear import log_ratios
 from .rows import Task
-from .unlabelled import LEAST_OVERLAP, Answers, calibrated, guess, overlap
+from .unlabelled import LEAST_OVERLAP, Answers, calibrated, guess, overlap, second_opinion
+from ..detect.comparison import Embed
 from ..detect.intervals import powered_share
-from ..support.errors import InputError
+from ..support.errors import InputError, UnavailableError
 
 # %% ../../nbs/advice/harm.ipynb #c54b03ed
 FEWEST_ROWS, _FEWEST_SCORED = 20, 10
@@ -139,9 +140,9 @@ def _change(reference: Answers, now: float, low: float, high: float, *, is_guess
 
 
 def assess(
-    task: Task, reference: Answers, current: Answers, rng: np.random.Generator
+    task: Task, reference: Answers, current: Answers, rng: np.random.Generator, second_embed: Embed | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The result's `harm`, and any warnings."""
+    """The result's `harm`, and any warnings. `second_embed` is called only for a guess without labels."""
     is_scored, notes = current.rows.is_scored, []
     harm = declined(None) | {"reference_accuracy": float(reference.is_right.mean()), "labelled": int(is_scored.sum())}
     if is_scored.all() or len(np.unique(current.rows.clusters[is_scored])) >= _FEWEST_SCORED:
@@ -163,6 +164,10 @@ def assess(
         if (share := overlap(reference.rows, current.rows)) < LEAST_OVERLAP:
             reason = f"The sets overlap too little: {share:.0%} of current rows are like the reference. Label some."
             return harm | {"reason": reason}, notes
-        found, harm["method"] = guess(reference, current).bounds(), "label-free"
+        try:
+            opinion = second_opinion(task, second_embed, reference, current) if second_embed else None
+        except UnavailableError as error:
+            opinion, notes = None, [*notes, f"The guess at the accuracy is rougher without a second encoder. {error}"]
+        found, harm["method"] = guess(reference, current, opinion).bounds(), "label-free"
     harm |= dict(zip(("current_accuracy", "low", "high"), found, strict=True))
     return harm | {"change": _change(reference, *found, is_guess=harm["method"] == "label-free")}, notes

@@ -16,6 +16,7 @@ from .linear import Probe, fit_probe
 from .rows import Rows
 from ..models.encoder import Encoder
 from ..models.finetune import Labelled, Trainer
+from ..models.hardware import detect_hardware
 from ..models.network import Network
 from ..models.schedule import HEAD_STD, Schedule
 
@@ -26,7 +27,7 @@ SCHEDULE = Schedule(5e-5, epochs=3, batch_size=32, decay=True)
 class _ClassTrainer(Trainer):
     def __init__(self, encoder: Encoder, start: Probe, scale: float, seed: int) -> None:
         self.scale = scale
-        network = Network(encoder.snapshot, encoder.readout, encoder.hardware, trainable=True)
+        network = Network(encoder.snapshot, encoder.readout, detect_hardware(encoder.hardware.device), trainable=True)
         super().__init__(network, SCHEDULE, seed, start=np.vstack([start.weights * scale, start.bias]))
 
     def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from .duplicates import digests, masked, near_copies_of_texts, near_copies_of_vectors
 from .evidence import WEIGHTS, score_splits
+from .features import Writing
 from .permutation import draw_splits, joint_p_value, split_p_values
 from .units import Units, choose_units
 
@@ -74,10 +75,21 @@ class Sample:
     def is_current(self) -> NDArray[np.bool_]:
         return self.units.is_current[self.units.unit]
 
+    @cached_property
+    def writing(self) -> Writing:
+        return Writing(self.texts)
+
+    @property
+    def independent(self) -> "Sample":
+        """One random row of each unit."""
+        return self if len(self.units.leaders) == len(self.vectors) else self.pick(self.units.leaders)
+
     def pick(self, positions: NDArray[np.intp]) -> "Sample":
         """Some of the rows, each a unit of its own."""
         units = Units(self.units.rows[positions], np.arange(len(positions)), self.is_current[positions], {})
-        return Sample(units, [self.texts[position] for position in positions], self.vectors[positions])
+        return Sample(
+            units, [self.texts[position] for position in positions] if self.texts else [], self.vectors[positions]
+        )
 
 
 Embed = Callable[[list[str]], NDArray[np.float32]]
@@ -131,7 +143,7 @@ def draw_sample(pool: Pool, embed: Embed, max_rows: int, rng: np.random.Generato
     def near_copies(positions: NDArray[np.intp]) -> NDArray[np.intp]:
         if isinstance(rows, np.ndarray):
             return near_copies_of_vectors(_rescaled(rows[positions]), rng)
-        return near_copies_of_texts([rows[position] for position in positions], rng)
+        return near_copies_of_texts([masked(rows[position]) for position in positions], rng)
 
     units = choose_units(pool.table, near_copies, max_rows, rng)
     if isinstance(rows, np.ndarray):
@@ -146,7 +158,8 @@ def compare(sample: Sample, permutations: int, rng: np.random.Generator) -> Shif
     used = (len(units.rows) - n_current, n_current)
     if not all(used) or units.is_same_on_both_sides:
         return ShiftTest(1.0, {}, used, _warnings(units))
-    scores = score_splits(sample.vectors, sample.texts or None, units, draw_splits(units.is_current, permutations, rng))
+    splits = draw_splits(units.is_current, permutations, rng)
+    scores = score_splits(sample.vectors, sample.writing if sample.texts else None, units, splits)
     p_value = joint_p_value(list(scores.values()), [WEIGHTS[name] for name in scores])
     statistics = {name: float(split_p_values(scores[name])[0]) for name in WEIGHTS if name in scores}
     return ShiftTest(p_value, statistics, used, _warnings(units))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from .comparison import Sample
-from .features import SURFACE, surface_form, word_presence
+from .features import SURFACE, word_presence
 from .statistics import exact_p_values
 
 # %% ../../nbs/detect/differences.ipynb #ed030bfa
@@ -21,7 +21,7 @@ _FEWEST_ROWS, _LISTED_A_SIDE = 5, 10
 
 def term_differences(sample: Sample, length: int, alpha: float) -> list[dict[str, Any]]:
     """The words, or phrases of `length` words, that most clearly differ: up to ten that each side favours."""
-    presence, terms = word_presence(sample.texts, length)
+    presence, terms = sample.writing.words if length == 1 else word_presence(sample.texts, length)
     counts = presence.T @ np.column_stack([~sample.is_current, sample.is_current]).astype(float)
     is_tested = (counts.sum(axis=1) >= _FEWEST_ROWS) & (terms != "")
     counts, terms = counts[is_tested], terms[is_tested]
@@ -43,7 +43,7 @@ def term_differences(sample: Sample, length: int, alpha: float) -> list[dict[str
 # %% ../../nbs/detect/differences.ipynb #ca31d550
 def surface_differences(sample: Sample, alpha: float) -> list[dict[str, Any]]:
     """The surface features that differ, each with the AUC that it gives alone."""
-    measures, totals = surface_form(sample.texts), sample.units.counts
+    measures, totals = sample.writing.surface, sample.units.counts
     tested = []
     for name, measure in zip(SURFACE, measures.T, strict=True):
         if np.ptp(measure) == 0:

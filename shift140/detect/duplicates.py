@@ -7,15 +7,18 @@ __all__ = ['digests', 'masked', 'near_copies_of_texts', 'near_copies_of_vectors'
 
 # %% ../../nbs/detect/duplicates.ipynb #2c845d45
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
+from sklearn.preprocessing import normalize
 
 from .features import ngram_presence, normalise
-from .geometry import link_within, principal_axes, sketch
+from .geometry import principal_axes
 from ..inputs.cleaning import HANDLE, LINK
 
 # %% ../../nbs/detect/duplicates.ipynb #1fe04f39
@@ -26,19 +29,49 @@ def digests(values: Iterable[bytes]) -> NDArray[np.uint64]:
 
 def masked(text: str) -> str:
     """What two copies of a text have in common."""
-    return normalise(HANDLE.sub("@", LINK.sub("url", text)))
+    unlinked = LINK.sub("url", text) if "://" in text or "www." in text.lower() else text
+    return normalise(HANDLE.sub("@", unlinked) if "@" in text else unlinked)
+
+# %% ../../nbs/detect/duplicates.ipynb #e5314b75
+_BYTES, _BLOCK = 64, 8192
+
+
+def _linked(
+    signatures: NDArray[np.uint8], least_agreement: int, are_close: Callable[[Any, Any], Any], rng: np.random.Generator
+) -> NDArray[np.intp]:
+    cluster = np.arange(len(signatures))
+    for _ in range(_BYTES):
+        order = signatures.take(rng.choice(_BYTES, 8, replace=False), axis=1).view("<u8").ravel().argsort()
+        ordered = signatures[order]
+        agrees = np.count_nonzero(ordered[1:] == ordered[:-1], axis=1) >= least_agreement
+        tried = np.flatnonzero(agrees & (np.diff(cluster[order]) != 0))
+        blocks = np.split(tried, range(_BLOCK, len(tried), _BLOCK))
+        close = np.concatenate([at[are_close(order[at], order[at + 1])] for at in blocks])
+        links = (np.ones(len(close)), (cluster[order[close]], cluster[order[close + 1]]))
+        cluster = connected_components(sparse.coo_array(links, shape=(len(order),) * 2), directed=False)[1][cluster]
+    return cluster
 
 # %% ../../nbs/detect/duplicates.ipynb #d04b5c99
-_COSINE, _SKETCH_WIDTH = 0.75, 512
+_COSINE = 0.75
 
 
 def near_copies_of_texts(texts: Sequence[str], rng: np.random.Generator) -> NDArray[np.intp]:
-    """A number for each text, shared by near copies."""
-    runs = ngram_presence([masked(text) for text in texts])
+    """A number for each masked text, shared by near copies."""
+    runs = ngram_presence(texts)
     holders = runs.sum(axis=0)
     weights = np.minimum(1, max(16, len(texts) / 20) / holders) * (holders <= 0.9 * len(texts))
-    weighted = sparse.csr_array(runs * weights, dtype=np.float32)
-    return link_within(sketch(weighted, _SKETCH_WIDTH, rng), np.sqrt(2 - 2 * _COSINE))
+    weighted = sparse.csr_array(normalize(sparse.csr_array(runs * weights, dtype=np.float32)))
+    lengths, signatures = (weighted * weighted).sum(axis=1), np.empty((len(texts), _BYTES), np.uint8)
+    for place in range(_BYTES):
+        arrivals = (rng.exponential(size=len(weights)) / np.maximum(weights**2, 1e-30)).astype(np.float32)
+        signatures[:, place] = np.minimum.reduceat(arrivals.take(runs.indices), runs.indptr[:-1]).view(np.uint32)
+
+    def are_close(first: Any, second: Any) -> Any:
+        return (
+            lengths[first] + lengths[second] - 2 * (weighted[first] * weighted[second]).sum(axis=1) <= 2 - 2 * _COSINE
+        )
+
+    return _linked(signatures, 20, are_close, rng)
 
 # %% ../../nbs/detect/duplicates.ipynb #49bf782e
 def near_copies_of_vectors(vectors: NDArray[np.float32], rng: np.random.Generator) -> NDArray[np.intp]:
@@ -49,4 +82,9 @@ def near_copies_of_vectors(vectors: NDArray[np.float32], rng: np.random.Generato
     n_shrunk = min(16, len(vectors) // 8)
     coordinates *= np.sqrt(np.minimum(1, spreads[-n_shrunk] / spreads))
     some = rng.choice(coordinates, min(len(vectors), 200), replace=False)
-    return link_within(coordinates, float(np.median(pdist(some))) / 5)
+    radius, planes = np.median(pdist(some)) / 5, rng.standard_normal((len(spreads), 8 * _BYTES), np.float32)
+
+    def are_close(first: Any, second: Any) -> Any:
+        return np.linalg.norm(coordinates[first] - coordinates[second], axis=1) <= radius
+
+    return _linked(np.packbits(coordinates @ planes > 0, axis=1), 10, are_close, rng)

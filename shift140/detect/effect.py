@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, sparse, stats
-from sklearn.linear_model import RidgeCV
+from scipy import optimize, stats
 
 from .comparison import Sample
 from .evidence import WEIGHTS
-from .features import ngram_presence, rarity, surface_form
-from .geometry import sketch
+from .geometry import principal_axes, sketch
 from .intervals import wilson
 from .separation import Separation
 from .statistics import normal_scores
@@ -26,13 +24,24 @@ PENALTIES = np.logspace(-1, 3, 9)
 _FOLDS, _FEWEST_UNITS = 5, 4
 
 
-def _features(sample: Sample, rng: np.random.Generator) -> NDArray[np.float64]:
-    vectors = sample.vectors / (np.sqrt(sample.vectors.var(axis=0).sum()) or 1)
+def _features(sample: Sample, rng: np.random.Generator) -> NDArray[np.float32]:
+    vectors: NDArray[np.float32] = sample.vectors / (np.sqrt(sample.vectors.var(axis=0).sum()) or 1)
     if not sample.texts:
-        return vectors.astype(np.float64)
-    runs = ngram_presence(sample.texts)
-    spelling = sketch(sparse.csr_array(runs * rarity(runs)), 256, rng)
-    return np.hstack([vectors, 0.7 * spelling, 0.15 * normal_scores(surface_form(sample.texts))], dtype=np.float64)
+        return vectors
+    return np.hstack(
+        [vectors, 0.7 * sketch(sample.writing.runs, 256, rng), 0.15 * normal_scores(sample.writing.surface)]
+    )
+
+
+def _ridge(features: NDArray[np.float32], targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:
+    """The slopes at the penalty of least leave-one-out error."""
+    shares, roots = (weights / weights.sum()).astype(np.float32), np.sqrt(weights, dtype=np.float32)
+    centred, aims = roots[:, None] * (features - shares @ features), roots * (targets - shares @ targets)
+    coordinates, spreads = principal_axes(centred, centre=False)
+    shrinking = (1 / (spreads[:, None] + PENALTIES)).astype(np.float32)
+    residuals = aims[:, None] - coordinates @ (shrinking * (aims @ coordinates)[:, None])
+    best = np.square(residuals / (1 - shares[:, None] - np.square(coordinates) @ shrinking)).sum(axis=0).argmin()
+    return np.asarray(residuals[:, best] @ centred / PENALTIES[best], dtype=np.float32)
 
 
 def _wins(scores: NDArray[Any], rivals: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
@@ -51,8 +60,7 @@ def _placements(sample: Sample, rng: np.random.Generator) -> NDArray[np.float64]
     fold = (np.where(units.is_current, units.is_current.cumsum(), (~units.is_current).cumsum()) % n_folds)[units.unit]
     weights, placements = units.weights, np.zeros(len(fold))
     for is_held_out in fold == np.arange(n_folds)[:, None]:
-        ridge = RidgeCV(PENALTIES).fit(features[~is_held_out], is_current[~is_held_out], weights[~is_held_out])
-        scores = ridge.predict(features)
+        scores = features @ _ridge(features[~is_held_out], is_current[~is_held_out], weights[~is_held_out])
         first, second = is_held_out & ~is_current, is_held_out & is_current
         placements[first] = 1 - _wins(scores[first], scores[second], weights[second])
         placements[second] = _wins(scores[second], scores[first], weights[first])

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 from sklearn.preprocessing import normalize
 
-from .features import ngram_presence, rarity, surface_form, word_presence
-from .geometry import branches, nearest, principal_axes, sketch
+from .features import Writing, rarity, word_presence
+from .geometry import branches, nearest, principal_axes, row_sets, sketch
+from .permutation import Splits
 from .statistics import excess, lopsidedness, mean_gap, movement, normal_scores
 from .style import shape_presence, surprisal
 from .units import Units
+from ..support.threads import side_by_side
 
 # %% ../../nbs/detect/evidence.ipynb #6f84ab01
 WEIGHTS = {
@@ -41,89 +43,93 @@ Scores = dict[str, NDArray[np.float64]]
 _NEIGHBOURHOOD_SIZES, _LARGEST_CLUSTER, _FEWEST_ROWS = (3, 4, 5, 6, 8, 12, 16, 32), 500, 3
 
 
-def _sets(members: Sequence[NDArray[np.intp]], n_units: int) -> sparse.csr_array:
-    units, starts = np.concatenate([np.zeros(0, int), *members]), np.cumsum([0, *map(len, members)])
-    return sparse.csr_array((np.ones(len(units), np.float32), units, starts), shape=(len(members), n_units))
-
-
-def _clusters(vectors: NDArray[np.float32], splits: NDArray[np.float32]) -> NDArray[np.float64]:
+def _clusters(vectors: NDArray[np.float32], splits: Splits) -> NDArray[np.float64]:
     members, lengths = branches(vectors, "average")
     largest = min(len(vectors) // 2, _LARGEST_CLUSTER)
     kept = [at for at, rows in enumerate(members) if _FEWEST_ROWS <= len(rows) <= largest and lengths[at] > 0]
-    return np.log(lopsidedness(_sets([members[at] for at in kept], len(vectors)), splits, lengths[kept]))
+    return np.log(lopsidedness(row_sets([members[at] for at in kept], len(vectors)), splits, lengths[kept]))
 
 
 def _neighbourhoods(
-    neighbours: NDArray[np.intp], distances: NDArray[np.float32], novelty: NDArray[Any], splits: NDArray[np.float32]
+    neighbours: NDArray[np.intp], distances: NDArray[np.float32], novelty: NDArray[Any], splits: Splits
 ) -> NDArray[np.float64]:
     n_units = len(neighbours)
-    members: list[NDArray[np.intp]] = []
-    weights: list[float] = []
+    if n_units < 2 * min(_NEIGHBOURHOOD_SIZES):
+        return np.zeros(splits.shape[1])
+    scores, weights = [], []
     for size in (size for size in _NEIGHBOURHOOD_SIZES if 2 * size <= n_units):
         rows = np.column_stack([np.arange(n_units), neighbours[:, : size - 1]])
         inner, outer = distances[:, : size - 1], distances[:, size - 1 : 2 * size - 1]
         cut_off = stats.rankdata(inner.mean(axis=1) - outer.mean(axis=1))
         unusual = stats.rankdata(-novelty[rows].mean(axis=1))
-        members.extend(rows)
-        weights.extend(((cut_off + n_units / 30) * (unusual + n_units / 100)) ** -1.5)
-    return np.log(lopsidedness(_sets(members, n_units), splits, np.array(weights)))
+        shares = ((cut_off + n_units / 30) * (unusual + n_units / 100)) ** -1.5
+        scores.append(lopsidedness(row_sets(rows, n_units), splits, shares))
+        weights.append(shares.sum())
+    return np.asarray(np.log(np.average(scores, axis=0, weights=weights)))
 
 
-def _holders(presence: sparse.csr_array, splits: NDArray[np.float32]) -> NDArray[np.float64]:
+def _holders(presence: sparse.csr_array, splits: Splits) -> NDArray[np.float64]:
     return np.log(lopsidedness(presence.T.tocsr()[presence.sum(axis=0) >= _FEWEST_ROWS], splits))
 
-# %% ../../nbs/detect/evidence.ipynb #2bac86f3
+# %% ../../nbs/detect/evidence.ipynb #4d23d0a3
 _LEADING = 8
 
 
-def _vector_scores(
-    vectors: NDArray[np.float32], units: Units, oddness: NDArray[Any] | float, splits: NDArray[np.float32]
-) -> Scores:
-    """`oddness` is how unusual each unit's text is, as a normal score."""
-    coordinates, spreads = principal_axes(units.average @ vectors)
-    evened = coordinates / np.sqrt(spreads + spreads.sum() / max(1, len(spreads)))
-    singles = vectors[units.leaders]
-    neighbours, distances = nearest(singles, min(2 * max(_NEIGHBOURHOOD_SIZES), len(singles)) - 1)
-    own, own_spreads = (coordinates, spreads) if len(singles) == len(vectors) else principal_axes(singles)
-    far_out = np.square(own) @ (1 / (own_spreads + 0.3 * own_spreads.sum() / max(1, len(own_spreads))))
-    remoteness = normal_scores(distances[:, :30].mean(axis=1))
+def _mean_scores(coordinates: NDArray[np.float32], spreads: NDArray[np.float32], splits: Splits) -> Scores:
     return {
         "mean vector": mean_gap(coordinates, splits),
-        "leading directions": mean_gap((coordinates / np.sqrt(spreads))[:, -_LEADING:], splits),
-        "faint directions": mean_gap(evened, splits),
-        "clusters": _clusters(normalize(singles - singles.mean(axis=0)), splits),
-        "neighbourhoods": _neighbourhoods(neighbours, distances, remoteness + oddness, splits),
-        "novel rows": np.log(excess(np.column_stack([distances[:, :5].mean(axis=1), far_out]), splits)),
+        "leading directions": mean_gap(coordinates[:, -_LEADING:] / np.sqrt(spreads[-_LEADING:]), splits),
+        "faint directions": mean_gap(coordinates / np.sqrt(spreads + spreads.sum() / max(1, len(spreads))), splits),
     }
 
-# %% ../../nbs/detect/evidence.ipynb #9517bb35
-def _weighted(presence: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array(normalize(sparse.csr_array(presence * rarity(presence))))
 
+def _novelty_scores(
+    vectors: NDArray[np.float32], axes: tuple[NDArray[Any], NDArray[Any]], texts: Sequence[str], splits: Splits
+) -> Scores:
+    """For one row of each unit, with those rows' principal axes and any texts."""
+    neighbours, distances = nearest(vectors, min(2 * max(_NEIGHBOURHOOD_SIZES), len(vectors)) - 1)
+    coordinates, spreads = axes
+    far_out = np.square(coordinates) @ (1 / (spreads + 0.3 * spreads.sum() / max(1, len(spreads))))
+    scores = {"novel rows": np.log(excess(np.column_stack([distances[:, :5].mean(axis=1), far_out]), splits))}
+    novelty = normal_scores(distances[:, :30].mean(axis=1))
+    if texts:
+        scores["spelling"] = np.log(excess(spelling := surprisal(texts), splits))
+        novelty = novelty + 1.5 * normal_scores(spelling[:, 0])
+    return scores | {"neighbourhoods": _neighbourhoods(neighbours, distances, novelty, splits)}
 
-def _text_scores(
-    vectors: NDArray[np.float32], texts: Sequence[str], units: Units, splits: NDArray[np.float32]
-) -> tuple[Scores, NDArray[Any]]:
-    """The scores, and how unusual each unit's text is."""
-    singles = [texts[row] for row in units.leaders]
-    runs, shapes, surface = _weighted(ngram_presence(texts)), shape_presence(singles), surface_form(texts)
-    written = sparse.hstack([runs[units.leaders], 0.8 * _weighted(shapes)], format="csr")
-    meant = normalize(vectors[units.leaders] - vectors[units.leaders].mean(axis=0))
-    spelling = surprisal(singles)
-    scores = {
+# %% ../../nbs/detect/evidence.ipynb #7848fc21
+def _wording_scores(meant: NDArray[np.float32], texts: Sequence[str], runs: sparse.csr_array, splits: Splits) -> Scores:
+    shapes = shape_presence(texts)
+    written = sparse.hstack([runs, 0.8 * normalize(sparse.csr_array(shapes * rarity(shapes)))], format="csr")
+    return {
         "clusters of wording": _clusters(np.hstack([meant, sketch(written, 1024, np.random.default_rng(0))]), splits),
-        "spelling": np.log(excess(spelling, splits)),
-        "words": _holders(word_presence(singles, as_written=True)[0], splits),
         "shapes": _holders(shapes, splits),
+    }
+
+
+def _form_scores(surface: NDArray[np.float64], runs: sparse.csr_array, units: Units, splits: Splits) -> Scores:
+    return {
         "character runs": mean_gap(sparse.csc_array(units.average @ runs), splits),
         "surface form": np.log(movement(units.average @ normal_scores(surface), surface[units.leaders], splits)),
     }
-    return scores, 1.5 * normal_scores(spelling[:, 0])
 
-
-def score_splits(
-    vectors: NDArray[np.float32], texts: Sequence[str] | None, units: Units, splits: NDArray[np.float32]
-) -> Scores:
+# %% ../../nbs/detect/evidence.ipynb #052b2122
+def score_splits(vectors: NDArray[np.float32], writing: Writing | None, units: Units, splits: Splits) -> Scores:
     """Each statistic's score for each split, from the vectors and, if there are any, the texts of `units.rows`."""
-    scores, oddness = ({}, 0.0) if texts is None else _text_scores(vectors, texts, units, splits)
-    return _vector_scores(vectors, units, oddness, splits) | scores
+    singles, texts = vectors[units.leaders], [writing.texts[row] for row in units.leaders] if writing else []
+    meant, axes = normalize(singles - singles.mean(axis=0)), principal_axes(singles)
+    mean_axes = axes if len(singles) == len(vectors) else principal_axes(units.average @ vectors)
+    pieces = {
+        "novelty": lambda: _novelty_scores(singles, axes, texts, splits),
+        "clusters": lambda: {"clusters": _clusters(meant, splits)},
+        "means": lambda: _mean_scores(*mean_axes, splits),
+    }
+    if writing:
+        runs = sparse.csr_array(normalize(writing.runs))
+        pieces = {
+            "wording": lambda: _wording_scores(meant, texts, runs[units.leaders], splits),
+            **pieces,
+            "form": lambda: _form_scores(writing.surface, runs, units, splits),
+            "words": lambda: {"words": _holders(word_presence(texts, as_written=True)[0], splits)},
+        }
+    return {name: each for scores in side_by_side(pieces).values() for name, each in scores.items()}

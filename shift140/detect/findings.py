@@ -19,6 +19,7 @@ from .repeats import changed_templates, draw_rows, leakage, repeat_rates
 from .retests import matched_in_length, normalised
 from .topics import Quote, changed_topics, novel_rows
 from .units import SEARCHED_ROWS
+from ..support.threads import side_by_side
 
 # %% ../../nbs/detect/findings.ipynb #bafb4516
 PERMUTATIONS, NEW_TOPIC_SHARE = 999, 0.05
@@ -43,11 +44,15 @@ def formatting_only(findings: dict[str, Any], min_effect: float) -> bool | None:
 
 # %% ../../nbs/detect/findings.ipynb #41a4fcd9
 def _tested(sample: Sample, alpha: float, rng: np.random.Generator) -> dict[str, Any]:
-    test = compare(sample, PERMUTATIONS, rng)
+    folds = rng.spawn(1)[0]
+    found: dict[str, Any] = side_by_side(
+        {"test": lambda: compare(sample, PERMUTATIONS, rng), "effect": lambda: effect_size(sample, folds)}
+    )
+    test = found["test"]
     return {
         "p_value": test.p_value,
         "shifted": test.p_value <= alpha,
-        "effect": asdict(effect_size(sample, rng)),
+        "effect": asdict(found["effect"]),
         "used": list(test.used),
         "statistics": test.statistics,
         "warnings": test.warnings,
@@ -63,7 +68,7 @@ def _retests(
     sample: Sample, surface: list[dict[str, Any]], embed: Embed, alpha: float, rng: np.random.Generator
 ) -> dict[str, Any]:
     plain = normalised(sample, embed)
-    retest, independent = _retested(plain, alpha, rng), plain.pick(plain.units.leaders)
+    retest, independent = _retested(plain, alpha, rng), plain.independent
     remaining = {feature["name"] for feature in surface_differences(independent, alpha)}
     retest["removed"] = [feature["name"] for feature in surface if feature["name"] not in remaining]
     matched = independent.pick(matched_in_length(independent.texts, independent.is_current))
@@ -76,7 +81,7 @@ def find(
 ) -> dict[str, Any]:
     """Everything that the check says about a sample of a pool of texts."""
     same_shuffles, findings = deepcopy(rng), _tested(sample, alpha, rng)
-    is_shifted, independent = findings["shifted"], sample.pick(sample.units.leaders)
+    is_shifted, independent = findings["shifted"], sample.independent
     surface = surface_differences(independent, alpha) if is_shifted else []
     topics = changed_topics(independent, alpha, quote) if is_shifted else []
     rows = draw_rows(pool, SEARCHED_ROWS // 2, rng)

@@ -11,55 +11,68 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
-_BLOCK = 2048  # columns or sets at a time, to bound memory
+from .permutation import Splits
+
+_BLOCK = 256  # units, columns or sets at a time, to stay in the processor's cache
 _SMALLEST_P = 1e-100
 
 # %% ../../nbs/detect/statistics.ipynb #bd3148e3
-def mean_gap(features: NDArray[np.float32] | sparse.csc_array, splits: NDArray[np.float32]) -> NDArray[np.float64]:
+def _side_sums(values: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
+    """Each column's sum over the current side, as (column, split)."""
+    sums = np.zeros((values.shape[1], splits.shape[1]))
+    for start in range(0, len(splits), 8 * _BLOCK):
+        block = slice(start, start + 8 * _BLOCK)
+        sums += values[block].T.astype(np.float32, copy=False) @ splits[block].astype(np.float32)
+    return sums
+
+
+def mean_gap(features: NDArray[np.float32] | sparse.csc_array, splits: Splits) -> NDArray[np.float64]:
     """How far apart the sides' means are, for features given as (unit, feature)."""
-    sides, centre = splits - splits.mean(axis=0), features.mean(axis=0)
-    gap = np.zeros(splits.shape[1])
-    for start in range(0, features.shape[1], _BLOCK):
-        gap += np.square(features[:, start : start + _BLOCK].T @ sides).sum(axis=0)
+    share, centre = splits[:, 0].mean(), features.mean(axis=0)
+    if isinstance(features, np.ndarray):
+        gap = np.square(_side_sums(features - centre, splits)).sum(axis=0)
+    else:
+        gap, sides = np.zeros(splits.shape[1]), np.subtract(splits, share, dtype=np.float32)
+        for start in range(0, features.shape[1], _BLOCK):
+            gap += np.square(features[:, start : start + _BLOCK].T @ sides).sum(axis=0)
     spreads = (features * features).sum(axis=1) - 2 * (features @ centre) + centre @ centre
-    expected = spreads @ np.square(sides)
-    return gap / np.where(expected > 1e-9, expected, np.inf)
+    expected = (1 - 2 * share) * _side_sums(spreads[:, None], splits)[0] + share**2 * spreads.sum()
+    return np.asarray(gap / np.where(expected > 1e-9, expected, np.inf))
 
 # %% ../../nbs/detect/statistics.ipynb #5d3d4012
-def _smaller_tails(sizes: NDArray[np.intp], n_units: int, n_current: int) -> NDArray[np.float64]:
-    """For sets of each size, the smaller tail of each count on the current side."""
-    counts = np.arange(min(sizes.max(), n_current) + 1)
-    chances = np.exp(stats.hypergeom.logpmf(counts, n_units, n_current, sizes[:, None]))
-    return np.asarray(np.minimum(chances.cumsum(axis=1), chances[:, ::-1].cumsum(axis=1)[:, ::-1]))
+def _smaller_tails(sizes: NDArray[Any], n_units: int, n_current: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """A table of the smaller tail of each count on the current side, and where in it each set's counts start."""
+    distinct, size_of_set = np.unique(sizes.astype(int), return_inverse=True)
+    log_factorials, tables = special.gammaln(np.arange(1, n_units + 2)), []
+    for size in distinct:
+        counts = np.arange(least := max(0, size + n_current - n_units), min(size, n_current) + 1)
+        cells = counts, size - counts, n_current - counts, n_units - n_current - size + counts
+        chances = special.softmax(-log_factorials[np.array(cells)].sum(axis=0))
+        tables.append(np.append(np.ones(least), np.minimum(chances.cumsum(), chances[::-1].cumsum()[::-1])))
+    return np.concatenate(tables), np.cumsum([0, *map(len, tables)])[size_of_set]
 
 
 def exact_p_values(counts: NDArray[Any], totals: Sequence[int]) -> NDArray[np.float64]:
     """Fisher's test, as twice the smaller tail, for counts given as (set, side) out of each side's total."""
     if not len(counts):
         return np.ones(0)
-    sizes, size_of_set = np.unique(counts.sum(axis=1).astype(int), return_inverse=True)
-    tails = _smaller_tails(sizes, sum(totals), totals[1])[size_of_set, counts[:, 1].astype(int)]
-    return np.asarray(np.minimum(1, 2 * tails))
+    tails, starts = _smaller_tails(counts.sum(axis=1), sum(totals), totals[1])
+    return np.asarray(np.minimum(1, 2 * tails[starts + counts[:, 1].astype(int)]))
 
 
-def lopsidedness(
-    sets: sparse.csr_array, splits: NDArray[np.float32], weights: NDArray[Any] | None = None
-) -> NDArray[np.float64]:
+def lopsidedness(sets: sparse.csr_array, splits: Splits, weights: NDArray[Any] | None = None) -> NDArray[np.float64]:
     """The mean of 1/p over sets given as (set, unit); 1 where there are none."""
     if not sets.shape[0]:
         return np.ones(splits.shape[1])
-    n_units, n_current = len(splits), int(splits[:, 0].sum())
-    sizes, size_of_set = np.unique(sets.sum(axis=1).astype(int), return_inverse=True)
-    surprise = 1 / np.maximum(_smaller_tails(sizes, n_units, n_current), _SMALLEST_P)
-
+    tails, starts = _smaller_tails(sets.sum(axis=1), len(splits), int(splits[:, 0].sum()))
+    surprise, members = 1 / np.maximum(tails, _SMALLEST_P), sets.astype(splits.dtype)
     shares = np.full(sets.shape[0], 1 / sets.shape[0]) if weights is None else weights / weights.sum()
     total = np.zeros(splits.shape[1])
     for start in range(0, sets.shape[0], _BLOCK):
         block = slice(start, start + _BLOCK)
-        cells = (sets[block] @ splits).astype(np.intp) + size_of_set[block, None] * surprise.shape[1]
-        total += shares[block] @ surprise.take(cells)
+        total += np.einsum("s,sb->b", shares[block], surprise.take(members[block] @ splits + starts[block, None]))
     return total
 
 # %% ../../nbs/detect/statistics.ipynb #f83f8d40
@@ -75,7 +88,7 @@ def normal_scores(measures: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(stats.norm.ppf(stats.rankdata(measures, axis=0) / (len(measures) + 1)), dtype=np.float32)
 
 
-def movement(means: NDArray[np.float32], singles: NDArray[Any], splits: NDArray[np.float32]) -> NDArray[np.float64]:
+def movement(means: NDArray[np.float32], singles: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures, given as (unit, measure): each unit's mean normal score, and one row's value."""
     total = np.zeros(splits.shape[1])
     for mean, single in zip(means.T, singles.T, strict=True):
@@ -84,11 +97,10 @@ def movement(means: NDArray[np.float32], singles: NDArray[Any], splits: NDArray[
     return np.asarray(total / (2 * means.shape[1]))
 
 
-def excess(measures: NDArray[Any], splits: NDArray[np.float32]) -> NDArray[np.float64]:
+def excess(measures: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures of how unusual a unit is, given as (unit, measure)."""
     scores = -np.log(stats.rankdata(-measures, axis=0) / (len(measures) + 1))
-    sides = splits - splits.mean(axis=0)
-    variances = np.maximum(scores.var(axis=0, ddof=1), 1e-9)[:, None] * np.square(sides).sum(axis=0)
-    p_values = stats.chi2.sf(np.square((scores - scores.mean(axis=0)).T @ sides) / variances, 1)
+    variances = np.maximum(scores.var(axis=0, ddof=1), 1e-9)[:, None] * len(splits) * splits[:, 0].var()
+    p_values = stats.chi2.sf(np.square(_side_sums(scores - scores.mean(axis=0), splits)) / variances, 1)
     surprise = np.mean(1 / np.maximum(p_values, _SMALLEST_P), axis=0)
     return np.asarray((surprise + movement(normal_scores(measures), measures, splits)) / 2)

@@ -16,8 +16,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 from sklearn.neighbors import NearestNeighbors
 
 from .comparison import Sample
-from .features import word_presence
-from .geometry import branches
+from .geometry import branches, row_sets
 from .statistics import exact_p_values
 
 Quote = Callable[[int], dict[str, Any]]  # from a position among the pooled rows to its side, row number and text
@@ -28,10 +27,13 @@ _FEWEST_ROWS = 5
 
 def _candidates(vectors: NDArray[np.float32]) -> list[NDArray[np.intp]]:
     largest, candidates = max(30, len(vectors) // 10), []
-    for rows in (rows for rows in branches(vectors, "ward")[0] if _FEWEST_ROWS <= len(rows) <= largest):
-        closest = np.argsort(vectors @ -vectors[rows].mean(axis=0))
-        sizes = [size for size in (len(rows), 3 * len(rows) // 2, 2 * len(rows)) if size <= largest]
-        candidates += [rows, *(closest[:size].copy() for size in sizes)]
+    fair = [rows for rows in branches(vectors, "ward")[0] if _FEWEST_ROWS <= len(rows) <= largest]
+    for block in (fair[start : start + 64] for start in range(0, len(fair), 64)):
+        for rows, remoteness in zip(block, -(row_sets(block, len(vectors)) @ vectors) @ vectors.T, strict=True):
+            closest = np.argpartition(remoteness, min(2 * len(rows), len(vectors) - 1))[: 2 * len(rows)]
+            closest = closest[remoteness[closest].argsort()]
+            sizes = [size for size in (len(rows), 3 * len(rows) // 2, 2 * len(rows)) if size <= largest]
+            candidates += [rows, *(closest[:size] for size in sizes)]
     return candidates
 
 # %% ../../nbs/detect/topics.ipynb #7392478a
@@ -53,7 +55,6 @@ def changed_topics(sample: Sample, alpha: float, quote: Quote) -> list[dict[str,
     candidates, totals, is_current = _candidates(sample.vectors), sample.units.counts, sample.is_current
     counts = np.array([np.bincount(is_current[rows], minlength=2) for rows in candidates])
     p_values = exact_p_values(counts, totals) * len(candidates)
-    presence, words = word_presence(sample.texts)
     is_taken, topics = np.zeros(len(is_current), bool), []
     for at in np.argsort(p_values, kind="stable")[: np.count_nonzero(p_values <= alpha)]:
         if is_taken[rows := candidates[at]].any():
@@ -69,19 +70,23 @@ def changed_topics(sample: Sample, alpha: float, quote: Quote) -> list[dict[str,
                 "current": current,
                 "rows": len(rows),
                 "p_value": float(p_values[at]),
-                "words": _key_words(presence, words, favoured),
+                "words": _key_words(*sample.writing.words, favoured) if sample.texts else [],
                 "examples": [quote(row) for row in sample.units.rows[favoured[remoteness.argsort()[:3]]]],
             }
         )
     return sorted(topics, key=lambda topic: -abs(topic["current"] - topic["reference"]))
 
 # %% ../../nbs/detect/topics.ipynb #d9850d16
+def _mean_distances(rows: NDArray[np.float32], reference: NDArray[np.float32], skipped: int = 0) -> NDArray[Any]:
+    search = NearestNeighbors(n_neighbors=min(5, len(reference) - 1) + skipped, algorithm="brute").fit(reference)
+    return np.asarray(search.kneighbors(rows)[0][:, skipped:].mean(axis=1))
+
+
 def novel_rows(sample: Sample, quote: Quote) -> list[dict[str, Any]]:
     """The ten rows of the current set that lie furthest from the reference."""
-    reference, current = sample.vectors[~sample.is_current], np.flatnonzero(sample.is_current)
+    reference, current = sample.vectors[np.flatnonzero(~sample.is_current)[:5000]], np.flatnonzero(sample.is_current)
     if len(reference) < 2:
         return []
-    search = NearestNeighbors(n_neighbors=min(5, len(reference) - 1), algorithm="brute").fit(reference)
-    usual = float(np.median(search.kneighbors()[0].mean(axis=1))) or 1
-    novelty = search.kneighbors(sample.vectors[current])[0].mean(axis=1) / usual
+    usual = float(np.median(_mean_distances(reference[:500], reference, skipped=1))) or 1
+    novelty = _mean_distances(sample.vectors[current], reference) / usual
     return [quote(sample.units.rows[current[at]]) | {"novelty": float(novelty[at])} for at in np.argsort(-novelty)[:10]]

@@ -12,27 +12,31 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .network import Network
+from .encoder import Encoder
 
-# %% ../../nbs/models/coverage.ipynb #4d8815b7
-def is_cut(network: Network, texts: Sequence[str]) -> NDArray[np.bool_]:
+# %% ../../nbs/models/coverage.ipynb #7bf46031
+def is_cut(encoder: Encoder, texts: Sequence[str]) -> NDArray[np.bool_]:
     """Which texts have more tokens than the model reads."""
-    limit, blocks = network.max_length, (texts[start : start + 256] for start in range(0, len(texts), 256))
-    return np.array([len(ids) > limit for block in blocks for ids in network.tokenize(block, limit + 1)])
+    engine, verdicts = encoder.engine, np.zeros(len(texts), bool)
+    room = engine.max_length - len(engine.tokenize(["a"], engine.max_length + 1)[0]) - 1
+    # A character of ASCII is at most one token.
+    long = [at for at, text in enumerate(texts) if len(text) > room or not text.isascii()]
+    for block in (long[start : start + 256] for start in range(0, len(long), 256)):
+        tokens = engine.tokenize([texts[at] for at in block], engine.max_length + 1)
+        verdicts[block] = [len(ids) > engine.max_length for ids in tokens]
+    return verdicts
 
 # %% ../../nbs/models/coverage.ipynb #d2231da2
 def _letters(text: str) -> str:
     return " ".join("".join(each if unicodedata.category(each)[0] in "LM" else " " for each in text[:300]).split())
 
 
-def is_foreign(network: Network, texts: Sequence[str]) -> NDArray[np.bool_]:
+def is_foreign(encoder: Encoder, texts: Sequence[str]) -> NDArray[np.bool_]:
     """Which texts the model's vocabulary hardly covers."""
-    tokenizer, words = network.tokenizer, [_letters(text) for text in texts]
-    verdicts = []
-    for text, ids in zip(words, tokenizer(words, add_special_tokens=False, verbose=False)["input_ids"], strict=True):
-        width = sum(1 + (unicodedata.east_asian_width(each) == "W") for each in text if each.isalpha())
-        is_other_script = len(text.encode()) > 1.5 * len(text)
-        verdicts.append(
-            is_other_script and (ids.count(tokenizer.unk_token_id) > len(ids) / 10 or len(ids) > 0.7 * width)
-        )
-    return np.array(verdicts)
+    verdicts = np.zeros(len(texts), bool)
+    for at, text in enumerate(texts):
+        if not text.isascii() and len((words := _letters(text)).encode()) > 1.5 * len(words):
+            (is_unknown,) = encoder.engine.pieces([words])
+            width = sum(1 + (unicodedata.east_asian_width(each) == "W") for each in words if each.isalpha())
+            verdicts[at] = sum(is_unknown) > len(is_unknown) / 10 or len(is_unknown) > 0.7 * width
+    return verdicts

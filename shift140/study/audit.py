@@ -55,7 +55,7 @@ def measure_remainder(run: Run) -> dict[str, Any]:
         table = tweets.assign(text=texts, query=tweets["query"].astype(object).where(tweets["set"] == "M"))
         p, m = (table[table["set"] == name] for name in "PM")
         groups = {"groups": p["query"], "current_groups": m["query"]} if by_query else {}
-        found = check(p["text"], m["text"], model=MINILM, device=str(run.hardware.device), **groups).to_dict()
+        found = check(p["text"], m["text"], model=MINILM, device=run.hardware.device, **groups).to_dict()
         topics = [{key: topic[key] for key in ("words", "reference", "current")} for topic in found["topics"]]
         used = [found[side]["used"] for side in ("reference", "current")]
         return {key: found[key] for key in ("p_value", "effect", "words")} | {"used": used, "topics": topics}

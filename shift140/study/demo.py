@@ -21,8 +21,8 @@ from ..inputs.cleaning import Whitespace, clean_tweet
 from ..inputs.corpus import load_corpus
 from ..models.encoder import Encoder
 from ..models.hardware import detect_hardware
-from ..models.network import Readout
 from ..models.probe import train_probes
+from ..models.readout import Readout
 from ..models.schedule import accuracy_by_epoch, best_epoch
 from ..models.snapshot import find_model
 from ..render.plots import STYLE, draw_sets

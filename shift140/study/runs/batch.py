@@ -96,7 +96,7 @@ def _execute(run: Run, job: Job, data: str | None) -> None:
             "model": run.profile.model,
             "data": EXAMPLE if run.corpus.name == EXAMPLE else data,
             "out": str(run.store.folder),
-            "device": str(run.hardware.device),
+            "device": run.hardware.device,
         },
         progress_bar=False,
         stderr_file=sys.stderr,

@@ -110,7 +110,7 @@ class Run:
 
     def save(self, experiment: str, seed: int, findings: Mapping[str, Any]) -> None:
         environment = {
-            "device": self.hardware.device.type,
+            "device": self.hardware.kind,
             "hardware": self.hardware.name,
             "precision": self.hardware.precision,
             "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},

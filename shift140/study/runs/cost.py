@@ -20,8 +20,9 @@ import torch
 from ...models.batching import shuffled_batches
 from ...models.finetune import Labelled, Trainer
 from ...models.hardware import Hardware
-from ...models.network import Network, Readout
+from ...models.network import Network
 from ...models.probe import train_probes
+from ...models.readout import Readout
 from ...models.schedule import Schedule
 from ...models.snapshot import Snapshot
 from .context import Run
@@ -68,7 +69,7 @@ def _time_epoch(
         )
 
     epoch(Labelled(train.texts[:2], train.labels[:2]))
-    return measure(lambda: epoch(train), hardware.device)
+    return measure(lambda: epoch(train), torch.device(hardware.device))
 
 
 def measure_cost(run: Run) -> dict[str, Any]:

@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 from ...inputs.cleaning import Whitespace
 from ...models.encoder import Encoder
 from ...models.finetune import Labelled, Trainer, fine_tune
-from ...models.network import Network, Readout
+from ...models.network import Network
 from ...models.probe import train_probes
+from ...models.readout import Readout
 from ...models.schedule import accuracy_by_epoch, best_epoch
 from .context import Run
 from .profiles import DESIGNS
