@@ -42,6 +42,7 @@ website:
           - checking.ipynb
           - advising.ipynb
           - estimator.ipynb
+          - embedding.ipynb
           - cli.ipynb
           - experiment.ipynb
           - section: Inputs

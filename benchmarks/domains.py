@@ -1,6 +1,7 @@
 """Labelled sets of texts, for the benchmarks of harm and remedies. nbs/guide/benchmarks.ipynb lists the files."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,8 @@ def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
     }
 
 
-def task_of(reference: pd.DataFrame, current: pd.DataFrame) -> Task:
+def task_of(reference: pd.DataFrame, current: pd.DataFrame, precision: str | None = None) -> Task:
     """The rows that the check would draw from two labelled tables."""
     first, second = (Side(None, [*table["text"]], labels=[*map(str, table["label"])]) for table in (reference, current))
-    return draw_task(pool_of(first.texts, second.texts), (first, second), shift140.embed, 5000, seed=0)
+    embed = partial(shift140.embed, precision=precision)
+    return draw_task(pool_of(first.texts, second.texts), (first, second), embed, 5000, seed=0)

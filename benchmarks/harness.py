@@ -26,8 +26,7 @@ def embedded_once(texts: Sequence[str], precision: str | None = None) -> Embed:
 
 def pool_of(reference: Sequence[str], current: Sequence[str], groups: list[str | None] | None = None) -> Pool:
     """Two sides' texts, and the group of each if they have any."""
-    texts = [*reference, *current]
-    return Pool.of_texts(texts, len(reference), groups or [None] * len(texts))[0]
+    return Pool.of(reference, current, groups)[0]
 
 
 def trial_pool(case: Case, trial: int) -> Pool:

@@ -10,10 +10,12 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from cases import Case, load_cases
-from harness import RESULTS, alarms, embedded_once, kept, trial_pool
+from cases import Case, lines, load_cases, pool
+from harness import ALPHA, RESULTS, alarms, embedded_once, kept, trial_pool
 
 import shift140
+from shift140.inputs.cleaning import clean_tweet
+from shift140.inputs.corpus import load_corpus
 
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
 
@@ -38,12 +40,25 @@ def peers(case: Case, python: Path) -> dict[str, Any]:
     return {"trials": TRIALS, "alarms": pd.DataFrame(found).sum().to_dict()}
 
 
+def by_rows(data: Path) -> dict[str, Any]:
+    """Alarms of the test on vectors as both sides grow, with and without 1% of tweets from another collection."""
+    tweets = load_corpus(data / "sentiment140").p["text"].sample(32_000, random_state=0)
+    base = [clean_tweet(text, whitespace="collapse") for text in tweets]
+    other = pool(lines(data / "tweeteval/sentiment/test_text.txt"), is_tweets=True)
+    vectors, found = shift140.embed(base + other), {}
+    for rows, share, trials in [(1000, 0.01, 30), (4000, 0.01, 30), (16_000, 0.01, 30), (2000, 0, 200)]:
+        draws = map(Case(base, other, share, (rows, rows)).draw, range(trials))
+        tests = (shift140.shift_test(vectors[first], vectors[second], max_rows=rows) for first, second in draws)
+        found[rows] = {"share": share, "trials": trials, "alarms": sum(test.p_value <= ALPHA for test in tests)}
+    return found
+
+
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     peer_python: Annotated[Path | None, typer.Option(help="The Python of the peers' environment.")] = None,
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
 ) -> None:
-    """Print the power table."""
+    """Print the power table, and power against the number of rows."""
     cases = load_cases(data)
     methods = {"power": ours, "power_float32": partial(ours, precision="float32")}
     methods |= {"peers": partial(peers, python=peer_python)} if peer_python else {}
@@ -54,7 +69,8 @@ def main(
             rates[name] |= {tool: count / result["trials"] for tool, count in result["alarms"].items()}
     table = pd.DataFrame(rates).T
     table.loc["Mean power"] = table[[case.share > 0 for case in cases.values()]].mean()
-    print(table.to_markdown(floatfmt=".3f"))
+    print(table.to_markdown(floatfmt=".3f"), end="\n\n")
+    print(pd.DataFrame(kept(out / "by_rows.json", "vectors", partial(by_rows, data))).T.to_markdown())
 
 
 if __name__ == "__main__":

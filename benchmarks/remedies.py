@@ -51,8 +51,8 @@ def measure(task: Task, tuned: dict[str, Remedy]) -> dict[str, Any]:
 
 def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """Every pair that has this reference, which is fine-tuned on once."""
-    tasks = {other: task_of(domains[name], table) for other, table in domains.items() if other != name}
-    encoder = open_encoder(find_model(DEFAULT_MODEL), Readout())
+    tasks = {other: task_of(domains[name], table, "float32") for other, table in domains.items() if other != name}
+    encoder = open_encoder(find_model(DEFAULT_MODEL), Readout(), precision="float32")
     tuned = tuned_remedies(encoder, next(iter(tasks.values())).reference, 2, seed=0)
     return {other: measure(task, tuned) for other, task in tasks.items()}
 

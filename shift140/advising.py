@@ -101,6 +101,7 @@ def run_advice(
     """Advise on a check that had labels, and write its files to `out`."""
     data, task, settings = dict(checked.data), checked.task, checked.data["settings"]
     assert task
+    assert checked.encoder
     seed = settings["seed"]
     advice: dict[str, Any] = {
         "remedies": [],

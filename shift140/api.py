@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from shift140.checking import Settings
     from shift140.detect.comparison import Pool, ShiftTest
     from shift140.estimator import TextClassifier
+    from shift140.inputs.embedded import Origin
     from shift140.inputs.sources import Side
     from shift140.render.result import CheckResult
 
@@ -86,7 +87,7 @@ def _pooled(reference: object, current: object, groups: object, current_groups: 
     if isinstance(first, list) and isinstance(second, list):
         blank = first.count(""), second.count("")
         notes = [f"Blank rows left out: {blank[0]:,} of the reference and {blank[1]:,} of the current set."]
-        return Pool.of_texts(first + second, len(first), names)[0], notes if any(blank) else []
+        return Pool.of(first, second, names)[0], notes if any(blank) else []
     if isinstance(first, list) or isinstance(second, list):
         raise InputError("One side holds texts and the other vectors; give texts for both, or embed both.")
     if first.shape[1] != second.shape[1]:
@@ -105,6 +106,7 @@ def shift_test(
     model: str | Path = DEFAULT_MODEL,
     max_length: int | None = None,
     device: str | None = None,
+    precision: str | None = None,
     max_rows: int = 5000,
     permutations: int = 999,
     seed: int = 0,
@@ -114,7 +116,7 @@ def shift_test(
     The result has `p_value`, each statistic's own in `statistics`, the rows `used` of each side, and `warnings`.
 
     - `groups`, `current_groups`: an id for each row, such as its author. Rows that share one are shuffled together.
-    - `model`, `max_length`, `device`: how texts are embedded, as in `embed`.
+    - `model`, `max_length`, `device`, `precision`: how texts are embedded, as in `embed`.
     - `max_rows`: the most distinct rows, or groups, to use of a side, and half the most rows in all. More are sampled.
     - `permutations`: how many shuffles. The smallest possible p-value is 1 / (permutations + 1).
     """
@@ -124,7 +126,10 @@ def shift_test(
     pool, notes = _pooled(reference, current, groups, current_groups)
     rng = np.random.default_rng(seed)
     sample = draw_sample(
-        pool, lambda texts: embed(texts, model=model, max_length=max_length, device=device), max_rows, rng
+        pool,
+        lambda texts: embed(texts, model=model, max_length=max_length, device=device, precision=precision),
+        max_rows,
+        rng,
     )
     result = compare(sample, permutations, rng)
     return replace(result, warnings=notes + result.warnings)
@@ -137,7 +142,6 @@ _EXCLUSIVE = [
     ("probability_column", "classifier"),
 ]
 _SETTINGS: dict[str, Any] = {
-    "model": str,
     "max_rows": int,
     "alpha": float,
     "min_effect": float,
@@ -150,20 +154,23 @@ def _names(columns: str | Sequence[str] | None) -> list[str]:
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
 
-def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["Side", "Side", "Settings"]:
-    """Both sides and the settings, from every option of `check`."""
+def _prepared(
+    reference: Any, current: Any, options: dict[str, Any], *, needs_model: bool = False
+) -> tuple["Side", "Side", "Origin | None", "Settings"]:
+    """Both sides, what made their vectors, and the settings, from every option of `check`."""
     from shift140.inputs.labels import as_labels, reconciled
+    from shift140.inputs.pairing import pair
     from shift140.inputs.sheet import read_sheet
-    from shift140.inputs.sources import read_side
+    from shift140.inputs.sources import Wanted, read_side
 
     _require_whole(max_rows=(10, options["max_rows"]), seed=(0, options["seed"]))
     for name, least in [("alpha", 0.001), ("min_effect", 0.5)]:
         if not isinstance(value := options[name], Real) or not least <= float(value) < 1:
             raise InputError(f"{name} must be at least {least} and under 1, not {value!r}.")
     given = {name for name, value in options.items() if value is not None}
-    for pair in _EXCLUSIVE:
-        if given >= set(pair):
-            raise InputError("Give {} or {}, but not both.".format(*pair))
+    for both in _EXCLUSIVE:
+        if given >= set(both):
+            raise InputError("Give {} or {}, but not both.".format(*both))
     if not given & {"labels", "label_column"} and (
         needy := given & {"current_labels", "probability_column", "classifier"}
     ):
@@ -171,8 +178,16 @@ def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["S
 
     texts, label, probabilities = (_names(options[f"{kind}_column"]) for kind in ("text", "label", "probability"))
     group = options["group_column"]
-    first = read_side(reference, "reference", texts, group, required=label + probabilities)
-    second = read_side(current, "current", texts, group, first.text_columns, probabilities, label)
+    wanted = Wanted(texts, group=group, required=label + probabilities, vector=options["vector_column"] or True)
+    first = read_side(reference, "reference", wanted)
+    wanted = replace(wanted, preferred=first.text_columns, required=probabilities, optional=label)
+    second = read_side(current, "current", wanted)
+    model, classifier = (options[name] and str(options[name]) for name in ("model", "classifier"))
+    encoding = {"model": model, "max_length": options["max_length"], "precision": options["precision"]}
+    asked = {name: value for name, value in encoding.items() if value is not None}
+    origin = pair(first, second, asked, needs_model=needs_model)
+    if classifier and not first.has_texts:
+        raise InputError("A classifier reads texts, and only vectors were given; give its probability_column instead.")
     if group is None:
         first.groups, second.groups = _group_names(
             options["groups"], options["current_groups"], (len(first.texts), len(second.texts))
@@ -190,10 +205,9 @@ def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["S
         notes.append(f"The current set has no labels in a column {label[0]!r}.")
     second.notes += notes
 
-    from shift140.checking import Settings  # only now, so that bad input does not wait for torch
+    from shift140.checking import Settings  # only now, so that bad input does not wait for scikit-learn
 
     plain = {name: kind(options[name]) for name, kind in _SETTINGS.items()}
-    classifier = options["classifier"] and str(options["classifier"])
     columns: dict[str, Any] = {
         "group_column": group,
         "label_column": next(iter(label), None),
@@ -202,7 +216,8 @@ def _prepared(reference: Any, current: Any, options: dict[str, Any]) -> tuple["S
     return (
         first,
         second,
-        Settings(max_length=options["max_length"], device=options["device"], classifier=classifier, **plain, **columns),
+        origin,
+        Settings(**encoding, device=options["device"], classifier=classifier, **plain, **columns),
     )
 
 
@@ -211,6 +226,7 @@ def check(
     current: Any,
     *,
     text_column: str | Sequence[str] | None = None,
+    vector_column: str | None = None,
     group_column: str | None = None,
     groups: Iterable[Any] | None = None,
     current_groups: Iterable[Any] | None = None,
@@ -219,9 +235,10 @@ def check(
     current_labels: Iterable[Any] | str | Path | None = None,
     probability_column: str | Sequence[str] | None = None,
     classifier: str | Path | None = None,
-    model: str | Path = DEFAULT_MODEL,
+    model: str | Path | None = None,
     max_length: int | None = None,
     device: str | None = None,
+    precision: str | None = None,
     max_rows: int = 5000,
     alpha: float = 0.05,
     min_effect: float = 0.6,
@@ -231,25 +248,28 @@ def check(
     """Say whether two text datasets differ, by how much, and how; and with labels, whether it hurts.
 
     Each is a list of strings, a Series, a DataFrame, a `datasets.Dataset`, or a file, folder, glob or `hf:NAME:SPLIT`.
+    It may also be vectors: an array, a `.npy` file, a column of a table, or a folder that `shift140 embed` wrote.
     The result has `verdict`, `p_value`, `shifted`, `warnings`, `to_dict()` and `save(path)`.
 
     - `text_column`: the column of texts, or several to join. By default, the obvious one.
+    - `vector_column`: a column of vectors to use in place of embedding. By default, any obvious one.
     - `group_column`: a column of ids, such as authors. Or give the ids as `groups` and `current_groups`.
     - `label_column`: a column of classes, which the current set may lack. Or give the reference's as `labels`.
     - `current_labels`: a class or None for each current row, or the path of a filled-in `to_label.csv`.
     - `probability_column`: your model's probabilities, a column for each class. Or name a Hugging Face `classifier`.
       By default the model is a probe on the reference.
-    - `model`, `max_length`, `device`, `max_rows`: as in `shift_test`, which gives the same p-value.
+    - `model`, `max_length`, `device`, `precision`, `max_rows`: as in `shift_test`, which gives the same p-value.
+      Stored vectors are set aside if one of these asks for others.
     - `alpha`: the rate of false alarms to allow.
     - `min_effect`: a shift is small if its AUC's whole interval is under this.
     - `no_text`: keep every excerpt and word out of the result.
     """
-    first, second, settings = _prepared(reference, current, dict(locals()))
+    first, second, origin, settings = _prepared(reference, current, dict(locals()))
 
     from shift140.checking import run_check
     from shift140.render.result import CheckResult
 
-    checked = run_check(first, second, settings)
+    checked = run_check(first, second, origin, settings)
     return CheckResult(checked.data, checked.points, first.files + second.files)
 
 # %% ../nbs/api.ipynb #2207fb16
@@ -279,7 +299,7 @@ def advise(
     if options.get("labels") is None and options.get("label_column") is None:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
     _require_whole(to_label=(0, to_label))
-    first, second, settings = _prepared(reference, current, defaults | options)
+    first, second, origin, settings = _prepared(reference, current, defaults | options, needs_model=True)
 
     from shift140.advising import FILES, run_advice
     from shift140.checking import run_check
@@ -288,9 +308,8 @@ def advise(
         require_unfilled(folder / "to_label.csv")
         for name in FILES:
             writable_file(folder / name, first.files + second.files)
-    return run_advice(
-        run_check(first, second, settings), first, second, fine_tune=fine_tune, to_label=to_label, out=folder
-    )
+    checked = run_check(first, second, origin, settings, needs_model=True)
+    return run_advice(checked, first, second, fine_tune=fine_tune, to_label=to_label, out=folder)
 
 
 def load_model(path: str | Path, *, device: str | None = None) -> "TextClassifier":

@@ -6,9 +6,11 @@
 __all__ = ['SCHEMA', 'Settings', 'Judged', 'Checked', 'run_check']
 
 # %% ../nbs/checking.ipynb #13743fe2
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,18 +20,20 @@ from numpy.typing import NDArray
 from .advice.harm import answers_of, assess, declined, in_class_order, label_warnings, match_outputs, obstacle
 from .advice.linear import held_out
 from .advice.rows import Task, draw_task
-from .detect.comparison import Pool, Sample, draw_sample
+from .advice.unlabelled import SECOND_ENCODER
+from .detect.comparison import Embed, Pool, Sample, draw_sample, recalling
 from .detect.findings import PERMUTATIONS, find
 from .detect.separation import principal_components
+from .inputs.embedded import Origin
 from .inputs.labels import as_probabilities
 from .inputs.sources import Side
-from .models.classifier import Classifier
 from .models.coverage import is_cut, is_foreign
-from .models.encoder import Encoder, open_encoder
+from .models.encoder import Encoder, open_encoder, reopen_encoder
 from .models.hardware import detect_hardware
-from .models.readout import Readout
+from .models.readout import DEFAULT_MODEL, Readout
 from .models.snapshot import find_model
 from .render.wording import percent
+from .support.sequences import Joined
 
 # %% ../nbs/checking.ipynb #1c7f9bc8
 SCHEMA = 1
@@ -41,9 +45,10 @@ _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 class Settings:
     """The options of `shift140.check`, which describes them."""
 
-    model: str
+    model: str | None
     max_length: int | None
     device: str | None
+    precision: str | None
     max_rows: int
     alpha: float
     min_effect: float
@@ -97,13 +102,15 @@ _OwnModel = Callable[[Task], list[pd.DataFrame]]  # its probabilities for each s
 
 def _own_model(reference: Side, current: Side, settings: Settings) -> _OwnModel | None:
     if settings.classifier:
+        from shift140.models.classifier import Classifier  # which imports torch
+
         classifier = Classifier(find_model(settings.classifier), detect_hardware(settings.device))
         return lambda task: [classifier(rows.texts.tolist()) for rows in (task.reference, task.current)]
     if names := settings.probability_columns:
         first, second = (
             as_probabilities(
                 {name: side.columns[name] for name in names},
-                np.array([not text for text in side.texts]),
+                ~side.is_filled,
                 side.source or role,
             )
             for side, role in zip((reference, current), _SIDES, strict=True)
@@ -120,7 +127,17 @@ class Judged:
     own_right: NDArray[np.bool_] | None  # for each current row of the task, whether the user's own model is right
 
 
-def _harm(task: Task, own_model: _OwnModel | None, seed: int) -> tuple[dict[str, Any], list[str], Judged | None]:
+def _second_embed(encoder: Encoder | None, settings: Settings) -> Embed | None:
+    """The second encoder reads only English, and was measured only beside the default one."""
+    if not encoder or encoder.snapshot.name.partition("@")[0] != DEFAULT_MODEL:
+        return None
+    opened = cache(lambda: open_encoder(find_model(SECOND_ENCODER), Readout(), settings.device, settings.precision))
+    return lambda texts: opened().embed(texts)
+
+
+def _harm(
+    task: Task, own_model: _OwnModel | None, second_embed: Embed | None, seed: int
+) -> tuple[dict[str, Any], list[str], Judged | None]:
     if reason := obstacle(task):
         return declined(reason), [], None
     notes = label_warnings(task)
@@ -135,7 +152,7 @@ def _harm(task: Task, own_model: _OwnModel | None, seed: int) -> tuple[dict[str,
     else:
         first, second = held_out(task)
     reference, current = answers_of(task, first, second)
-    harm, warnings = assess(task, reference, current, np.random.default_rng(seed))
+    harm, warnings = assess(task, reference, current, np.random.default_rng(seed), second_embed)
     own_right = second.argmax(axis=1) == task.current.labels if own_model else None
     return harm, notes + warnings, Judged(reference.ratios, own_right)
 
@@ -160,76 +177,112 @@ class Checked:
     data: dict[str, Any]
     points: dict[str, NDArray[Any]]
     task: Task | None
-    encoder: Encoder
+    encoder: Encoder | None  # None if both sides brought their vectors
     judged: Judged | None  # None if the labels allow no model
 
 
-def run_check(reference: Side, current: Side, settings: Settings) -> Checked:
-    """Check two sides that have been read."""
+def _open(origin: Origin | None, settings: Settings) -> Encoder:
+    if origin:
+        return reopen_encoder(origin, settings.device)
+    snapshot, readout = find_model(settings.model or DEFAULT_MODEL), Readout(max_length=settings.max_length)
+    return open_encoder(snapshot, readout, settings.device, settings.precision)
+
+
+def _embed_for(pool: Pool, sides: tuple[Side, Side], encoder: Encoder | None) -> Embed:
+    def fresh(texts: list[str]) -> NDArray[np.float32]:
+        assert encoder, "every text has a stored vector"
+        return encoder.embed(texts)
+
+    is_stored = np.array([side.vectors is not None for side in sides])[pool.is_current.astype(int)]
+    if not pool.has_texts or not is_stored.any():
+        return fresh
+    first, second = (side.texts if side.vectors is None else side.vectors for side in sides)
+    return recalling(pool, Joined(first, second, np.append(sides[0].is_filled, sides[1].is_filled)), is_stored, fresh)
+
+
+def _reembed_for(sample: Sample, encoder: Encoder, embed: Embed) -> Embed:
+    """For the sample's texts once they are normalised. One whose tokens did not change keeps its vector."""
+
+    def reembed(texts: list[str]) -> NDArray[np.float32]:
+        tokenize = encoder.engine.tokenize
+        pairs = zip(sample.texts, texts, tokenize(sample.texts), tokenize(texts), strict=True)
+        return embed([old if before == after else new for old, new, before, after in pairs])
+
+    return reembed
+
+
+def _model_settings(encoder: Encoder | None, origin: Origin | None) -> dict[str, Any]:
+    if not encoder:
+        return {"device": None} | (asdict(origin) if origin else {"revision": None})
+    model = {"model": encoder.snapshot.name, "revision": encoder.snapshot.revision}
+    return model | {"max_length": encoder.engine.max_length} | asdict(encoder.hardware)
+
+
+def run_check(
+    reference: Side, current: Side, origin: Origin | None, settings: Settings, *, needs_model: bool = False
+) -> Checked:
+    """Check two sides that have been read and paired. `origin` is what made their vectors."""
     own_model = _own_model(reference, current, settings) if reference.labels else None  # first, since it may be refused
-    texts, n_reference = reference.texts + current.texts, len(reference.texts)
-    pool, positions = Pool.of_texts(texts, n_reference, reference.groups + current.groups)
+    sides, n_reference = (reference, current), len(reference.texts)
+    encoder = _open(origin, settings) if needs_model or any(side.vectors is None for side in sides) else None
+    pool, positions = Pool.of(reference.rows, current.rows, reference.groups + current.groups)
 
     def quote(position: int) -> dict[str, Any]:
-        at, is_current = int(positions[position]), bool(pool.is_current[position])
-        excerpt = texts[at] if len(texts[at]) <= _EXCERPT else f"{texts[at][:_EXCERPT]}…"
+        is_current, text = bool(pool.is_current[position]), None
+        if pool.has_texts and not settings.no_text:
+            text = text if len(text := pool.rows[position]) <= _EXCERPT else f"{text[:_EXCERPT]}…"
         return {
             "side": _SIDES[is_current],
-            "row": at + 1 - n_reference * is_current,
-            "text": None if settings.no_text else excerpt,
+            "row": int(positions[position]) + 1 - n_reference * is_current,
+            "text": text,
         }
 
-    encoder = open_encoder(find_model(settings.model), Readout(max_length=settings.max_length), settings.device)
-    rng = np.random.default_rng(settings.seed)
-    sample = draw_sample(pool, encoder.embed, settings.max_rows, rng)
-    findings = find(pool, sample, encoder.embed, quote, alpha=settings.alpha, min_effect=settings.min_effect, rng=rng)
+    embed, rng = _embed_for(pool, sides, encoder), np.random.default_rng(settings.seed)
+    sample = draw_sample(pool, embed, settings.max_rows, rng)
+    reembed = _reembed_for(sample, encoder, embed) if encoder else None
+    findings = find(pool, sample, reembed, quote, alpha=settings.alpha, min_effect=settings.min_effect, rng=rng)
     if settings.no_text:
         _withhold_words(findings)
-
     task, harm, judged = None, None, None
     harm_notes: list[str] = []
     if reference.labels:
-        task = draw_task(pool, (reference, current), encoder.embed, settings.max_rows, settings.seed)
-        harm, harm_notes, judged = _harm(task, own_model, settings.seed)
+        task = draw_task(pool, sides, embed, settings.max_rows, settings.seed)
+        harm, harm_notes, judged = _harm(task, own_model, _second_embed(encoder, settings), settings.seed)
         harm["model"] = settings.classifier or ("columns" if own_model else "probe")
         harm["kinds"] = harm["kinds"] and harm["kinds"] | {"inputs": findings["p_value"]}
-        if missing := sum(label is None for text, label in zip(reference.texts, reference.labels, strict=True) if text):
+        if missing := list(compress(reference.labels, reference.is_filled)).count(None):
             harm_notes.append(f"Reference rows with no label: {missing:,}. They are in the shift test alone.")
 
-    cut = _shares(is_cut(encoder, sample.texts), sample)
+    cut = _shares(is_cut(encoder, sample.texts), sample) if encoder else []
     notes = [
         *reference.notes,
         *current.notes,
         *findings["warnings"],
         *_group_warnings(pool, sample),
-        *_model_warnings(encoder, sample, cut),
+        *(_model_warnings(encoder, sample, cut) if encoder else []),
         *harm_notes,
     ]
-    sides = {
+    shares: Sequence[float | None] = cut or [None, None]
+    described = {
         name: {
             "source": side.source,
-            "text_columns": side.text_columns,
+            "text_columns": side.text_columns if pool.has_texts else [],
+            "vector_column": None if side.vectors is None else side.vector_column,
             "rows": len(side.texts),
-            "blank": side.texts.count(""),
+            "blank": int((~side.is_filled).sum()),
             "used": used,
             "cut": share,
         }
-        for name, side, used, share in zip(_SIDES, (reference, current), findings.pop("used"), cut, strict=True)
+        for name, side, used, share in zip(_SIDES, sides, findings.pop("used"), shares, strict=True)
     }
-    recorded = asdict(settings) | {
-        "max_length": encoder.engine.max_length,
-        "device": encoder.hardware.device,
-        "precision": encoder.hardware.precision,
-        "revision": encoder.snapshot.revision,
-        "permutations": PERMUTATIONS,
-        "version": version("shift140"),
-    }
+    recorded = asdict(settings) | _model_settings(encoder, origin)
     data = {
         "schema": SCHEMA,
         **findings,
-        **sides,
+        **described,
+        "has_texts": pool.has_texts,
         "warnings": list(dict.fromkeys(notes)),
         "harm": harm,
-        "settings": recorded,
+        "settings": recorded | {"permutations": PERMUTATIONS, "version": version("shift140")},
     }
     return Checked(data, _points(sample), task, encoder, judged)

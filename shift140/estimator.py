@@ -7,7 +7,7 @@ __all__ = ['MODEL_FORMAT', 'MODEL_FILE', 'TextClassifier', 'predictions', 'assem
 
 # %% ../nbs/estimator.ipynb #574be353
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ from .models.encoder import Encoder, open_encoder
 from .models.hardware import detect_hardware
 from .models.network import Network
 from .models.readout import Readout
-from .models.snapshot import find_model
+from .models.snapshot import find_model, find_revision
 from .support.errors import InputError, first_line
 from .support.files import atomic_path, writable_file
 
@@ -77,10 +77,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Write the model to one file, for `shift140.load_model` and `shift140 predict`."""
         check_is_fitted(self)
         snapshot, body = self.encoder_.snapshot, self.body_.state_dict() if self.body_ else {}
-        name = str(snapshot.folder.resolve()) if Path(self.model).expanduser().is_dir() else self.model
         about = {
             "format": MODEL_FORMAT,
-            "model": name,
+            "model": snapshot.address,
             "revision": snapshot.revision,
             "max_length": self.max_length,
             "classes": self.names_,
@@ -96,7 +95,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
 
 
-def predictions(model: TextClassifier, texts: list[str]) -> pd.DataFrame:
+def predictions(model: TextClassifier, texts: Sequence[str]) -> pd.DataFrame:
     """Each row's number, likeliest class and its probability. A blank row has neither."""
     rows, parts = np.flatnonzero([*map(bool, texts)]), []
     for some in np.split(rows, range(20_000, len(rows), 20_000)):  # to bound the vectors in memory
@@ -135,10 +134,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def load(path: Path, device: str | None) -> TextClassifier:
     """The model in a file, or in a folder of advice."""
     about, tensors = _read(path / MODEL_FILE if path.is_dir() else path)
-    name, revision = about["model"], about["revision"]
-    snapshot = find_model(name if Path(name).is_absolute() else f"{name.partition('@')[0]}@{revision}")
-    if snapshot.revision != revision:
-        raise InputError(f"The encoder in {name} has changed since {path} was made; restore it, or run advise again.")
+    snapshot = find_revision(about["model"], about["revision"])
     encoder, body = open_encoder(snapshot, Readout(max_length=about["max_length"]), device), None
     if weights := {key.removeprefix("body/"): value for key, value in tensors.items() if key.startswith("body/")}:
         body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)

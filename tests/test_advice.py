@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
-from shift140 import InputError, advise, advising, check, load_model
+from shift140 import InputError, advise, advising, check, checking, load_model
 from shift140.advice import tuning
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
@@ -67,6 +67,16 @@ def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued)
     assert [each["change"] for each in found] == ["lower" if cued < 0.9 else None] * 3
 
 
+def test_the_guess_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
+    reference, current = example.p[["text", "label"]], example.m[["text"]]
+    with_second = check(reference, current, label_column="label").to_dict()
+    monkeypatch.setattr(checking, "SECOND_ENCODER", str(Path(__file__).parent))
+    alone = check(reference, current, label_column="label").to_dict()
+    assert ["second encoder" in " ".join(data["warnings"]) for data in (with_second, alone)] == [False, True]
+    assert with_second["harm"]["current_accuracy"] != alone["harm"]["current_accuracy"]
+    assert np.subtract(*(data["harm"]["high"] - data["harm"]["low"] for data in (alone, with_second))) > 0
+
+
 def test_the_order_of_rows_and_the_names_of_classes_change_nothing(hashed):
     reference, current = (
         table(150, 1, shares=[0.4, 0.3, 0.3]),
@@ -100,7 +110,7 @@ def test_without_a_shift_copies_and_a_small_reference_seldom_show_a_change():
             [*map(str, frames[1]["label"][:300]), *[None] * (len(frames[1]) - 300)],
         )
         first, second = (Side(None, [*rows["text"]], labels=names) for rows, names in zip(frames, labels, strict=True))
-        pool, _ = Pool.of_texts(texts := first.texts + second.texts, len(first.texts), [None] * len(texts))
+        pool, _ = Pool.of(first.texts, second.texts)
         task = draw_task(pool, (first, second), lambda texts: hashing.transform(texts).toarray(), 5000, 0)
         result, _ = assess(task, *answers_of(task, *held_out(task)), np.random.default_rng(0))
         found.append((bool(result["change"]), result["kinds"]["balance"] <= 0.05))

@@ -127,7 +127,7 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
         if any(2 * side.max() >= side.sum() for side in np.split(sizes, [120])):
             continue  # a burst that fills half of a side is a shift by rule
         rows = np.repeat(texts, sizes).tolist()
-        pool, _ = Pool.of_texts(rows, sizes[:120].sum(), [None] * len(rows))
+        pool, _ = Pool.of(rows[: sizes[:120].sum()], rows[sizes[:120].sum() :])
         found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {})[0])
     assert found <= 5
 

@@ -7,7 +7,7 @@ from conftest import ARCHITECTURES
 
 import shift140
 from shift140.models.finetune import Labelled, Trainer, fine_tune
-from shift140.models.hardware import detect_hardware
+from shift140.models.hardware import Hardware, detect_hardware
 from shift140.models.network import Network
 from shift140.models.readout import Readout
 from shift140.models.schedule import Schedule
@@ -22,6 +22,23 @@ def test_vectors_agree_with_the_cpus(tiny, example, architecture, random_seed):
     options = {"model": tiny[architecture], "random_seed": random_seed, "cache": False}
     ours, theirs = (shift140.embed(example.m["text"], device=device, **options) for device in ("cuda", "cpu"))
     assert torch.cosine_similarity(torch.tensor(ours), torch.tensor(theirs)).min() > 0.995
+
+
+def test_float16_and_a_small_memory_change_little(tiny, example):
+    texts = [f"{number} {text}" for number in range(40) for text in example.m["text"]]
+    expected = shift140.embed(texts, model=tiny["bert"], device="cuda", precision="float32", cache=False)
+    network = Network(find_model(tiny["bert"]), Readout(), Hardware("cuda", "float16"))
+    network.embed(texts[:2])
+    network.token_budget = budget = 10**6
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**25) / total)
+    try:
+        vectors = network.embed(texts)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert network.token_budget < budget
+    assert torch.cosine_similarity(torch.tensor(vectors), torch.tensor(expected)).min() > 0.999
 
 
 def test_fine_tuning_resumes_and_learns(tiny, example, tmp_path):

@@ -18,6 +18,8 @@ from transformers import AutoModel, AutoTokenizer
 
 from shift140 import InputError, embed
 from shift140.models import hardware
+from shift140.models.bert import Bert, bears_integers
+from shift140.models.encoder import open_encoder
 from shift140.models.network import Network
 from shift140.models.readout import Readout
 from shift140.models.snapshot import find_model
@@ -102,6 +104,62 @@ def test_bfloat16_is_close_and_cached_apart(tiny, monkeypatch):
     assert 0 < np.abs(rounded - exact).max() < 0.1
 
 
+@pytest.mark.parametrize("options", [{}, {"pooling": "first", "layer": 2}, {"max_length": 6}])
+def test_the_graph_gives_torchs_vectors(options):
+    snapshot, readout, texts = find_model(MINILM), Readout(**options), [*TEXTS, "", "公交车 🚌", "word " * 300]
+    encoder = open_encoder(snapshot, readout, "cpu", "float32", cache=False)
+    assert isinstance(encoder.engine, Bert)
+    np.testing.assert_allclose(encoder.embed(texts), encoder.network.embed(texts), atol=2e-5)
+
+
+def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
+    texts = example.m["text"].tolist()
+    exact, rounded = (embed(texts, precision=precision) for precision in ("float32", "int8"))
+    assert 0.99 < np.median((exact * rounded).sum(axis=1)) < 0.9999
+    for size in (1, 7):
+        parts = [embed(texts[start : start + size], precision="int8", cache=False) for start in (0, 50)]
+        assert (np.vstack(parts) == np.vstack([rounded[:size], rounded[50 : 50 + size]])).all()
+
+
+def test_a_model_that_integers_would_spoil_is_not_given_them(tiny, tmp_path):
+    folder = shutil.copytree(tiny["bert"], tmp_path / "model")
+    weights = load_file(folder / "model.safetensors")
+    for name in weights:
+        if name.startswith("encoder") and weights[name].ndim == 2:
+            weights[name] *= 20
+    weights["embeddings.LayerNorm.bias"][0] = 1000  # one huge activation, which the next layer ignores
+    for role in ("query", "key", "value"):
+        weights[f"encoder.layer.0.attention.self.{role}.weight"][:, 0] = 0
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    assert bears_integers(find_model(tiny["bert"]), Readout())
+    assert not bears_integers(find_model(str(folder)), Readout())
+
+
+def test_layers_after_the_one_that_is_read_are_dropped():
+    network = Network(find_model(MINILM), Readout(layer=2), hardware.detect_hardware())
+    assert len(network.body.encoder.layer) == 3
+    np.testing.assert_allclose(network.embed(TEXTS), one_at_a_time(MINILM, TEXTS, "mean", 2), atol=1e-4)
+
+
+def test_batches_shrink_when_memory_runs_out(tiny, example, monkeypatch):
+    network, texts = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware()), [*example.m["text"]]
+    expected, forward, refused = network.embed(texts), network.forward, []
+
+    def cramped(tokens):
+        if len(tokens) * len(tokens[0]) > room:
+            refused.append(len(tokens))
+            raise torch.OutOfMemoryError
+        return forward(tokens)
+
+    monkeypatch.setattr(network, "forward", cramped)
+    room = 200
+    np.testing.assert_allclose(network.embed(texts), expected, atol=1e-4)
+    assert 0 < len(refused) <= 3
+    room = 1
+    with pytest.raises(torch.OutOfMemoryError):
+        network.embed(texts)
+
+
 def test_random_weights_follow_their_seed_and_the_study(tiny):
     state = torch.get_rng_state()
     first, again, other = (embed(TEXTS, model=tiny["gpt2"], random_seed=seed, cache=False) for seed in (0, 0, 1))
@@ -154,6 +212,8 @@ def test_a_series_is_read_in_order_whatever_its_index(tiny):
         (TEXTS, {"pooling": "max"}, "pooling must be"),
         (TEXTS, {"layer": 3}, "from -3 to 2"),
         (TEXTS, {"max_length": 65}, "from 1 to 64"),
+        (TEXTS, {"precision": "int4"}, "precision must be one of"),
+        (TEXTS, {"precision": "int8"}, "plain BERT"),
         (TEXTS, {"device": "cuda:99"}, "choose from"),
     ],
 )

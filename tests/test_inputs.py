@@ -6,6 +6,7 @@ import io
 import json
 import socket
 import zipfile
+from dataclasses import replace
 
 import datasets
 import numpy as np
@@ -15,7 +16,7 @@ from huggingface_hub import HfApi, constants
 
 from shift140 import InputError
 from shift140.inputs import streams
-from shift140.inputs.sources import read_side
+from shift140.inputs.sources import Wanted, read_side
 
 TEXTS = [
     "The café took £5, and kept the change ",
@@ -33,7 +34,8 @@ CSV = FRAME.to_csv(index=False, lineterminator="\r\n")
 
 def read(folder, name, content, *columns):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_side(folder / name, "reference", columns)
+    side = read_side(folder / name, "reference", Wanted(columns))
+    return replace(side, texts=list(side.texts))
 
 
 def as_xlsx(frame, **options):
@@ -167,7 +169,7 @@ def test_shards_and_saved_datasets(tmp_path):
         dataset,
         FRAME.set_axis(range(9, 1, -1)),
     ):
-        assert read_side(source, "reference").texts == TEXTS
+        assert list(read_side(source, "reference").texts) == TEXTS
 
     datasets.DatasetDict(train=dataset, test=dataset).save_to_disk(tmp_path / "both")
     with pytest.raises(InputError, match="holds the splits train, test"):
@@ -191,7 +193,7 @@ def test_a_hub_split_is_asked_for_by_its_parts(monkeypatch, source, asked):
     monkeypatch.setattr(
         datasets, "load_dataset", lambda name, subset, revision, split: splits[name, subset, revision, split]
     )
-    assert read_side(source, "reference").texts == TEXTS
+    assert list(read_side(source, "reference").texts) == TEXTS
 
 
 def test_an_unreachable_hub_is_an_input_error(monkeypatch):

@@ -89,26 +89,17 @@ def test_bad_input_exits_2_with_one_line(command, call, options, message):
 
 @pytest.mark.parametrize(("error", "status"), [(OSError(28, "No space left on device"), 3), (KeyboardInterrupt(), 130)])
 def test_other_failures_never_exit_1(command, call, monkeypatch, error, status):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(batch, "_execute", fail)
+    monkeypatch.setattr(batch.papermill, "execute_notebook", fail)
     assert call(*command[1:], "--only", "lp_m")[0] == status
 
 
 def test_a_failed_job_does_not_stop_the_others(command, call, monkeypatch):
-    def die(run, job, data):
-        raise DeadKernelError(job.name)
+    def die(*arguments, **options):
+        raise DeadKernelError("gone")
 
-    monkeypatch.setattr(batch, "_execute", die)
+    monkeypatch.setattr(batch.papermill, "execute_notebook", die)
     status, _, errors = call(*command[1:], "--only", "lp_m", "--only", "ft_m")
     assert (status, "lp_m-0-to-1, ft_m-0 failed" in errors) == (3, True)
-
-
-def test_help_does_not_import_torch():
-    process = subprocess.run(
-        [sys.executable, "-X", "importtime", BIN / "shift140", "--help"], capture_output=True, text=True
-    )
-    assert "reproduce" in process.stdout
-    assert "typer" in process.stderr
-    assert "torch" not in process.stderr

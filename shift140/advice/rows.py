@@ -57,11 +57,11 @@ class Task:
 
 
 def draw_task(pool: Pool, sides: tuple[Side, Side], embed: Embed, max_rows: int, seed: int) -> Task:
-    """Choose and embed the rows, from the pool of both sides' texts that are not blank."""
+    """Choose and embed the rows, from the pool of both sides' rows that are not blank."""
     numbers: dict[str, int] = {}
 
     def draw(side: Side, is_current: bool) -> Rows:
-        table = pool.table[pool.is_current == is_current].assign(position=np.flatnonzero([*map(bool, side.texts)]))
+        table = pool.table[pool.is_current == is_current].assign(position=np.flatnonzero(side.is_filled))
         table["label"] = np.array(side.labels or [None] * len(side.texts), dtype=object)[table["position"]]
         table = shuffled(table, np.random.default_rng([seed, is_current]))
         is_picked = (
@@ -72,9 +72,10 @@ def draw_task(pool: Pool, sides: tuple[Side, Side], embed: Embed, max_rows: int,
         is_uniform = is_scored | (is_current & (np.arange(len(table)) < max_rows))
         table = table[kept := is_uniform | is_picked]
         texts = [side.texts[position] for position in table["position"]]
+        vectors = embed(texts) if pool.has_texts else pool.take(table.index)
         labels = [-1 if pd.isna(name) else numbers.setdefault(name, len(numbers)) for name in table["label"]]
         clusters = table["copy"].where(table["group"] == table["content"], table["group"])
-        columns = (table["position"].to_numpy(), np.array(texts, dtype=object), embed(texts), np.array(labels, int))
+        columns = (table["position"].to_numpy(), np.array(texts, dtype=object), vectors, np.array(labels, int))
         return Rows(*columns, table["copy"].to_numpy(), clusters.to_numpy(), is_uniform[kept], is_scored[kept])
 
     return Task(draw(sides[0], False), draw(sides[1], True), list(numbers))

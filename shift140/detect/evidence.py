@@ -116,9 +116,10 @@ def _form_scores(surface: NDArray[np.float64], runs: sparse.csr_array, units: Un
 # %% ../../nbs/detect/evidence.ipynb #052b2122
 def score_splits(vectors: NDArray[np.float32], writing: Writing | None, units: Units, splits: Splits) -> Scores:
     """Each statistic's score for each split, from the vectors and, if there are any, the texts of `units.rows`."""
-    singles, texts = vectors[units.leaders], [writing.texts[row] for row in units.leaders] if writing else []
-    meant, axes = normalize(singles - singles.mean(axis=0)), principal_axes(singles)
-    mean_axes = axes if len(singles) == len(vectors) else principal_axes(units.average @ vectors)
+    singles = vectors if len(units.leaders) == len(vectors) else vectors[units.leaders]
+    texts = [writing.texts[row] for row in units.leaders] if writing else []
+    meant, axes = normalize(singles - singles.mean(axis=0), copy=False), principal_axes(singles)
+    mean_axes = axes if singles is vectors else principal_axes(units.average @ vectors)
     pieces = {
         "novelty": lambda: _novelty_scores(singles, axes, texts, splits),
         "clusters": lambda: {"clusters": _clusters(meant, splits)},

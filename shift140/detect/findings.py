@@ -77,12 +77,20 @@ def _retests(
 
 
 def find(
-    pool: Pool, sample: Sample, embed: Embed, quote: Quote, *, alpha: float, min_effect: float, rng: np.random.Generator
+    pool: Pool,
+    sample: Sample,
+    embed: Embed | None,
+    quote: Quote,
+    *,
+    alpha: float,
+    min_effect: float,
+    rng: np.random.Generator,
 ) -> dict[str, Any]:
-    """Everything that the check says about a sample of a pool of texts."""
+    """Everything that the check says about a sample of a pool. The retests need `embed`."""
     same_shuffles, findings = deepcopy(rng), _tested(sample, alpha, rng)
     is_shifted, independent = findings["shifted"], sample.independent
-    surface = surface_differences(independent, alpha) if is_shifted else []
+    has_words = is_shifted and pool.has_texts
+    surface = surface_differences(independent, alpha) if has_words else []
     topics = changed_topics(independent, alpha, quote) if is_shifted else []
     rows = draw_rows(pool, SEARCHED_ROWS // 2, rng)
     templates, burst_warnings = changed_templates(rows, alpha, quote)
@@ -91,11 +99,11 @@ def find(
         "can_reject": sample.units.smallest_p <= alpha,
         "could_miss": None if is_shifted else max(findings["effect"]["high"], detectable_auc(sample, alpha)),
         "retests": _retests(sample, surface, embed, alpha, same_shuffles)
-        if is_shifted
+        if has_words and embed
         else {"normalised": None, "length_matched": None},
         "surface": surface,
-        "words": term_differences(independent, 1, alpha) if is_shifted else [],
-        "phrases": term_differences(independent, 2, alpha) if is_shifted else [],
+        "words": term_differences(independent, 1, alpha) if has_words else [],
+        "phrases": term_differences(independent, 2, alpha) if has_words else [],
         "topics": topics,
         "new_topic": any(topic["change"] == "new" and topic["current"] >= NEW_TOPIC_SHARE for topic in topics),
         "novel_rows": novel_rows(sample, quote) if is_shifted else [],

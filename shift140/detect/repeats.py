@@ -29,10 +29,12 @@ _NUMBER = re.compile(r"\d+")
 def draw_rows(pool: Pool, max_rows: int, rng: np.random.Generator) -> pd.DataFrame:
     """Up to `max_rows` random rows of each side of `pool.table`, in random order, with the `template` of each."""
     rows = shuffled(pool.table, rng).groupby("is_current").head(max_rows)
+    rows = rows.assign(is_alone=[pool.groups[position] is None for position in rows.index])
+    if not pool.has_texts:
+        return rows.assign(template=pd.factorize(rows["copy"])[0])
     shapes: dict[str, int] = {}
-    shape = [shapes.setdefault(_NUMBER.sub("0", masked(str(pool.rows[at]))), len(shapes)) for at in rows.index]
-    is_alone = [pool.groups[position] is None for position in rows.index]
-    return rows.assign(template=near_copies_of_texts(list(shapes), rng)[shape], is_alone=is_alone)
+    shape = [shapes.setdefault(_NUMBER.sub("0", masked(text)), len(shapes)) for text in pool.take(rows.index)]
+    return rows.assign(template=near_copies_of_texts(list(shapes), rng)[shape])
 
 
 def _counts(rows: pd.DataFrame, n_templates: int) -> Any:

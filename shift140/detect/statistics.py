@@ -19,12 +19,12 @@ _BLOCK = 256  # units, columns or sets at a time, to stay in the processor's cac
 _SMALLEST_P = 1e-100
 
 # %% ../../nbs/detect/statistics.ipynb #bd3148e3
-def _side_sums(values: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
-    """Each column's sum over the current side, as (column, split)."""
+def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray[np.float64]:
+    """Each column's sum over the current side, less `centre` for each unit, as (column, split)."""
     sums = np.zeros((values.shape[1], splits.shape[1]))
     for start in range(0, len(splits), 8 * _BLOCK):
         block = slice(start, start + 8 * _BLOCK)
-        sums += values[block].T.astype(np.float32, copy=False) @ splits[block].astype(np.float32)
+        sums += (values[block] - centre).T.astype(np.float32, copy=False) @ splits[block].astype(np.float32)
     return sums
 
 
@@ -32,12 +32,14 @@ def mean_gap(features: NDArray[np.float32] | sparse.csc_array, splits: Splits) -
     """How far apart the sides' means are, for features given as (unit, feature)."""
     share, centre = splits[:, 0].mean(), features.mean(axis=0)
     if isinstance(features, np.ndarray):
-        gap = np.square(_side_sums(features - centre, splits)).sum(axis=0)
+        gap = np.square(_side_sums(features, splits, centre)).sum(axis=0)
+        lengths = np.einsum("uf,uf->u", features, features)
     else:
         gap, sides = np.zeros(splits.shape[1]), np.subtract(splits, share, dtype=np.float32)
         for start in range(0, features.shape[1], _BLOCK):
             gap += np.square(features[:, start : start + _BLOCK].T @ sides).sum(axis=0)
-    spreads = (features * features).sum(axis=1) - 2 * (features @ centre) + centre @ centre
+        lengths = (features * features).sum(axis=1)
+    spreads = lengths - 2 * (features @ centre) + centre @ centre
     expected = (1 - 2 * share) * _side_sums(spreads[:, None], splits)[0] + share**2 * spreads.sum()
     return np.asarray(gap / np.where(expected > 1e-9, expected, np.inf))
 
@@ -101,6 +103,6 @@ def excess(measures: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures of how unusual a unit is, given as (unit, measure)."""
     scores = -np.log(stats.rankdata(-measures, axis=0) / (len(measures) + 1))
     variances = np.maximum(scores.var(axis=0, ddof=1), 1e-9)[:, None] * len(splits) * splits[:, 0].var()
-    p_values = stats.chi2.sf(np.square(_side_sums(scores - scores.mean(axis=0), splits)) / variances, 1)
+    p_values = stats.chi2.sf(np.square(_side_sums(scores, splits, scores.mean(axis=0))) / variances, 1)
     surprise = np.mean(1 / np.maximum(p_values, _SMALLEST_P), axis=0)
     return np.asarray((surprise + movement(normal_scores(measures), measures, splits)) / 2)

@@ -13,6 +13,8 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from .delimited import delimited_records
 from .headers import Record, table_records
 from .streams import File, check_expansion
@@ -85,11 +87,27 @@ def _json_records(file: File) -> Iterator[Record]:
 
 # %% ../../nbs/inputs/formats.ipynb #8edf6442
 def _parquet_records(file: File) -> Iterator[Record]:
+    import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
+    def cells(column: Any) -> Any:
+        holds_floats = pa.types.is_floating(getattr(column.type, "value_type", pa.null()))
+        return column.to_numpy(zero_copy_only=False) if holds_floats else column.to_pylist()  # arrays are far faster
+
     with file.open_bytes() as stream:
-        for batch in ParquetFile(stream).iter_batches(1024):
-            yield from map(flattened, batch.to_pylist())
+        for batch in ParquetFile(stream, pre_buffer=False, buffer_size=2**20).iter_batches(1024):
+            names, rows = batch.schema.names, zip(*map(cells, batch.columns), strict=True)
+            yield from (flattened(dict(zip(names, row, strict=True))) for row in rows)
+
+
+def _npy_records(file: File) -> Iterator[Record]:
+    matrix = np.load(file.path, mmap_mode="r", allow_pickle=False)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise InputError(f"{file.path} is not a matrix of numbers; save one vector in each row.")
+    for start in range(0, len(matrix), 16384):
+        # Mapped afresh for each block, or the whole file would come to count as this process's memory.
+        block = np.load(file.path, mmap_mode="r")[start : start + 16384].astype(float)
+        yield from ({"vector": row} for row in block)
 
 
 def _xlsx_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
@@ -116,7 +134,7 @@ def _xlsx_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
     yield from table_records(rows, wanted, file.notes, file.path)
 
 
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".txt")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".txt", ".npy")
 
 
 def file_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
@@ -125,9 +143,11 @@ def file_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
         start = stream.read(4)
     if start == b"PAR1" or file.suffix == ".parquet":
         yield from _parquet_records(file)
+    elif start == b"\x93NUM":
+        yield from _npy_records(file)
     elif file.suffix == ".xlsx":
         yield from _xlsx_records(file, wanted)
-    elif start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"%PDF", b"\x80\4", b"\x80\5", b"BZh9", b"\x93NUM")):
+    elif start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"%PDF", b"\x80\4", b"\x80\5", b"BZh9")):
         raise InputError(
             f"{file.path} is in a format that is not read; unpack it, or save it as {', '.join(SUFFIXES)}."
         )

@@ -15,7 +15,7 @@ import pandas as pd
 
 from .columns import is_missing
 from .labels import as_labels
-from .sources import Side, read_side
+from .sources import Side, Wanted, read_side
 from ..support.errors import InputError
 from ..support.files import write_text
 
@@ -45,7 +45,7 @@ def write_sheet(path: Path, side: Side, purposes: Mapping[int, str], *, no_text:
 
 def read_sheet(path: Path, side: Side) -> None:
     """Give the side a sheet's labels, and the purpose of each."""
-    sheet = read_side(path, "current_labels", ["key"], required=["row", "purpose", "label"])
+    sheet = read_side(path, "current_labels", Wanted(["key"], required=["row", "purpose", "label"]))
     numbers, purposes, labels = (
         as_labels(sheet.columns[name], str(path), len(sheet.texts)) for name in ("row", "purpose", "label")
     )
@@ -74,7 +74,7 @@ def require_unfilled(path: Path) -> None:
     if not path.exists():
         return
     try:
-        labels = read_side(path, "sheet", ["key"], required=["label"]).columns["label"]
+        labels = read_side(path, "sheet", Wanted(["key"], required=["label"])).columns["label"]
     except InputError:
         labels = [] if len(path.read_bytes().splitlines()) < 2 else ["unreadable"]
     if not all(map(is_missing, labels)):

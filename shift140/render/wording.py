@@ -90,7 +90,7 @@ def caveats(data: Data) -> list[str]:
         notes.append("A new topic holds 5% or more of the current rows.")
     elif data["verdict"] == "shift" and 0 < effect["low"] < min_effect:
         notes.append(f"It may be small: the AUC's interval reaches below {min_effect:g}.")
-    if max(data["reference"]["cut"], data["current"]["cut"]) >= 0.05:
+    if max(data[side]["cut"] or 0 for side in ("reference", "current")) >= 0.05:
         notes.append("The model read only the start of many texts, so a later difference may be missed or understated.")
     return notes
 
@@ -104,7 +104,7 @@ def retest_sentences(data: Data) -> list[str]:
     """What remains without formatting, and without length."""
     plain, matched = data["retests"]["normalised"], data["retests"]["length_matched"]
     if not plain:
-        return []
+        return ["Not tested, since that takes the texts and their model."] if data["shifted"] else []
     sentences = [f"With spacing, case, quotes and entities normalised, {_retest_text(plain)}."]
     if matched:
         sentences.append(f"With lengths matched too, {_retest_text(matched)}.")
@@ -146,5 +146,6 @@ def side_text(side: Data) -> str:
     counts = (
         f"{side['rows']:,} rows" + (f", {side['blank']:,} blank" if side["blank"] else "") + f", {side['used']:,} used"
     )
-    origin = ", ".join(filter(None, [side["source"], columns and f"column {columns}"]))
+    vectors = side["vector_column"] and f'vectors "{side["vector_column"]}"'
+    origin = ", ".join(filter(None, [side["source"], columns and f"column {columns}", vectors]))
     return visible(f"{origin}: {counts}" if origin else counts)

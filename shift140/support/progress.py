@@ -17,6 +17,6 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
-def progress_bar(description: str, total: int | None, unit: str) -> "tqdm[NoReturn]":
+def progress_bar(description: str, total: int | None, unit: str, *, quiet: bool = False) -> "tqdm[NoReturn]":
     """A bar to advance with `update`, used as a context manager."""
-    return tqdm(desc=description, total=total, unit=unit, unit_scale=unit == "B", delay=2, leave=False)
+    return tqdm(desc=description, total=total, unit=unit, unit_scale=unit == "B", delay=2, leave=False, disable=quiet)

@@ -7,6 +7,7 @@ __all__ = ['KERNEL', 'fetch_models', 'notebook_path', 'reproduce']
 
 # %% ../../../nbs/study/runs/batch.ipynb #f2c260c1
 import os
+import platform
 import secrets
 import sys
 import tempfile
@@ -27,6 +28,8 @@ from ...models.snapshot import find_model
 from .context import Run
 from .jobs import Job, plan
 from .profiles import DESIGNS, MINILM, PANELS, Profile
+from .store import Store
+from ...support.cluster import Cluster
 from ...support.errors import UnavailableError, first_line
 from ...support.progress import say
 
@@ -84,25 +87,37 @@ def _request(profile: Profile, job: Job) -> tuple[list[str], list[int]]:
     return list(asked), sorted({seed for seeds in asked.values() for seed in seeds})
 
 
-def _execute(run: Run, job: Job, data: str | None) -> None:
+def _parameters(run: Run, job: Job, data: str | None, device: str) -> dict[str, Any]:
     experiments, seeds = _request(run.profile, job)
-    papermill.execute_notebook(
-        notebook_path(),
-        run.store.scratch(f"{job.name}.ipynb"),
-        parameters={
-            "experiment": ",".join(experiments),
-            "seed": seeds[0] if len(seeds) == 1 else ",".join(map(str, seeds)),
-            "profile": run.profile.name,
-            "model": run.profile.model,
-            "data": EXAMPLE if run.corpus.name == EXAMPLE else data,
-            "out": str(run.store.folder),
-            "device": run.hardware.device,
-        },
-        progress_bar=False,
-        stderr_file=sys.stderr,
-        start_timeout=300,
-        **KERNEL,
-    )
+    return {
+        "experiment": ",".join(experiments),
+        "seed": seeds[0] if len(seeds) == 1 else ",".join(map(str, seeds)),
+        "profile": run.profile.name,
+        "model": run.profile.model,
+        "data": EXAMPLE if run.corpus.name == EXAMPLE else data,
+        "out": str(run.store.folder),
+        "device": device,
+    }
+
+
+def _execute(store: Store, name: str, parameters: dict[str, Any]) -> str | None:
+    """Run one job's notebook, and say what went wrong if anything did."""
+    notebook = store.scratch(f"{name}.ipynb")
+    try:
+        papermill.execute_notebook(
+            notebook_path(),
+            notebook,
+            parameters,
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            start_timeout=300,
+            **KERNEL,
+        )
+    except papermill.PapermillExecutionError as error:
+        return f"failed with {error.ename}: {error.evalue}\nSee {notebook}"
+    except (RuntimeError, TimeoutError) as error:  # the kernel did not start, fell silent or was killed
+        return f"lost its kernel, perhaps for want of memory ({first_line(error)})"
+    return None
 
 # %% ../../../nbs/study/runs/batch.ipynb #ff2986d2
 def _claimed(run: Run, jobs: Sequence[Job]) -> Iterator[Job]:
@@ -120,28 +135,58 @@ def _claimed(run: Run, jobs: Sequence[Job]) -> Iterator[Job]:
             yield job
 
 
-def reproduce(run: Run, wanted: Mapping[str, Sequence[int]], data: str | None) -> list[str]:
-    """Run the jobs that are not done, and return the names of those that failed. One failure does not stop the rest."""
-    run.store.claim(run.identity())
-    jobs = plan(run.profile, wanted)
-    to_do = [job for job in jobs if not job.is_done(run)]
-    hardware = f"{run.hardware.name}, {run.hardware.precision}"
-    say(f"{len(jobs) - len(to_do)} of {len(jobs)} jobs are done; {len(to_do)} to run on {hardware}.")
-    failed = []
-    for number, job in enumerate(_claimed(run, to_do), start=1):
-        label, start = f"[{number}/{len(to_do)}] {job.name}", time.monotonic()
+def _run_here(run: Run, jobs: Sequence[Job], data: str | None) -> Iterator[str]:
+    """Yield the name of each job that fails."""
+    for number, job in enumerate(_claimed(run, jobs), start=1):
+        label, start = f"[{number}/{len(jobs)}] {job.name}", time.monotonic()
         if job.is_done(run):
             say(f"{label} was done by another process")
             continue
         say(label)
+        problem = _execute(run.store, job.name, _parameters(run, job, data, run.hardware.device))
+        say(f"{label} {problem or f'took {tqdm.format_interval(time.monotonic() - start)}'}")
+        if problem:
+            yield job.name
+
+
+def _on_worker(here: Path, store: Store, name: str, parameters: dict[str, Any]) -> str | None:
+    if here.is_dir():
+        os.chdir(here)
+    if not store.folder.is_dir():
+        return f"failed: {platform.node()} cannot see {store.folder}; give an --out that every node shares"
+    with store.lock(name):
+        return _execute(store, name, parameters)
+
+
+def _run_on_ray(run: Run, jobs: Sequence[Job], data: str | None, cluster: Cluster) -> Iterator[str]:
+    """Likewise. Ray runs a job again if its worker dies, and the job then skips what it had done."""
+    import ray
+
+    task: Any = ray.remote(_on_worker).options(max_retries=5, **cluster.share(4))
+    data = data or os.environ.get("SHIFT140_DATA")
+    names = {
+        task.remote(Path.cwd(), run.store, job.name, _parameters(run, job, data, cluster.device)): job.name
+        for job in jobs
+    }
+    for number in range(1, len(jobs) + 1):
+        (finished,), _ = ray.wait(list(names))
         try:
-            _execute(run, job, data)
-        except papermill.PapermillExecutionError as error:
-            say(f"{label} failed with {error.ename}: {error.evalue}\nSee {run.store.scratch(f'{job.name}.ipynb')}")
-            failed.append(job.name)
-        except (RuntimeError, TimeoutError) as error:  # the kernel did not start, fell silent or was killed
-            say(f"{label} lost its kernel, perhaps for want of memory ({first_line(error)})")
-            failed.append(job.name)
-        else:
-            say(f"{label} took {tqdm.format_interval(time.monotonic() - start)}")
-    return failed
+            problem = ray.get(finished)
+        except ray.exceptions.RayError as error:
+            problem = f"failed on its worker ({first_line(getattr(error, 'cause', error))})"
+        name = names.pop(finished)
+        say(f"[{number}/{len(jobs)}] {name} {problem or 'is done'}")
+        if problem:
+            yield name
+
+
+def reproduce(
+    run: Run, wanted: Mapping[str, Sequence[int]], data: str | None, cluster: Cluster | None = None
+) -> list[str]:
+    """Run the jobs that are not done, and return the names of those that failed. One failure does not stop the rest."""
+    run.store.claim(run.identity())
+    jobs = plan(run.profile, wanted)
+    to_do = [job for job in jobs if not job.is_done(run)]
+    where = f"Ray ({cluster.count} x {cluster.device})" if cluster else f"{run.hardware.name}, {run.hardware.precision}"
+    say(f"{len(jobs) - len(to_do)} of {len(jobs)} jobs are done; {len(to_do)} to run on {where}.")
+    return list(_run_on_ray(run, to_do, data, cluster) if cluster else _run_here(run, to_do, data))

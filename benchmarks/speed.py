@@ -1,0 +1,141 @@
+"""Time beside sentence-transformers and alibi-detect, then time and memory against rows. Run it on an idle machine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import torch
+import typer
+from cases import lines
+from harness import RESULTS, kept
+
+from shift140.inputs.corpus import load_corpus
+from shift140.models.hardware import detect_hardware
+from shift140.models.readout import DEFAULT_MODEL
+from shift140.models.snapshot import find_model
+
+TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
+ROWS, MOST_TESTED = (1600, 16_000, 160_000, 1_600_000), 160_000
+# A child's peak memory starts at its parent's, so a small parent stands between.
+MEASURED = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def run(*command: object, cache: str | None = None) -> float:
+    """The last number that a command prints, with an empty cache or a copy of the named one."""
+    shutil.rmtree("cache", ignore_errors=True)
+    if cache:
+        shutil.copytree(cache, "cache")
+    environment = os.environ | {"SHIFT140_CACHE": "cache", "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return float(done.stdout.split()[-1])
+
+
+def timed(*work: object, python: object = sys.executable, repeats: int = 1, cache: str | None = None) -> float:
+    return median(run(python, TIMED, *work, cache=cache) for _ in range(repeats))
+
+
+def whole_process(*command: object) -> dict[str, float]:
+    """Seconds, and peak memory in GB as Linux counts it."""
+    start, kibibytes = time.perf_counter(), run(sys.executable, "-S", "-c", MEASURED, *command)
+    return {"seconds": time.perf_counter() - start, "GB": kibibytes * 1024 / 1e9}
+
+
+def machine() -> dict[str, Any]:
+    features = [name for name in ("avx2", "avx512_vnni", "avx512_bf16") if torch.cpu.get_capabilities().get(name)]
+    versions = {name: version(name) for name in ("torch", "onnxruntime", "sentence-transformers")}
+    return {"name": detect_hardware("cpu").name, "features": features, "versions": versions}
+
+
+def embedding() -> dict[str, Any]:
+    """5,000 tweets, in each precision that this CPU computes in."""
+    found = {"sentence-transformers": {"seconds": timed("sentence_transformers", "reference")}}
+    for precision in dict.fromkeys(["int8", detect_hardware("cpu").precision, "float32"]):
+        seconds = timed("embed", "reference", precision)
+        cosines = np.sum(np.load("reference.npy") * np.load(f"reference-{precision}.npy"), axis=1)
+        found[precision] = {
+            "seconds": seconds,
+            "median cosine": float(np.median(cosines)),
+            "least": float(min(cosines)),
+        }
+    return found
+
+
+def against_peers(peer_python: Path) -> dict[str, Any]:
+    """Our seconds and the peers', on the same texts. With a cached reference, the peers keep its vectors too."""
+    encoding = {name: timed("sentence_transformers", name) for name in ("reference", "alike", "few alike")}
+    mmd = partial(timed, "mmd", "reference", python=peer_python)
+    whole, again = encoding["reference"] + encoding["alike"] + mmd("alike"), encoding["few alike"] + mmd("few alike")
+    table = {
+        "The test, 3,000 v 3,000 vectors": (timed("test", "reference", "alike", 3000, repeats=5), mmd("alike", 3000)),
+        "The check, 5,000 v 5,000, no shift": (timed("check", "reference", "alike", False), whole),
+        "The check, 5,000 v 5,000, a shift": (timed("check", "reference", "unlike", True), whole),
+    }
+    shutil.copytree("cache", "warm", dirs_exist_ok=True)
+    for outcome, name, is_shifted in [("no shift", "few alike", False), ("a shift", "few unlike", True)]:
+        ours = timed("check", "reference", name, is_shifted, repeats=3, cache="warm")
+        table[f"500 new rows against a cached 5,000, {outcome}"] = ours, again
+    starts = [(PROGRAM, "--help"), (sys.executable, "-c", "import pandas")]
+    table["--help, against importing pandas"] = tuple(
+        median(whole_process(*command)["seconds"] for _ in range(9)) for command in starts
+    )
+    return {name: {"shift140": ours, "peers": theirs} for name, (ours, theirs) in table.items()}
+
+
+def growth(tweets: pd.DataFrame, rows: int) -> dict[str, Any]:
+    """Whole commands, on a file of that many tweets."""
+    tweets.head(rows).to_csv(file := f"{rows}.csv", index=False)
+    found = {"check": whole_process(PROGRAM, "check", file, "few alike.json")}
+    found["embed"] = whole_process(PROGRAM, "embed", file, "--out", rows, "--shard-rows", min(8000, rows // 2))
+    if rows <= MOST_TESTED:
+        halves = (f"{rows}/part-*[{digits}].parquet" for digits in ("02468", "13579"))
+        found["check of every row"] = whole_process(PROGRAM, "check", *halves, "--max-rows", rows, "--alpha", 0.001)
+    return found
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
+    peer_python: Annotated[Path | None, typer.Option(help="The Python of the peers' environment.")] = None,
+    most_rows: Annotated[int, typer.Option(help="The largest file to measure growth on.")] = ROWS[-1],
+    out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
+) -> None:
+    """Print the machine, and the tables of speed and growth."""
+    find_model(DEFAULT_MODEL)
+    tweets = load_corpus(data / "sentiment140").p[["text"]].sample(frac=1, random_state=0)
+    ours, others = tweets["text"].tail(10_500).tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
+    texts = {"reference": ours[:5000], "alike": ours[5000:10_000], "few alike": ours[10_000:]}
+    texts |= {"unlike": others[:5000], "few unlike": others[5000:5500]}
+    keep, peer_python = partial(kept, out.resolve() / "speed.json"), peer_python and peer_python.absolute()
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for name, some in texts.items():
+            Path(f"{name}.json").write_text(json.dumps(some))
+        print(keep("machine", lambda: machine() | {"float32 GFLOP/s": 1000 / timed("peak")}), end="\n\n")
+        table = pd.DataFrame(keep("embedding", embedding)).T
+        print(table.assign(ratio=table["seconds"].iloc[0] / table["seconds"]).to_markdown(floatfmt=".4g"), end="\n\n")
+        if peer_python:
+            table = pd.DataFrame(keep("against peers", partial(against_peers, peer_python))).T
+            print(table.assign(ratio=table["peers"] / table["shift140"]).to_markdown(floatfmt=".3g"), end="\n\n")
+        found = {rows: keep(f"{rows} rows", partial(growth, tweets, rows)) for rows in ROWS if rows <= most_rows}
+    costs = [{"rows": f"{rows:,}", "command": name} | cost for rows in found for name, cost in found[rows].items()]
+    print(pd.DataFrame(costs).to_markdown(index=False, floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,84 @@
+"""`--engine ray` on a real two-node cluster, on loopback, gives a local run's results, also if a worker is killed."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+from ray.cluster_utils import Cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("SHIFT140_CACHE", str(tmp_path_factory.mktemp("cache")))
+        nodes = Cluster()
+        for _ in range(2):
+            options = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "object_store_memory": 10**8}
+            nodes.add_node(num_cpus=1, num_gpus=0, **options)
+        yield nodes
+        nodes.shutdown()
+
+
+def workers(title):
+    """This cluster's processes that are running something with that title."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if (name := " ".join(process.cmdline())).startswith("ray::") and title in name:
+                found.append(process)
+    return found
+
+
+def run_and_kill(cluster, arguments, title, is_halfway):
+    """Run the program on the cluster, and kill a worker once both nodes are busy and `is_halfway()`."""
+    command = [sys.executable, "-c", "from shift140.cli import main; main()", *map(str, arguments)]
+    with subprocess.Popen([*command, "--engine=ray", f"--address={cluster.address}"]) as run:
+        try:
+            while not (is_halfway() and len({worker.ppid() for worker in workers(title)}) == 2):
+                assert run.poll() is None, "it ended before a worker could be killed"
+                time.sleep(0.02)
+            workers(title)[0].kill()
+            assert run.wait(600) == 0
+        finally:
+            run.kill()
+
+
+def test_embed(cluster, call, tmp_path):
+    texts = [f"The tram number {number} was late again" if number % 50 else "" for number in range(1, 4000)]
+    (source := tmp_path / "trams.txt").write_text("\n".join(texts))
+    local, spread = tmp_path / "local", tmp_path / "spread"
+    arguments = ["embed", source, "--shard-rows=100", "--device=cpu", "--out"]
+    assert call(*arguments, local)[0] == 0
+    run_and_kill(cluster, [*arguments, spread], "MapWorker", lambda: 10 < len(list(spread.glob("part-*"))) < 30)
+    assert {path.name: path.read_bytes() for path in spread.glob("[_p]*")} == {
+        path.name: path.read_bytes() for path in local.glob("[_p]*")
+    }
+
+
+def test_reproduce(cluster, call, tiny, tmp_path):
+    local, spread = tmp_path / "local", tmp_path / "spread"
+    arguments = ["reproduce", "--profile=smoke", "--data=example", "--only=lp_m,lp_p", "--device=cpu"]
+    arguments += ["--model", tiny["gpt2"], "--out"]
+    os.environ["OMP_NUM_THREADS"] = "1"  # as on each node; `call` puts the environment back
+    assert call(*arguments, local)[0] == 0
+    run_and_kill(cluster, [*arguments, spread], "_on_worker", lambda: len(list(spread.glob(".work/*.ipynb"))) == 2)
+    pd.testing.assert_frame_equal(pd.read_csv(spread / "summary.csv"), pd.read_csv(local / "summary.csv"))
+    assert json.loads((spread / "run.json").read_bytes()) == json.loads((local / "run.json").read_bytes())
+
+
+def test_an_address_with_no_cluster_is_refused_at_once(call, tmp_path):
+    (source := tmp_path / "a.txt").write_text("late")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        status, _, errors = call("embed", source, "--out", tmp_path / "out", "--engine=ray", "--address", address)
+    assert status == 2
+    assert "Cannot reach a Ray cluster" in errors
