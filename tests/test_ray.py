@@ -19,10 +19,15 @@ def cluster(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("SHIFT140_CACHE", str(tmp_path_factory.mktemp("cache")))
+        # That server is not needed, and would ask the network which cloud it is on.
+        patch.setattr("ray._private.node.Node.start_api_server", lambda *arguments, **options: None)
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         nodes = Cluster()
         for _ in range(2):
             options = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "object_store_memory": 10**8}
             nodes.add_node(num_cpus=1, num_gpus=0, **options)
+        patch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")  # the program must work this out
         yield nodes
         nodes.shutdown()
 
@@ -42,11 +47,13 @@ def run_and_kill(cluster, arguments, title, is_halfway):
     command = [sys.executable, "-c", "from shift140.cli import main; main()", *map(str, arguments)]
     with subprocess.Popen([*command, "--engine=ray", f"--address={cluster.address}"]) as run:
         try:
+            give_up = time.monotonic() + 240
             while not (is_halfway() and len({worker.ppid() for worker in workers(title)}) == 2):
                 assert run.poll() is None, "it ended before a worker could be killed"
-                time.sleep(0.02)
+                assert time.monotonic() < give_up, "the two nodes were never busy together"
+                time.sleep(0.05)
             workers(title)[0].kill()
-            assert run.wait(600) == 0
+            assert run.wait(240) == 0
         finally:
             run.kill()
 

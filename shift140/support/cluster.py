@@ -43,6 +43,12 @@ def _require_reachable(address: str) -> None:
             f"Cannot reach a Ray cluster at {address} ({first_line(error)}). "
             "Run this on one of its nodes, with the address that `ray start --head` printed."
         ) from error
+    if place.hostname in ("127.0.0.1", "localhost"):
+        # Ray swaps these for the machine's outward address, on which a cluster that keeps to loopback does not listen.
+        try:
+            socket.create_connection(("127.0.0.2", place.port), timeout=1).close()
+        except OSError:
+            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, 0 means loopback on any system
 
 
 @contextmanager
@@ -50,6 +56,8 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
     """Join the cluster at `address`. Without one, Ray joins this machine's cluster, or starts one."""
     if device not in (None, "cpu", "cuda"):
         raise InputError(f"Ray chooses each worker's own GPU; give --device cpu or cuda, not {device}.")
+    if address not in (None, "auto", "local"):
+        _require_reachable(str(address))
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -57,8 +65,6 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
         raise InputError(
             "--engine ray needs Ray; install shift140 with its extra, as in `pip install '.[ray]'`."
         ) from error
-    if address not in (None, "auto", "local"):
-        _require_reachable(str(address))
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     except ConnectionError as error:
