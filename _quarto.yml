@@ -29,9 +29,11 @@ website:
           - guide/files.ipynb
           - guide/reading.ipynb
           - guide/advice.ipynb
+          - guide/scale.ipynb
           - guide/method.ipynb
           - guide/benchmarks.ipynb
           - guide/harm_benchmarks.ipynb
+          - guide/speed.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb
           - guide/results.ipynb

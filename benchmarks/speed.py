@@ -79,16 +79,15 @@ def embedding() -> dict[str, Any]:
 
 def against_peers(peer_python: Path) -> dict[str, Any]:
     """Our seconds and the peers', on the same texts. With a cached reference, the peers keep its vectors too."""
-    encoding = {name: timed("sentence_transformers", name) for name in ("reference", "alike", "few alike")}
-    mmd = partial(timed, "mmd", "reference", python=peer_python)
-    whole, again = encoding["reference"] + encoding["alike"] + mmd("alike"), encoding["few alike"] + mmd("few alike")
+    encoding, mmd = partial(timed, "sentence_transformers"), partial(timed, "mmd", "reference", python=peer_python)
+    whole, again = encoding("reference", "alike") + mmd("alike"), encoding("few alike") + mmd("few alike")
     table = {
-        "The test, 3,000 v 3,000 vectors": (timed("test", "reference", "alike", 3000, repeats=5), mmd("alike", 3000)),
-        "The check, 5,000 v 5,000, no shift": (timed("check", "reference", "alike", False), whole),
+        "The test, 3,000 v 3,000 vectors": (timed("test", "reference", "alike", 3000, repeats=3), mmd("alike", 3000)),
         "The check, 5,000 v 5,000, a shift": (timed("check", "reference", "unlike", True), whole),
+        "The check, 5,000 v 5,000, no shift": (timed("check", "reference", "alike", False), whole),
     }
     shutil.copytree("cache", "warm", dirs_exist_ok=True)
-    for outcome, name, is_shifted in [("no shift", "few alike", False), ("a shift", "few unlike", True)]:
+    for outcome, name, is_shifted in [("a shift", "few unlike", True), ("no shift", "few alike", False)]:
         ours = timed("check", "reference", name, is_shifted, repeats=3, cache="warm")
         table[f"500 new rows against a cached 5,000, {outcome}"] = ours, again
     starts = [(PROGRAM, "--help"), (sys.executable, "-c", "import pandas")]

@@ -7,6 +7,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -19,11 +20,18 @@ def _texts(name: str) -> list[str]:
     return json.loads(Path(f"{name}.json").read_bytes())
 
 
-def sentence_transformers(name: str) -> Work:
+def sentence_transformers(*names: str) -> Work:
     from sentence_transformers import SentenceTransformer
 
-    texts = _texts(name)
-    return lambda: np.save(name, SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2").encode(texts))
+    load = partial(SentenceTransformer, "sentence-transformers/all-MiniLM-L6-v2")
+    load().encode("The first use finishes its imports.")
+
+    def work() -> None:
+        model = load()
+        for name in names:
+            np.save(name, model.encode(_texts(name)))
+
+    return work
 
 
 def mmd(reference: str, current: str, rows: str | None = None) -> Work:

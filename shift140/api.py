@@ -159,7 +159,7 @@ def _prepared(
 ) -> tuple["Side", "Side", "Origin | None", "Settings"]:
     """Both sides, what made their vectors, and the settings, from every option of `check`."""
     from shift140.inputs.labels import as_labels, reconciled
-    from shift140.inputs.pairing import pair
+    from shift140.inputs.pairing import inherited, pair
     from shift140.inputs.sheet import read_sheet
     from shift140.inputs.sources import Wanted, read_side
 
@@ -183,8 +183,9 @@ def _prepared(
     wanted = replace(wanted, preferred=first.text_columns, required=probabilities, optional=label)
     second = read_side(current, "current", wanted)
     model, classifier = (options[name] and str(options[name]) for name in ("model", "classifier"))
-    encoding = {"model": model, "max_length": options["max_length"], "precision": options["precision"]}
+    encoding: dict[str, Any] = {"model": model, "max_length": options["max_length"], "precision": options["precision"]}
     asked = {name: value for name, value in encoding.items() if value is not None}
+    encoding |= inherited(first, second, asked)
     origin = pair(first, second, asked, needs_model=needs_model)
     if classifier and not first.has_texts:
         raise InputError("A classifier reads texts, and only vectors were given; give its probability_column instead.")

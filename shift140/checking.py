@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.spatial.distance import cosine
 
 from .advice.harm import answers_of, assess, declined, in_class_order, label_warnings, match_outputs, obstacle
 from .advice.linear import held_out
@@ -33,6 +34,7 @@ from .models.hardware import detect_hardware
 from .models.readout import DEFAULT_MODEL, Readout
 from .models.snapshot import find_model
 from .render.wording import percent
+from .support.errors import InputError
 from .support.sequences import Joined
 
 # %% ../nbs/checking.ipynb #1c7f9bc8
@@ -68,14 +70,20 @@ def _both(shares: list[float]) -> str:
     return f"{percent(shares[0])} of the reference and {percent(shares[1])} of the current set"
 
 
-def _model_warnings(encoder: Encoder, sample: Sample, cut: list[float]) -> list[str]:
+def _coverage(encoder: Encoder | None, sample: Sample, sides: tuple[Side, Side]) -> tuple[list[float], list[float]]:
+    """Each side's share of texts that are cut, and that are foreign to the model; empty if that is not known."""
+    if encoder:
+        return _shares(is_cut(encoder, sample.texts), sample), _shares(is_foreign(encoder, sample.texts), sample)
+    origins = [side.origin for side in sides if side.origin] if all(side.origin for side in sides) else []
+    return [origin.cut for origin in origins], [origin.foreign for origin in origins]
+
+
+def _model_warnings(max_length: int | None, cut: list[float], foreign: list[float]) -> list[str]:
     notes = []
     if any(cut):
-        notes.append(
-            f"Texts cut at {encoder.engine.max_length} tokens: {_both(cut)}. "
-            f"Raise --max-length, or split them and give a group id."
-        )
-    if max(foreign := _shares(is_foreign(encoder, sample.texts), sample)) >= 0.05:
+        limit = f"{max_length} tokens" if max_length else "the model's limit"
+        notes.append(f"Texts cut at {limit}: {_both(cut)}. Raise --max-length, or split them and give a group id.")
+    if max(foreign, default=0) >= 0.05:
         notes.append(
             f"The model's vocabulary hardly covers {_both(foreign)}. "
             f"Use a multilingual --model, such as {_MULTILINGUAL}."
@@ -158,7 +166,7 @@ def _harm(
 
 
 def _points(sample: Sample) -> dict[str, NDArray[Any]]:
-    if min(sample.units.counts) < 2 or not sample.vectors.any():
+    if min(sample.units.counts) < 2 or sample.vectors.shape[1] < 2 or not sample.vectors.any():
         return {}
     points, _ = principal_components(sample.vectors)
     return {"Reference": points[~sample.is_current], "Current": points[sample.is_current]}
@@ -188,6 +196,15 @@ def _open(origin: Origin | None, settings: Settings) -> Encoder:
     return open_encoder(snapshot, readout, settings.device, settings.precision)
 
 
+def _require_one_model(pool: Pool, vectors: Sequence[Any]) -> None:
+    """Texts that are on both sides show whether one model made both sides' vectors."""
+    first, second = (pool.table["content"][pool.is_current == side].drop_duplicates().reset_index() for side in (0, 1))
+    shared = first.merge(second, on="content").head(200)
+    cosines = [1 - cosine(vectors[one], vectors[other]) for one, other in shared[["index_x", "index_y"]].to_numpy()]
+    if cosines and np.median(cosines) < 0.98:
+        raise InputError("The same texts have different vectors on the two sides; embed both sides with one model.")
+
+
 def _embed_for(pool: Pool, sides: tuple[Side, Side], encoder: Encoder | None) -> Embed:
     def fresh(texts: list[str]) -> NDArray[np.float32]:
         assert encoder, "every text has a stored vector"
@@ -197,7 +214,10 @@ def _embed_for(pool: Pool, sides: tuple[Side, Side], encoder: Encoder | None) ->
     if not pool.has_texts or not is_stored.any():
         return fresh
     first, second = (side.texts if side.vectors is None else side.vectors for side in sides)
-    return recalling(pool, Joined(first, second, np.append(sides[0].is_filled, sides[1].is_filled)), is_stored, fresh)
+    vectors = Joined(first, second, np.append(sides[0].is_filled, sides[1].is_filled))
+    if is_stored.all():
+        _require_one_model(pool, vectors)
+    return recalling(pool, vectors, is_stored, fresh)
 
 
 def _reembed_for(sample: Sample, encoder: Encoder, embed: Embed) -> Embed:
@@ -213,7 +233,9 @@ def _reembed_for(sample: Sample, encoder: Encoder, embed: Embed) -> Embed:
 
 def _model_settings(encoder: Encoder | None, origin: Origin | None) -> dict[str, Any]:
     if not encoder:
-        return {"device": None} | (asdict(origin) if origin else {"revision": None})
+        return {"device": None} | {
+            name: getattr(origin, name, None) for name in ("model", "revision", "max_length", "precision")
+        }
     model = {"model": encoder.snapshot.name, "revision": encoder.snapshot.revision}
     return model | {"max_length": encoder.engine.max_length} | asdict(encoder.hardware)
 
@@ -253,13 +275,13 @@ def run_check(
         if missing := list(compress(reference.labels, reference.is_filled)).count(None):
             harm_notes.append(f"Reference rows with no label: {missing:,}. They are in the shift test alone.")
 
-    cut = _shares(is_cut(encoder, sample.texts), sample) if encoder else []
+    (cut, foreign), recorded = _coverage(encoder, sample, sides), asdict(settings) | _model_settings(encoder, origin)
     notes = [
         *reference.notes,
         *current.notes,
         *findings["warnings"],
         *_group_warnings(pool, sample),
-        *(_model_warnings(encoder, sample, cut) if encoder else []),
+        *_model_warnings(recorded["max_length"], cut, foreign),
         *harm_notes,
     ]
     shares: Sequence[float | None] = cut or [None, None]
@@ -275,7 +297,6 @@ def run_check(
         }
         for name, side, used, share in zip(_SIDES, sides, findings.pop("used"), shares, strict=True)
     }
-    recorded = asdict(settings) | _model_settings(encoder, origin)
     data = {
         "schema": SCHEMA,
         **findings,

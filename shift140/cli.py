@@ -295,8 +295,10 @@ def embed(
             shard_rows=shard_rows,
             no_text=no_text,
         )
-    blank = int((~side.is_filled).sum())
-    _print(visible(f"{manifest.rows:,} rows{f', {blank:,} of them blank,' if blank else ''} are in {out}") + "\n")
+    for share, problem in [(manifest.origin.cut, "are cut short by"), (manifest.origin.foreign, "are foreign to")]:
+        if share >= 0.05:
+            say(f"Warning: about {share:.0%} of the texts {problem} the model; see --max-length and --model.")
+    _print(visible(f"Rows in {out}: {manifest.rows:,}, of which {(~side.is_filled).sum():,} blank.") + "\n")
 
 
 class CacheAction(StrEnum):

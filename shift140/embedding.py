@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 
 from .inputs.columns import is_missing
 from .inputs.embedded import ROW, TEXT, VECTOR, Manifest, Origin, read_manifest, write_shard
-from .inputs.sources import Side
+from .inputs.sources import Side, well_formed
+from .models.coverage import is_cut, is_foreign
 from .models.encoder import open_encoder, reopen_encoder
 from .models.readout import Readout
 from .models.snapshot import find_model
@@ -40,11 +41,11 @@ class Local:
 
     device: str | None
 
-    def origin(self, model: str, max_length: int | None, precision: str | None) -> Origin:
+    def origin(self, model: str, max_length: int | None, precision: str | None, sample: list[str]) -> Origin:
         snapshot = find_model(model)
         encoder = open_encoder(snapshot, Readout(max_length=max_length), self.device, precision, cache=False)
-        encoder.embed([])  # a bad model or setting is refused before anything is written
-        return Origin(snapshot.address, snapshot.revision, max_length, encoder.hardware.precision)
+        cut, foreign = (float(flags(encoder, sample).mean()) for flags in (is_cut, is_foreign))
+        return Origin(snapshot.address, snapshot.revision, max_length, encoder.hardware.precision, cut, foreign)
 
     def embed(self, origin: Origin, shards: _Shards) -> _Embedded:
         encoder = reopen_encoder(origin, self.device, cache=False)
@@ -59,8 +60,11 @@ class _Worker:
         self.encoder = reopen_encoder(origin, device, cache=False)
 
     def __call__(self, shard: dict[str, Any]) -> dict[str, Any]:
-        vectors = self.encoder.embed(json.loads(shard["texts"]), quiet=True)
-        return {"number": shard["number"], "vectors": vectors.tobytes(), "width": vectors.shape[1]}
+        try:
+            vectors, refusal = self.encoder.embed(json.loads(shard["texts"]), quiet=True), ""
+        except InputError as error:  # Ray would raise it as another kind
+            vectors, refusal = np.zeros((0, 0), np.float32), str(error)
+        return {"number": shard["number"], "vectors": vectors.tobytes(), "width": vectors.shape[1], "refusal": refusal}
 
 
 @dataclass(frozen=True)
@@ -69,13 +73,13 @@ class OnRay:
 
     cluster: Cluster
 
-    def origin(self, model: str, max_length: int | None, precision: str | None) -> Origin:
+    def origin(self, model: str, max_length: int | None, precision: str | None, sample: list[str]) -> Origin:
         import ray
 
         task: Any = ray.remote(Local.origin).options(**self.cluster.share(1))
         address = str(folder.resolve()) if (folder := Path(model).expanduser()).is_dir() else model
         try:
-            origin: Origin = ray.get(task.remote(Local(self.cluster.device), address, max_length, precision))
+            origin: Origin = ray.get(task.remote(Local(self.cluster.device), address, max_length, precision, sample))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         return origin
@@ -96,6 +100,8 @@ class OnRay:
             )
             for block in done.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
                 for shard in block.to_pylist():
+                    if shard["refusal"]:
+                        raise InputError(shard["refusal"])
                     yield shard["number"], np.frombuffer(shard["vectors"], np.float32).reshape(-1, shard["width"])
 
 # %% ../nbs/embedding.ipynb #2ee2970a
@@ -151,11 +157,16 @@ def embed_dataset(
     no_text: bool,
 ) -> Manifest:
     """Write whichever shards the folder lacks."""
-    kept = {name: [None if is_missing(cell) else str(cell) for cell in cells] for name, cells in side.columns.items()}
+    kept = {
+        name: [None if is_missing(cell) else well_formed(str(cell)) for cell in cells]
+        for name, cells in side.columns.items()
+    }
     columns = kept if no_text else {TEXT: side.texts, **kept}
     with _alone_in(folder):
         begun = read_manifest(folder)
-        origin = engine.origin(model, max_length, precision or (begun.origin.precision if begun else None))
+        drawn = np.random.default_rng(0).permutation(np.flatnonzero(side.is_filled))[:1000]
+        precision = precision or (begun.origin.precision if begun else None)
+        origin = engine.origin(model, max_length, precision, [side.texts[at] for at in drawn])
         checksum = _checksum([side.texts, *kept.values()])
         manifest = Manifest(origin, len(side.texts), shard_rows, [ROW, *columns, VECTOR], checksum)
         if begun:
@@ -165,7 +176,7 @@ def embed_dataset(
             manifest.save(folder)
 
         paths, size = manifest.shards(folder), manifest.shard_rows
-        spans = {at: slice(at * size, (at + 1) * size) for at, path in enumerate(paths) if not path.exists()}
+        spans = {at: slice(at * size, (at + 1) * size) for at in manifest.missing(folder)}
         say(f"{len(paths) - len(spans):,} of {len(paths):,} shards are done; embedding in {origin.precision}.")
         shards = ((number, list(filter(None, side.texts[span]))) for number, span in spans.items())
         with progress_bar("Embedding", len(spans), "shard") as bar:

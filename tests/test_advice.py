@@ -73,6 +73,7 @@ def test_the_guess_takes_a_second_opinion_and_says_when_it_cannot(example, monke
     monkeypatch.setattr(checking, "SECOND_ENCODER", str(Path(__file__).parent))
     alone = check(reference, current, label_column="label").to_dict()
     assert ["second encoder" in " ".join(data["warnings"]) for data in (with_second, alone)] == [False, True]
+    assert [data["harm"]["second_opinion"] is None for data in (with_second, alone)] == [False, True]
     assert with_second["harm"]["current_accuracy"] != alone["harm"]["current_accuracy"]
     assert np.subtract(*(data["harm"]["high"] - data["harm"]["low"] for data in (alone, with_second))) > 0
 

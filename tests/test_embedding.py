@@ -149,7 +149,7 @@ def test_folders_that_were_embedded_differently_are_refused(call):
 def test_anyones_vectors_give_the_p_value_of_their_arrays(tmp_path, suffix):
     sides, paths = clouds(0.05), [tmp_path / f"{name}.{suffix}" for name in "ab"]
     for vectors, path in zip(sides, paths, strict=True):
-        table = pd.DataFrame({"id": [f"row number {at}" for at in range(len(vectors))], "features": list(vectors)})
+        table = pd.DataFrame({"id": [f"row-{at}" for at in range(len(vectors))], "features": list(vectors)})
         if suffix == "jsonl":
             path.write_text("\n".join(json.dumps({"features": vector.tolist()}) for vector in vectors))
         else:
@@ -170,6 +170,46 @@ def test_a_bad_vector_is_refused_with_its_row(last, message):
     table = pd.DataFrame({"text": "late", "embedding": [*clouds()[0][:-1], last]})
     with pytest.raises(InputError, match=message):
         check(table, table)
+
+
+def test_a_column_of_scores_is_not_taken_for_the_vectors(example):
+    sides = [
+        pd.DataFrame({"complaint": side["text"], "scores": [[0.5, 0.5]] * len(side)}) for side in (example.p, example.m)
+    ]
+    assert check(*sides).to_dict()["reference"]["text_columns"] == ["complaint"]
+    data = check(*(side.assign(embedding=list(embed(side["complaint"]))) for side in sides)).to_dict()["current"]
+    assert (data["text_columns"], data["vector_column"]) == (["complaint"], "embedding")
+
+
+def test_shared_texts_give_away_a_second_model():
+    texts = [f"tram number {at}" for at in range(200)]
+    with pytest.raises(InputError, match="same texts have different vectors"):
+        check(*(pd.DataFrame({"text": texts, "embedding": list(vectors)}) for vectors in clouds()))
+
+
+def test_vectors_of_any_float_type_or_width_are_read():
+    first, second = (300 * side for side in clouds())
+    labels = {"labels": first[:, 0] > 0, "current_labels": second[:, 0] > 0}
+    assert check(first.astype(np.float16), second.astype(np.float16), **labels).to_dict()["harm"]["low"] > 0.85
+    assert check(first[:, :1], second[:, :1] + 600).shifted
+
+
+def test_a_folder_keeps_its_model_and_what_that_could_not_read(call, tiny):
+    for name in "pm":
+        assert "cut short" in call(f"embed {name}.csv --out {name} --model {tiny['bert']} --max-length 4")[2]
+    assert "Texts cut at 4 tokens: 100%" in " ".join(check("p", "m").warnings)
+    assert check("p", "m", max_length=64).to_dict()["settings"]["model"] == tiny["bert"]
+
+
+def test_a_damaged_shard_is_embedded_again_and_a_stray_file_is_refused(call, tmp_path):
+    call("embed m.csv --out all/m --shard-rows 50")
+    whole = (shard := tmp_path / "all/m/part-000001.parquet").read_bytes()
+    shard.write_bytes(whole[:1000])
+    assert "lacks 1 of 3 shards" in call("check all/m p.csv")[2]
+    call("embed m.csv --out all/m")
+    assert shard.read_bytes() == whole
+    (tmp_path / "all/other.parquet").write_bytes(whole)
+    assert "is not one; leave it out" in call("check all p.csv")[2]
 
 
 def test_vectors_of_two_widths_are_refused():

@@ -125,7 +125,7 @@ def answers_of(task: Task, first: NDArray[Any], second: NDArray[Any]) -> tuple[A
 
 def declined(reason: str | None) -> dict[str, Any]:
     """Every key of `harm`, with nothing known."""
-    unknown = ("reference_accuracy", "current_accuracy", "low", "high", "change", "method", "kinds")
+    unknown = ("reference_accuracy", "current_accuracy", "low", "high", "change", "method", "second_opinion", "kinds")
     return dict.fromkeys(unknown) | {"reason": reason, "labelled": 0}
 
 
@@ -168,6 +168,7 @@ def assess(
             opinion = second_opinion(task, second_embed, reference, current) if second_embed else None
         except UnavailableError as error:
             opinion, notes = None, [*notes, f"The guess at the accuracy is rougher without a second encoder. {error}"]
+        harm["second_opinion"] = opinion
         found, harm["method"] = guess(reference, current, opinion).bounds(), "label-free"
     harm |= dict(zip(("current_accuracy", "low", "high"), found, strict=True))
     return harm | {"change": _change(reference, *found, is_guess=harm["method"] == "label-free")}, notes

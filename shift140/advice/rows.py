@@ -72,7 +72,7 @@ def draw_task(pool: Pool, sides: tuple[Side, Side], embed: Embed, max_rows: int,
         is_uniform = is_scored | (is_current & (np.arange(len(table)) < max_rows))
         table = table[kept := is_uniform | is_picked]
         texts = [side.texts[position] for position in table["position"]]
-        vectors = embed(texts) if pool.has_texts else pool.take(table.index)
+        vectors = embed(texts) if pool.has_texts else pool.take(table.index).astype(np.float32)
         labels = [-1 if pd.isna(name) else numbers.setdefault(name, len(numbers)) for name in table["label"]]
         clusters = table["copy"].where(table["group"] == table["content"], table["group"])
         columns = (table["position"].to_numpy(), np.array(texts, dtype=object), vectors, np.array(labels, int))

@@ -93,14 +93,12 @@ SECOND_ENCODER = "intfloat/e5-small-v2"
 
 
 def second_opinion(task: Task, embed: Embed, reference: Answers, current: Answers) -> float:
-    """The estimate by a probe on the vectors that `embed` gives. `current` holds the task's uniform sample."""
-    first, second = (replace(rows, vectors=embed(rows.texts.tolist())) for rows in (task.reference, task.current))
+    """The estimate by a probe on the vectors that `embed` gives."""
+    first, second = (replace(rows, vectors=embed(rows.texts.tolist())) for rows in (task.reference, current.rows))
     held, fresh = held_out(Task(first, second, task.classes))
     before, now = (
         np.mean(np.sum(beliefs * (side.predicted[:, None] == np.arange(task.n_known)), axis=1))
-        for beliefs, side in zip(
-            calibrated(held, first.labels, fresh[second.is_uniform]), (reference, current), strict=True
-        )
+        for beliefs, side in zip(calibrated(held, first.labels, fresh), (reference, current), strict=True)
     )
     return float(np.clip(reference.is_right.mean() + now - before, 0, 1))
 

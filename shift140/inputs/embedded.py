@@ -9,6 +9,7 @@ __all__ = ['EMBEDDED_FORMAT', 'MANIFEST', 'ROW', 'TEXT', 'VECTOR', 'Origin', 'Ma
 # %% ../../nbs/inputs/embedded.ipynb #927dce22
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,14 @@ ROW, TEXT, VECTOR = "row", "text", "embedding"
 
 @dataclass(frozen=True)
 class Origin:
-    """What made some vectors. Two sets can be compared only if all but the model's name agree."""
+    """What made some vectors. Two sets can be compared only if they have no `difference`."""
 
     model: str
     revision: str
     max_length: int | None
     precision: str
+    cut: float = 0  # the share of a sample of the texts that were too long for the model
+    foreign: float = 0  # and that its vocabulary hardly covers
 
     def difference(self, other: "Origin") -> str | None:
         if self.revision != other.revision:
@@ -54,6 +57,18 @@ class Manifest:
     def shards(self, folder: Path) -> list[Path]:
         return [folder / f"part-{number:06}.parquet" for number in range(-(-self.rows // self.shard_rows))]
 
+    def missing(self, folder: Path) -> list[int]:
+        """The numbers of the shards that are absent, or that a bad copy has damaged."""
+        from pyarrow.parquet import read_metadata
+
+        numbers = []
+        for number, path in enumerate(self.shards(folder)):
+            with suppress(OSError, ValueError):
+                if read_metadata(path).num_rows == min(self.shard_rows, self.rows - number * self.shard_rows):
+                    continue
+            numbers.append(number)
+        return numbers
+
     def save(self, folder: Path) -> None:
         write_text(folder / MANIFEST, json.dumps({"format": EMBEDDED_FORMAT, **asdict(self)}, indent=2) + "\n")
 
@@ -71,19 +86,22 @@ def read_manifest(folder: Path) -> Manifest | None:
     raise InputError(f"{folder} was written by a newer shift140; upgrade to read it.")
 
 
-def origin_of(folders: Sequence[Path]) -> Origin | None:
-    """What embedded those of the folders that `shift140 embed` wrote. They must be finished, and agree."""
-    origin = None
-    for folder in folders:
-        if not (manifest := read_manifest(folder)):
+def origin_of(files: Sequence[Path]) -> Origin | None:
+    """What embedded the files, if `shift140 embed` wrote them. Their folders must be finished, and agree."""
+    origin, others = None, set(files)
+    for folder in dict.fromkeys(file.parent for file in files):
+        if not (manifest := read_manifest(folder)) or others.isdisjoint(shards := manifest.shards(folder)):
             continue
-        if missing := sum(not shard.exists() for shard in manifest.shards(folder)):
+        if missing := manifest.missing(folder):
             raise InputError(
-                f"{folder} is unfinished: it lacks {missing:,} of {len(manifest.shards(folder)):,} shards. "
+                f"{folder} is unfinished: it lacks {len(missing):,} of {len(shards):,} shards. "
                 "Run the same `shift140 embed` again to finish it."
             )
         if difference := (origin := origin or manifest.origin).difference(manifest.origin):
             raise InputError(f"{folder} and another folder were embedded with {difference}; embed them alike.")
+        others -= set(shards)
+    if origin and others:
+        raise InputError(f"{min(others)} is among shards from `shift140 embed`, and is not one; leave it out.")
     return origin
 
 # %% ../../nbs/inputs/embedded.ipynb #0cc306b7
