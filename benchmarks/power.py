@@ -22,7 +22,7 @@ TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
 
 def ours(case: Case, precision: str | None = None) -> dict[str, Any]:
     embed = embedded_once(case.texts, precision)
-    trials = range(TRIALS if case.share or precision else TRIALS_WITHOUT_SHIFT)
+    trials = range(TRIALS if case.share else TRIALS_WITHOUT_SHIFT)
     found = [alarms(trial_pool(case, trial), embed, trial) for trial in trials]
     return {"trials": len(trials), "alarms": {f"shift140 in {precision}" if precision else "shift140": sum(found)}}
 
@@ -65,6 +65,8 @@ def main(
     rates: dict[str, dict[str, float]] = {name: {} for name in cases}
     for file, method in methods.items():
         for name, case in cases.items():
+            if file == "power_float32" and not case.share:
+                continue
             result = kept(out / f"{file}.json", name, partial(method, case))
             rates[name] |= {tool: count / result["trials"] for tool, count in result["alarms"].items()}
     table = pd.DataFrame(rates).T

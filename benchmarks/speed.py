@@ -2,6 +2,7 @@
 
 import json
 import os
+import pstats
 import shutil
 import subprocess
 import sys
@@ -22,12 +23,21 @@ from cases import lines
 from harness import RESULTS, kept
 
 from shift140.inputs.corpus import load_corpus
+from shift140.models.encoder import open_encoder
 from shift140.models.hardware import detect_hardware
-from shift140.models.readout import DEFAULT_MODEL
+from shift140.models.readout import DEFAULT_MODEL, Readout
 from shift140.models.snapshot import find_model
 
 TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
 ROWS, MOST_TESTED = (1600, 16_000, 160_000, 1_600_000), 160_000
+FEW = [("a shift", "few unlike", True), ("no shift", "few alike", False)]
+STAGES = {
+    "Embedding": "_embed_new",
+    "Testing and sizing the shift": "_tested",
+    "Finding near copies": "near_copies_of_texts",
+    "Naming topics": "changed_topics",
+    "Naming words": "term_differences",
+}
 # A child's peak memory starts at its parent's, so a small parent stands between.
 MEASURED = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
@@ -87,7 +97,7 @@ def against_peers(peer_python: Path) -> dict[str, Any]:
         "The check, 5,000 v 5,000, no shift": (timed("check", "reference", "alike", False), whole),
     }
     shutil.copytree("cache", "warm", dirs_exist_ok=True)
-    for outcome, name, is_shifted in [("a shift", "few unlike", True), ("no shift", "few alike", False)]:
+    for outcome, name, is_shifted in FEW:
         ours = timed("check", "reference", name, is_shifted, repeats=3, cache="warm")
         table[f"500 new rows against a cached 5,000, {outcome}"] = ours, again
     starts = [(PROGRAM, "--help"), (sys.executable, "-c", "import pandas")]
@@ -95,6 +105,22 @@ def against_peers(peer_python: Path) -> dict[str, Any]:
         median(whole_process(*command)["seconds"] for _ in range(9)) for command in starts
     )
     return {name: {"shift140": ours, "peers": theirs} for name, (ours, theirs) in table.items()}
+
+
+def profile() -> dict[str, Any]:
+    """Where the time goes with a cached reference, and the work in embedding that reference."""
+    timed("embed", "reference")
+    shutil.copytree("cache", "vectors")
+    found: dict[str, Any] = {}
+    for outcome, name, is_shifted in FEW:
+        run(
+            sys.executable, "-m", "cProfile", "-o", name, TIMED, "check", "reference", name, is_shifted, cache="vectors"
+        )
+        calls = pstats.Stats(name).get_stats_profile().func_profiles
+        stages = {"All": "run_check"} | STAGES
+        found[outcome] = {stage: calls[each].cumtime if each in calls else 0 for stage, each in stages.items()}
+    engine = open_encoder(find_model(DEFAULT_MODEL), Readout()).engine
+    return {"seconds": found, "tokens": sum(map(len, engine.tokenize(json.loads(Path("reference.json").read_bytes()))))}
 
 
 def growth(tweets: pd.DataFrame, rows: int) -> dict[str, Any]:
@@ -125,12 +151,15 @@ def main(
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name, some in texts.items():
             Path(f"{name}.json").write_text(json.dumps(some))
-        print(keep("machine", lambda: machine() | {"float32 GFLOP/s": 1000 / timed("peak")}), end="\n\n")
+        print(stored := keep("machine", lambda: machine() | {"float32 GFLOP/s": 1000 / timed("peak")}), end="\n\n")
+        if stored | machine() != stored:
+            raise typer.BadParameter("It holds another machine's timings; give a new folder.", param_hint="--out")
         table = pd.DataFrame(keep("embedding", embedding)).T
         print(table.assign(ratio=table["seconds"].iloc[0] / table["seconds"]).to_markdown(floatfmt=".4g"), end="\n\n")
         if peer_python:
             table = pd.DataFrame(keep("against peers", partial(against_peers, peer_python))).T
             print(table.assign(ratio=table["peers"] / table["shift140"]).to_markdown(floatfmt=".3g"), end="\n\n")
+        print(pd.DataFrame(keep("profile", profile)["seconds"]).to_markdown(floatfmt=".2f"), end="\n\n")
         found = {rows: keep(f"{rows} rows", partial(growth, tweets, rows)) for rows in ROWS if rows <= most_rows}
     costs = [{"rows": f"{rows:,}", "command": name} | cost for rows in found for name, cost in found[rows].items()]
     print(pd.DataFrame(costs).to_markdown(index=False, floatfmt=".2f"))
