@@ -216,7 +216,9 @@ def test_the_users_own_probabilities_are_judged(hashed, names):
     assert (found["reference_accuracy"], found["current_accuracy"]) == pytest.approx((before, after))
     assert any("were matched" in note for note in result.warnings) == (names[0] in ("score", "yes"))
     unchanged = harm(reference, current.drop(columns="label"), probability_column=names)
-    assert unchanged["current_accuracy"] == pytest.approx(before, abs=0.05)  # its confidence never varies
+    own_view = 2 * unchanged["current_accuracy"] - unchanged["second_opinion"]
+    assert own_view == pytest.approx(before, abs=0.05)  # its confidence never varies
+    assert unchanged["second_opinion"] < (before + after) / 2
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2"])

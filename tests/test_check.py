@@ -91,6 +91,16 @@ def test_a_new_topic_is_a_shift_and_a_trace_of_one_is_small(hashed):
     assert topic["retests"]["normalised"]["shifted"]
 
 
+def test_more_rows_do_not_enlarge_a_small_effect(hashed):
+    def effect(rows):
+        current = sentences(rows // 50, 3, UNUSUAL) + sentences(rows - rows // 50, 2)
+        return check(sentences(rows, 1), current, max_rows=rows).to_dict()["effect"]
+
+    few, many = effect(500), effect(20_000)
+    assert few["low"] < 0.51 < few["high"] < 0.6  # 2% of rows that can always be recognised give 0.51
+    assert 0.5 < many["low"] < 0.51 < many["high"] < 0.53
+
+
 def test_a_growing_template_is_a_shift_whatever_p_says(hashed):
     template = "Your parcel is on its way"
     result = check([template] * 3 + sentences(297, 1), [template] * 90 + sentences(210, 2))
@@ -181,7 +191,7 @@ def test_what_the_model_cannot_read_is_warned_of():
         ({"alpha": 0}, "alpha must be"),
         ({"min_effect": float("nan")}, "min_effect must be"),
         ({"group_column": "user"}, "has no columns"),
-        ({"reference": np.eye(2)}, "shift_test takes vectors"),
+        ({"reference": np.eye(2)}, "texts and the other only vectors"),
         ({"reference": "no-such.csv"}, "no file 'no-such.csv'"),
         ({"reference": pd.DataFrame({"a": ["b"]}), "text_column": "text"}, "its columns are 'a'"),
     ],

@@ -103,13 +103,14 @@ def second_opinion(task: Task, embed: Embed, reference: Answers, current: Answer
     return float(np.clip(reference.is_right.mean() + now - before, 0, 1))
 
 # %% ../../nbs/advice/unlabelled.ipynb #2c8a5d85
-ALLOWANCE, ALLOWANCE_ALONE = 0.065, 0.08  # with a second opinion, and without
+ALLOWANCE, ALLOWANCE_ALONE = 0.03, 0.07  # with a second opinion, and without
 
 
 @dataclass(frozen=True)
 class Guess:
     """What the range is made of."""
 
+    before: float  # the accuracy on the reference
     estimates: tuple[float, float]
     opinion: float | None
     noise: float  # the 95% margin of sampling
@@ -120,7 +121,8 @@ class Guess:
         own = sum(self.estimates) / 2
         centre, usual = (own, ALLOWANCE_ALONE) if self.opinion is None else ((own + self.opinion) / 2, ALLOWANCE)
         margin = float(np.hypot(self.noise, (usual if allowance is None else allowance) * self.apart))
-        return centre, max(0, centre - margin), min(1, centre + margin)
+        below = float(np.hypot(margin, max(0, self.before - centre) / 2))
+        return centre, max(0, centre - below), min(1, centre + margin)
 
 
 def guess(reference: Answers, current: Answers, opinion: float | None) -> Guess:
@@ -130,7 +132,8 @@ def guess(reference: Answers, current: Answers, opinion: float | None) -> Guess:
     variance = jackknife(reference.is_right, reference.rows.clusters)[0] + share * (1 - share) / size
     ratios = np.append(reference.ratios, current.ratios)
     auc, _ = auc_and_variance(ratios, np.arange(len(ratios)) >= len(reference.rows))
-    return Guess(estimates, opinion, float(1.96 * np.sqrt(variance)), max(0, 2 * auc - 1))
+    before, noise = float(reference.is_right.mean()), float(1.96 * np.sqrt(variance))
+    return Guess(before, estimates, opinion, noise, max(0, 2 * auc - 1))
 
 # %% ../../nbs/advice/unlabelled.ipynb #cce1c19e
 LEAST_OVERLAP = 0.1
