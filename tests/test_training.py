@@ -31,8 +31,8 @@ def train_plainly(parameters, logit_of, labels, orders, learning_rate):
         yield
 
 
-def make_trainer(model, schedule, dtype=torch.float32):
-    network = Network(find_model(model), Readout("last"), Hardware(torch.device("cpu"), dtype), trainable=True)
+def make_trainer(model, schedule, precision="float32"):
+    network = Network(find_model(model), Readout("last"), Hardware("cpu", precision), trainable=True)
     return Trainer(network, schedule, seed=3)
 
 
@@ -88,9 +88,9 @@ def test_a_batch_taken_in_pieces_has_the_gradient_of_the_whole(tiny, reviews, mo
     torch.testing.assert_close(pieces, whole)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_fine_tuning_learns_with_dropout_and_scores_without(tiny, reviews, tmp_path, dtype):
-    trainer, modes = make_trainer(tiny["gpt2"], Schedule(2e-3, epochs=20, batch_size=4, decay=True), dtype), set()
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_fine_tuning_learns_with_dropout_and_scores_without(tiny, reviews, tmp_path, precision):
+    trainer, modes = make_trainer(tiny["gpt2"], Schedule(2e-3, epochs=20, batch_size=4, decay=True), precision), set()
     trainer.network.body.drop.register_forward_hook(
         lambda layer, *_: modes.add((layer.training, torch.is_grad_enabled()))
     )
