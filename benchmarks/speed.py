@@ -29,7 +29,7 @@ from shift140.models.readout import DEFAULT_MODEL, Readout
 from shift140.models.snapshot import find_model
 
 TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
-ROWS, MOST_TESTED = (1600, 16_000, 160_000, 1_600_000), 160_000
+ROWS, MOST_IN_FULL = (1600, 16_000, 160_000, 1_600_000), 160_000
 FEW = [("a shift", "few unlike", True), ("no shift", "few alike", False)]
 STAGES = {
     "Embedding": "_embed_new",
@@ -123,12 +123,22 @@ def profile() -> dict[str, Any]:
     return {"seconds": found, "tokens": sum(map(len, engine.tokenize(json.loads(Path("reference.json").read_bytes()))))}
 
 
+def first_layer() -> Path:
+    """The default model cut to one layer, which streams the same tokens and vectors in a fraction of the time."""
+    folder = shutil.copytree(find_model(DEFAULT_MODEL).folder, Path("first layer"), dirs_exist_ok=True)
+    config = folder / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"num_hidden_layers": 1}))
+    return folder
+
+
 def growth(tweets: pd.DataFrame, rows: int) -> dict[str, Any]:
     """Whole commands, on a file of that many tweets."""
     tweets.head(rows).to_csv(file := f"{rows}.csv", index=False)
     found = {"check": whole_process(PROGRAM, "check", file, "few alike.json")}
-    found["embed"] = whole_process(PROGRAM, "embed", file, "--out", rows, "--shard-rows", min(8000, rows // 2))
-    if rows <= MOST_TESTED:
+    embed = partial(whole_process, PROGRAM, "embed", file, "--shard-rows", min(8000, rows // 2))
+    found["embed, one layer of six"] = embed("--out", f"{rows}-cut", "--model", first_layer(), "--precision", "int8")
+    if rows <= MOST_IN_FULL:
+        found["embed"] = embed("--out", rows)
         halves = (f"{rows}/part-*[{digits}].parquet" for digits in ("02468", "13579"))
         found["check of every row"] = whole_process(PROGRAM, "check", *halves, "--max-rows", rows, "--alpha", 0.001)
     return found
