@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
 from importlib.metadata import version
@@ -71,6 +72,14 @@ def machine() -> dict[str, Any]:
     features = [name for name in ("avx2", "avx512_vnni", "avx512_bf16") if torch.cpu.get_capabilities().get(name)]
     versions = {name: version(name) for name in ("torch", "onnxruntime", "sentence-transformers")}
     return {"name": detect_hardware("cpu").name, "features": features, "versions": versions}
+
+
+def on_this_machine(file: Path) -> Callable[[str, Callable[[], Any]], Any]:
+    """Print the machine, and return `kept` for a file that holds no other machine's timings."""
+    print(stored := kept(file, "machine", lambda: machine() | {"float32 GFLOP/s": 1000 / timed("peak")}), end="\n\n")
+    if stored | machine() != stored:
+        raise typer.BadParameter(f"{file} holds another machine's timings; give a new folder.", param_hint="--out")
+    return partial(kept, file)
 
 
 def embedding() -> dict[str, Any]:
@@ -156,20 +165,19 @@ def main(
     ours, others = tweets["text"].tail(10_500).tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
     texts = {"reference": ours[:5000], "alike": ours[5000:10_000], "few alike": ours[10_000:]}
     texts |= {"unlike": others[:5000], "few unlike": others[5000:5500]}
-    keep, peer_python = partial(kept, out.resolve() / "speed.json"), peer_python and peer_python.absolute()
+    out, peer_python = out.resolve(), peer_python and peer_python.absolute()
 
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name, some in texts.items():
             Path(f"{name}.json").write_text(json.dumps(some))
-        print(stored := keep("machine", lambda: machine() | {"float32 GFLOP/s": 1000 / timed("peak")}), end="\n\n")
-        if stored | machine() != stored:
-            raise typer.BadParameter("It holds another machine's timings; give a new folder.", param_hint="--out")
+        keep = on_this_machine(out / "speed.json")
         table = pd.DataFrame(keep("embedding", embedding)).T
         print(table.assign(ratio=table["seconds"].iloc[0] / table["seconds"]).to_markdown(floatfmt=".4g"), end="\n\n")
         if peer_python:
             table = pd.DataFrame(keep("against peers", partial(against_peers, peer_python))).T
             print(table.assign(ratio=table["peers"] / table["shift140"]).to_markdown(floatfmt=".3g"), end="\n\n")
         print(pd.DataFrame(keep("profile", profile)["seconds"]).to_markdown(floatfmt=".2f"), end="\n\n")
+        keep = on_this_machine(out / "growth.json")
         found = {rows: keep(f"{rows} rows", partial(growth, tweets, rows)) for rows in ROWS if rows <= most_rows}
     costs = [{"rows": f"{rows:,}", "command": name} | cost for rows in found for name, cost in found[rows].items()]
     print(pd.DataFrame(costs).to_markdown(index=False, floatfmt=".2f"))
