@@ -3,6 +3,7 @@
 import json
 import os
 import pstats
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ import torch
 import typer
 from cases import lines
 from harness import RESULTS, kept
+from safetensors.numpy import load_file, save_file
 
 from shift140.inputs.corpus import load_corpus
 from shift140.models.encoder import open_encoder
@@ -69,7 +71,7 @@ def whole_process(*command: object) -> dict[str, float]:
 
 
 def machine() -> dict[str, Any]:
-    features = [name for name in ("avx2", "avx512_vnni", "avx512_bf16") if torch.cpu.get_capabilities().get(name)]
+    features = [*filter(torch.cpu.get_capabilities().get, ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16"))]
     versions = {name: version(name) for name in ("torch", "onnxruntime", "sentence-transformers")}
     return {"name": detect_hardware("cpu").name, "features": features, "versions": versions}
 
@@ -135,8 +137,11 @@ def profile() -> dict[str, Any]:
 def first_layer() -> Path:
     """The default model cut to one layer, which streams the same tokens and vectors in a fraction of the time."""
     folder = shutil.copytree(find_model(DEFAULT_MODEL).folder, Path("first layer"), dirs_exist_ok=True)
-    config = folder / "config.json"
+    config, weights = folder / "config.json", folder / "model.safetensors"
     config.write_text(json.dumps(json.loads(config.read_bytes()) | {"num_hidden_layers": 1}))
+    save_file(
+        {name: each for name, each in load_file(weights).items() if not re.search(r"layer\.[1-9]", name)}, weights
+    )
     return folder
 
 
