@@ -51,6 +51,8 @@ website:
             contents: inputs/*
           - section: Models
             contents: models/*
+          - section: Transfer recipes
+            contents: recipes/*
           - section: Detection
             contents: detect/*
           - section: Harm and remedies

@@ -359,7 +359,7 @@ def reproduce(
         Path | None, typer.Option(metavar="DIR", help="Folder for the results. Default: runs/PROFILE.")
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="EXPERIMENT", help="Run just this, such as lp_m or pca. Repeatable.")
+        list[str] | None, typer.Option(metavar="EXPERIMENT", help="Run just this, such as lp_m or recipes. Repeatable.")
     ] = None,
     seeds: Annotated[str | None, typer.Option(metavar="0-9", help="Run these seeds in place of the profile's.")] = None,
     model: Annotated[
@@ -372,11 +372,12 @@ def reproduce(
     engine: EngineOption = Engine.LOCAL,
     address: Address = None,
 ) -> None:
-    """Run the study's experiments through papermill, skipping what is done, and write summary.csv and claims.csv."""
+    """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     from shift140.study.claims import write_claims
     from shift140.study.runs import batch, jobs
     from shift140.study.runs.profiles import get_profile
     from shift140.study.runs.reading import Results
+    from shift140.study.runs.transfer import write_recipes
     from shift140.support.progress import say
 
     names = [name.strip() for given in only or [] for name in given.split(",")]
@@ -401,6 +402,8 @@ def reproduce(
     write_claims(Results(run.store.folder), run.store.folder)
     if not summary.empty:
         print(f"Accuracy in percent, {run.profile.model} on {run.corpus.description}\n{_summary_text(summary)}")
+    if not (recipes := write_recipes(run)).empty:
+        print(f"Transfer recipes\n{recipes.drop(columns='model').to_string(float_format='%.1f', index_names=False)}")
     print(
         f"Results are in {run.store.folder}."
         + (f" Skipped for want of a model: {', '.join(skipped)}." if skipped else "")

@@ -1,6 +1,7 @@
 """Tiny models of each architecture, and a cache of its own for every test."""
 
 import os
+import re
 import shutil
 import sys
 
@@ -92,3 +93,20 @@ def tiny(tmp_path_factory, example):
             root / name
         )
     return {name: str(root / name) for name in ARCHITECTURES}
+
+
+@pytest.fixture(scope="session")
+def headed(tmp_path_factory, example, tiny):
+    """A tiny GPT-2 and a tiny BERT of five layers, with the heads and marks that they are pre-trained with."""
+    root = tmp_path_factory.mktemp("headed")
+    words = sorted(
+        {word for text in [*example.p["text"], *example.m["text"]] for word in re.findall(r"\w+|\S", text.lower())}
+    )
+    vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(root / "bert")
+    transformers.AutoTokenizer.from_pretrained(tiny["gpt2"]).save_pretrained(root / "gpt2")
+    torch.manual_seed(99)
+    bert = ARCHITECTURES["bert"] | {"num_hidden_layers": 5, "vocab_size": len(vocabulary), "initializer_range": 0.1}
+    transformers.BertForPreTraining(transformers.BertConfig(**bert)).save_pretrained(root / "bert")
+    transformers.GPT2LMHeadModel(transformers.AutoConfig.from_pretrained(tiny["gpt2"])).save_pretrained(root / "gpt2")
+    return {name: str(root / name) for name in ("gpt2", "bert")}

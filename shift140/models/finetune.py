@@ -26,9 +26,9 @@ from ..support.progress import progress_bar, say
 # %% ../../nbs/models/finetune.ipynb #f6b52bc5
 @dataclass(frozen=True)
 class Labelled:
-    """Texts and the numbers of their classes."""
+    """Texts, or pairs of them, and the numbers of their classes."""
 
-    texts: Sequence[str]
+    texts: Sequence[Any]
     labels: NDArray[Any]
 
 
@@ -38,18 +38,21 @@ class Trainer:
     def __init__(self, network: Network, schedule: Schedule, seed: int, start: NDArray[Any] | None = None) -> None:
         self.network, self.schedule, self.seed = network, schedule, seed
         if start is None:
-            start = np.random.default_rng(seed).normal(0, HEAD_STD, (network.embed([""]).shape[1],))
+            start = np.random.default_rng(seed).normal(0, HEAD_STD, network.eval()([[0]]).shape[1])
         self.head = nn.Parameter(torch.tensor(start, dtype=torch.float32, device=network.hardware.device))
-        self.parameters = [*network.parameters(), self.head]
+        self.parameters = [*(weight for weight in network.parameters() if weight.requires_grad), self.head]
         self.optimizer = torch.optim.Adam(self.parameters, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
 
     def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.binary_cross_entropy_with_logits(vectors @ self.head, labels)
 
+    def batch_loss(self, tokens: Sequence[Sequence[int]], labels: Tensor) -> Tensor:
+        return self.loss(self.network(tokens), labels)
+
     def _add_gradient(self, tokens: Sequence[Sequence[int]], labels: Tensor) -> None:
         for positions in budget_batches([len(ids) for ids in tokens], 2 * self.network.token_budget):
             piece = sorted(positions.tolist())
-            loss = self.loss(self.network([tokens[position] for position in piece]), labels[piece])
+            loss = self.batch_loss([tokens[position] for position in piece], labels[piece])
             (loss * (len(piece) / len(tokens))).backward()
 
     def train_epoch(self, train: Labelled, epoch: int) -> None:
@@ -109,7 +112,7 @@ def _load(path: Path) -> dict[str, dict[str, Tensor]]:
 
 
 def fine_tune(
-    trainer: Trainer, train: Labelled, scored: Mapping[str, Labelled], *, pick_on: str, checkpoint: Path
+    trainer: Trainer, train: Labelled, scored: Mapping[str, Labelled], *, pick_on: str, checkpoint: Path | None = None
 ) -> dict[str, NDArray[np.float32]]:
     """Train, or resume from `checkpoint`, and return the logits (epoch, text) of each set in `scored`.
 
@@ -117,7 +120,7 @@ def fine_tune(
     """
     logits = {name: torch.empty(0, len(part.texts)) for name, part in scored.items()}
     best: dict[str, Tensor] = {}
-    if checkpoint.exists():
+    if checkpoint and checkpoint.exists():
         saved = _load(checkpoint)
         logits, best = saved["logits"], saved.get("best", saved["weights"])
         trainer.load_weights(saved.pop("weights"))
@@ -129,8 +132,8 @@ def fine_tune(
         weights = trainer.weights()
         if best_epoch(logits[pick_on].numpy(), scored[pick_on].labels) == epoch:
             best = weights
-        _save(
-            checkpoint, weights=weights, best={} if best is weights else best, moments=trainer.moments(), logits=logits
-        )
+        if checkpoint:
+            earlier = {} if best is weights else best
+            _save(checkpoint, weights=weights, best=earlier, moments=trainer.moments(), logits=logits)
     trainer.load_weights(best)
     return {name: values.numpy() for name, values in logits.items()}

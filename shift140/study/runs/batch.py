@@ -25,6 +25,7 @@ from tqdm import tqdm
 import shift140
 from ...inputs.corpus import EXAMPLE
 from ...models.snapshot import find_model
+from .catalogue import FAMILIES
 from .context import Run
 from .jobs import Job, plan
 from .profiles import DESIGNS, MINILM, PANELS, Profile
@@ -40,14 +41,17 @@ def fetch_models(run: Run, wanted: Mapping[str, Sequence[int]]) -> dict[str, str
         find_model(run.profile.model)
     if "remainder" in wanted:
         find_model(MINILM)
-    skipped = {}
-    for name in filter(PANELS.__contains__, wanted):
+    catalogue = run.profile.recipes
+    models = {name: panel.model for name, panel in PANELS.items()}
+    models |= {name: catalogue.settings(name)["model"] for name in ("layers", *catalogue.recipes())}
+    skipped: dict[str, str] = {}
+    for model in dict.fromkeys(models[name] for name in wanted if name in models):
         try:
-            find_model(PANELS[name].model)
+            find_model(model)
         except UnavailableError as error:
-            skipped[name] = str(error)
+            skipped |= {name: str(error) for name in wanted if models.get(name) == model}
     if len(skipped) == len(wanted):
-        raise UnavailableError("\n".join(skipped.values()))
+        raise UnavailableError("\n".join(dict.fromkeys(skipped.values())))
     return skipped
 
 # %% ../../../nbs/study/runs/batch.ipynb #3aef4ae7
@@ -77,6 +81,8 @@ KERNEL: dict[str, Any] = {
 
 def _request(profile: Profile, job: Job) -> tuple[list[str], list[int]]:
     """The experiments and seeds to name so that the notebook plans this very job."""
+    if job.experiment in FAMILIES:
+        return list(job.makes), list(job.seeds)
     # FT(P) brings the profile's share of its dependants with it. Seeds beyond that share must be asked for by name.
     beyond = {
         name: extra

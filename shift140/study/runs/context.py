@@ -72,6 +72,9 @@ class Run:
         settings = self.identity() | {"whitespace": self.profile.whitespace}
         if experiment == "data":
             return settings | {"model": None, "described_size": profile["described_size"]}
+        if experiment in ("layers", *self.profile.recipes.recipes()):
+            chosen = self.profile.recipes.settings(experiment)
+            return settings | chosen | {"whitespace": "collapse", "revision": find_model(chosen["model"]).revision}
         if experiment == "one_rule":
             chosen = {name: profile[name] for name in ("pool_size", "p_size", "bias_sizes")}
             return settings | chosen | {"model": None, "splits": self.profile.seeds["bias"]}

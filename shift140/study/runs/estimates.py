@@ -73,7 +73,11 @@ def _seed_scores(table: pd.DataFrame, weights: Mapping[Any, float]) -> pd.Series
 
 
 def _estimate(
-    methods: Mapping[int, pd.DataFrame], weights: Mapping[Any, float], cluster: str = "query", is_paired: bool = False
+    methods: Mapping[int, pd.DataFrame],
+    weights: Mapping[Any, float],
+    cluster: str = "query",
+    is_paired: bool = False,
+    as_it_is: bool = False,
 ) -> Estimate:
     """The sum over methods, each with its sign, and over sets, each with its weight, of the mean accuracy."""
     means = [sign * table.groupby(["set", "row", "query"])["right"].mean() for sign, table in methods.items()]
@@ -86,7 +90,9 @@ def _estimate(
     trainings = [table.groupby("seed")["training"].first() for table in methods.values()]
     if is_paired:
         scores, trainings = [sum(scores)], [min(trainings, key=pd.Series.nunique)]
-    sources += map(jackknife, scores, trainings)
+    sources += [
+        jackknife(*each) for each in zip(scores, trainings, strict=True) if each[1].nunique() > 1 or not as_it_is
+    ]
 
     value, (variances, freedoms) = float(tweets.groupby("set")["right"].mean().sum()), np.array(sources).T
     margin = variance = variances.sum()
@@ -99,20 +105,20 @@ def _evenly(table: pd.DataFrame) -> dict[Any, float]:
     return dict.fromkeys(table["set"].unique(), 1 / table["set"].nunique())
 
 
-def accuracy(method: pd.DataFrame) -> Estimate:
+def accuracy(method: pd.DataFrame, *, as_it_is: bool = False) -> Estimate:
     """A method's accuracy. If it was scored on both P and M, they count equally."""
-    found = _estimate({1: method}, _evenly(method))
+    found = _estimate({1: method}, _evenly(method), as_it_is=as_it_is)
     return Estimate(found.value, max(0, found.low), min(100, found.high)) if found.has_interval else found
 
 
-def difference(first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True) -> Estimate:
+def difference(first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True, as_it_is: bool = False) -> Estimate:
     """How much more accurate `first` is than `second`. Without `by_query`, tweets are taken to be independent."""
     shared = [table[table["seed"].isin(other["seed"])] for table, other in ((first, second), (second, first))]
     one, other = ({*zip(table["seed"], table["set"], table["row"], strict=True)} for table in shared)
     is_drawn_by_seed = len(first) < first["seed"].nunique() * len(first.drop_duplicates(["set", "row"]))
     if is_paired := is_drawn_by_seed and bool(one) and one == other:
         first, second = shared
-    return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row", is_paired)
+    return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row", is_paired, as_it_is)
 
 
 def gain_on_m(results: Results, name: str) -> Estimate:

@@ -16,11 +16,13 @@ from ...models.hardware import detect_hardware
 from ..audit import fit_one_rule, measure_remainder
 from ..data import describe_data
 from ..pca_shift import measure_panel
+from .catalogue import FAMILIES, family_of
 from .context import Run
 from .cost import measure_cost
 from .experiments import run_fine_tuning, run_probes
 from .profiles import DESIGNS, MEASUREMENTS, PANELS, Profile, get_profile
 from .store import Store
+from .transfer import measure_layers, run_recipe, write_recipes
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
@@ -44,14 +46,19 @@ def parse_seeds(text: str | int) -> list[int]:
 
 def select(profile: Profile, only: Sequence[str] = (), seeds: Sequence[int] | None = None) -> dict[str, list[int]]:
     """The seeds wanted of each experiment: the profile's own, unless `only` or `seeds` say otherwise."""
-    names = [name for given in only for name in (profile.panels if given == "pca" else [given])]
-    if unknown := [name for name in names if name not in (*MEASUREMENTS, *DESIGNS, *PANELS)]:
-        choices = ", ".join([*DESIGNS, *MEASUREMENTS, "pca", *profile.panels])
+    recipes = profile.recipes.recipes()
+    counts = {name: profile.seeds[name] for name in DESIGNS} | {name: each.seeds for name, each in recipes.items()}
+    groups = {"pca": list(profile.panels), "recipes": ["data", "layers", *recipes]}
+    groups |= {family: [name for name in recipes if family_of(name) == family] for family in FAMILIES}
+    names = [name for given in only for name in groups.get(given, [given])]
+    if unknown := [name for name in names if name not in (*MEASUREMENTS, *counts, *PANELS)]:
+        near = groups.get(family_of(unknown[0]), [])
+        choices = ", ".join(dict.fromkeys([*DESIGNS, *MEASUREMENTS, *groups, *profile.panels, *near]))
         raise InputError(f"There is no experiment {unknown[0]!r}; choose from {choices}.")
     wanted = {}
-    for name in names or [*MEASUREMENTS, *profile.panels, *DESIGNS]:
-        if name in DESIGNS:
-            wanted[name] = list(range(profile.seeds[name]) if seeds is None else seeds)
+    for name in names or [*MEASUREMENTS, *profile.panels, *counts]:
+        if name in counts:
+            wanted[name] = list(range(counts[name]) if seeds is None else seeds)
         elif seeds is None or 0 in seeds:
             wanted[name] = [0]
     if not wanted:
@@ -82,8 +89,12 @@ class Job:
 def plan(profile: Profile, wanted: Mapping[str, Sequence[int]]) -> list[Job]:
     """Jobs in order of seed, so that a run stopped early has some of every experiment."""
     jobs, parents = [], set(wanted.get("ft_p", ()))
+    families: dict[tuple[str, int], dict[str, Sequence[int]]] = {}
     for name, seeds in wanted.items():
-        if name in _DEPENDANTS:
+        if name in profile.recipes.recipes():
+            for seed in seeds:
+                families.setdefault((family_of(name), seed), {})[name] = [seed]
+        elif name in _DEPENDANTS:
             parents.update(map(profile.parent_seed, seeds))
         elif name != "ft_p":
             together = name in DESIGNS and not (DESIGNS[name].trains_body or profile.exact_probes)
@@ -99,7 +110,8 @@ def plan(profile: Profile, wanted: Mapping[str, Sequence[int]]) -> list[Job]:
             for name in _DEPENDANTS
         }
         jobs.append(Job("ft_p", (parent,), {"ft_p": [parent], **shares}))
-    return sorted(jobs, key=lambda job: (job.seeds[0], job.experiment in ("ft_p", "ft_m")))
+    jobs += [Job(family, (seed,), recipes) for (family, seed), recipes in families.items()]
+    return sorted(jobs, key=lambda job: (job.seeds[0], job.experiment in ("ft_p", "ft_m", *FAMILIES)))
 
 # %% ../../../nbs/study/runs/jobs.ipynb #3c4ad29b
 def open_run(profile: str, *, model: str | None, data: str | None, out: str | Path, device: str | None) -> Run:
@@ -112,7 +124,13 @@ def open_run(profile: str, *, model: str | None, data: str | None, out: str | Pa
     return Run(chosen, corpus, hardware, store)
 
 
-_MEASURE = {"data": describe_data, "cost": measure_cost, "one_rule": fit_one_rule, "remainder": measure_remainder}
+_MEASURE = {
+    "data": describe_data,
+    "cost": measure_cost,
+    "one_rule": fit_one_rule,
+    "remainder": measure_remainder,
+    "layers": measure_layers,
+}
 
 
 def run_job(run: Run, job: Job) -> None:
@@ -124,6 +142,11 @@ def run_job(run: Run, job: Job) -> None:
         run.save(job.experiment, 0, _MEASURE[job.experiment](run))
     elif job.experiment in PANELS:
         run.save(job.experiment, 0, measure_panel(run, PANELS[job.experiment]))
+    elif job.experiment in FAMILIES:
+        for name in job.makes:
+            if job.seeds[0] not in run.done(name):
+                run_recipe(run, name, job.seeds[0])
+                write_recipes(run)
     elif DESIGNS[job.experiment].trains_body:
         dependants = {name: seeds for name, seeds in job.makes.items() if name != job.experiment}
         # Several plain papermill runs may name seeds of one body. They must not train it at once, into one checkpoint.

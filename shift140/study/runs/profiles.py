@@ -13,6 +13,7 @@ from typing import Literal
 
 from ...inputs.cleaning import Whitespace
 from ...models.schedule import Schedule
+from .catalogue import CPU_RECIPES, PAPER_RECIPES, SMOKE_RECIPES, Catalogue
 from ...support.errors import InputError
 
 # %% ../../../nbs/study/runs/profiles.ipynb #4a079b2c
@@ -47,7 +48,7 @@ AUDITS = {
     "bias_query": Experiment("Bias, split by query", "bias", "pre-trained", by_query=True),
 }
 DESIGNS = EXPERIMENTS | AUDITS
-MEASUREMENTS = ("data", "cost", "one_rule", "remainder")  # these have only seed 0
+MEASUREMENTS = ("data", "cost", "one_rule", "remainder", "layers")  # these have only seed 0
 
 # %% ../../../nbs/study/runs/profiles.ipynb #384558b4
 GPT2 = "openai-community/gpt2"
@@ -110,6 +111,8 @@ class Profile:
     cost_size: int = 300  # rows of M in a timed epoch
     cost_batch_sizes: tuple[int, ...] = (1, 32)
 
+    recipes: Catalogue = PAPER_RECIPES
+
     def parent_seed(self, seed: int) -> int:
         """The seed of FT(P) whose model a seed of FT+LP or of fine-tuned Bias builds on."""
         return seed % self.seeds["ft_p"]
@@ -133,6 +136,7 @@ _CPU = replace(
     exact_probes=False,
     scored_size=2000,
     cost_size=96,
+    recipes=CPU_RECIPES,
 )
 _SMOKE = Profile(
     "smoke",
@@ -153,6 +157,7 @@ _SMOKE = Profile(
     panel_size=200,
     cost_size=16,
     cost_batch_sizes=(8,),
+    recipes=SMOKE_RECIPES,
 )
 PROFILES = {profile.name: profile for profile in (_SMOKE, _CPU, _PAPER)}
 

@@ -1,0 +1,133 @@
+"""The recipes as the study runs them: what each may see, what it costs, and what is stored."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch.utils.flop_counter import FlopCounterMode
+
+from shift140.models.hardware import Hardware
+from shift140.models.network import Network
+from shift140.models.readout import Readout
+from shift140.models.snapshot import find_model
+from shift140.study.runs import batch, methods
+from shift140.study.runs.catalogue import SMOKE_RECIPES, Catalogue
+from shift140.study.runs.context import Run
+from shift140.study.runs.jobs import plan, run_job, select
+from shift140.study.runs.profiles import get_profile
+from shift140.study.runs.store import Store
+from shift140.study.runs.tasks import sentiment_split
+from shift140.support.errors import InputError
+
+
+@pytest.fixture
+def run(headed, example, tmp_path):
+    models = dict.fromkeys(("bert", "whole_bert", "roberta"), headed["bert"])
+    catalogue = replace(SMOKE_RECIPES, gpt=headed["gpt2"], kept_layers=(1,), seeds=2, **models)
+    profile = replace(get_profile("smoke", headed["gpt2"]), recipes=catalogue)
+    return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
+
+
+def complete(run, *only, seeds=None):
+    for job in plan(run.profile, select(run.profile, only, seeds)):
+        run_job(run, job)
+
+
+def test_every_recipe_runs_and_the_table_is_the_mean_of_its_answers(run):
+    complete(run, "recipes")
+    table = pd.read_csv(run.store.folder / "recipes.csv", index_col="recipe")
+    assert table["seeds"].to_dict() == {name: each.seeds for name, each in run.profile.recipes.recipes().items()}
+    for name, row in table.iterrows():
+        for column, part in [("p_accuracy", "held_out"), ("m_accuracy", "test")]:
+            scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in run.store.load(name)]
+            right = [np.equal([*each["labels"]], [*each["predictions"][epoch]]) for each, epoch in scored]
+            assert row[column] == pytest.approx(100 * np.mean(right), abs=0.01)
+    assert len(run.store.load("layers")[0]["layers"]) == 6
+
+
+def test_a_recipe_gives_the_same_result_alone_or_in_its_family(run, tmp_path):
+    complete(run, "frozen", "gpt", seeds=[1])
+    methods._frozen.cache_clear()
+    complete(alone := replace(run, store=Store(tmp_path / "alone")), "frozen_sum_all_lstm", "gpt_auxiliary", seeds=[1])
+    for name in ("frozen_sum_all_lstm", "gpt_auxiliary"):
+        assert alone.store.load(name)[0]["parts"] == run.store.load(name)[0]["parts"]
+
+
+def test_seeds_share_the_scored_tweets_and_never_train_on_their_texts(run):
+    run.p.loc[run.p.index[::3], "text"] = run.m["text"].iloc[0] + "  "
+    first, second = (sentiment_split(run, 32, seed) for seed in (0, 1))
+    assert len(first["train"]) == 32
+    assert set(first["train"]["row"]) != set(second["train"]["row"])
+    for part in ("validation", "held_out", "test"):
+        assert first[part].equals(second[part])
+        assert not set(first["train"]["text"]) & set(first[part]["text"])
+
+
+def test_no_tweet_of_m_is_scored_by_a_model_that_has_read_it(run, monkeypatch):
+    read, scored, fine_tune = [], [], methods.fine_tune
+    run.m.loc[run.m.index[:20], "text"] = "said twenty times"
+    monkeypatch.setattr(methods, "continue_pretraining", lambda network, texts, *_: read.append(texts))
+
+    def spy(trainer, train, parts, **options):
+        scored.append(parts["test"].texts)
+        return {
+            name: 0 * logits + 2 * parts[name].labels - 1
+            for name, logits in fine_tune(trainer, train, parts, **options).items()
+        }
+
+    monkeypatch.setattr(methods, "fine_tune", spy)
+    complete(run, "bert_masked", seeds=[0])
+    assert read == scored[::-1]
+    assert not set(read[0]) & set(read[1])
+    assert [part["accuracy"] for part in run.store.load("bert_masked")[0]["parts"].values()] == [[1]] * 3
+
+
+def test_the_rate_is_chosen_on_validation_rows_alone(run, monkeypatch):
+    seen = []
+
+    def only_the_middle_rate_works(trial):
+        seen.append((trial.schedule.learning_rate, len(trial.train.texts), list(trial.scored)))
+        sign = 1 if trial.schedule.learning_rate == 2e-5 else -1
+        return methods.Outcome({name: sign * (part.labels[None] - 0.5) for name, part in trial.scored.items()}, 1)
+
+    monkeypatch.setattr(methods, "_fine_tuning", only_the_middle_rate_works)
+    complete(run, "roberta")
+    assert seen == [
+        *((rate, 32, ["validation"]) for rate in (1e-5, 2e-5, 4e-5)),
+        (2e-5, 48, ["validation", "held_out", "test"]),
+    ]
+    assert run.store.load("roberta_ft")[0]["operations"] == 4
+
+
+def test_the_counted_cost_is_what_torch_counts_in_matrix_products(headed):
+    network = Network(find_model(headed["gpt2"]), Readout(), Hardware("cpu", "float32"), head="next token")
+    with FlopCounterMode(display=False) as counter:
+        network.whole(
+            **network.padded(network.tokenize(texts := ["what a good day"])), labels=None
+        ).logits.sum().backward()
+    products = sum(
+        count for name, count in counter.get_flop_counts()["Global"].items() if str(name) in ("aten.mm", "aten.addmm")
+    )
+    assert 3 * methods.operations(network.whole, network, texts) == products
+
+
+def test_every_choice_in_a_catalogue_is_a_setting_of_some_result():
+    def settings(catalogue):
+        return [catalogue.settings(name) for name in catalogue.recipes()]
+
+    for field in fields(Catalogue):
+        changed = replace(SMOKE_RECIPES, **{field.name: 2 * getattr(SMOKE_RECIPES, field.name)})
+        if field.name == "kept_layers":
+            changed = replace(changed, kept_layers=(1,))
+        assert (settings(changed) == settings(SMOKE_RECIPES)) == field.name.endswith("seeds"), field.name
+
+
+def test_a_missing_model_costs_only_its_own_recipes(run, tmp_path):
+    run.profile = replace(run.profile, recipes=replace(run.profile.recipes, bert=str(tmp_path)))
+    assert list(batch.fetch_models(run, select(run.profile, ["recipes"]))) == ["bert_ft", "bert_masked"]
+
+
+def test_a_misspelt_recipe_is_shown_its_family(run):
+    with pytest.raises(InputError, match=r"no experiment 'gpt_aux'.*gpt_auxiliary"):
+        select(run.profile, ["gpt_aux"])
