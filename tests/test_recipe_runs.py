@@ -11,6 +11,7 @@ from shift140.models.hardware import Hardware
 from shift140.models.network import Network
 from shift140.models.readout import Readout
 from shift140.models.snapshot import find_model
+from shift140.recipes.zero_shot import LabelWords
 from shift140.study.runs import batch, methods
 from shift140.study.runs.catalogue import SMOKE_RECIPES, Catalogue
 from shift140.study.runs.context import Run
@@ -23,7 +24,7 @@ from shift140.support.errors import InputError
 
 @pytest.fixture
 def run(headed, example, tmp_path):
-    models = dict.fromkeys(("bert", "whole_bert", "roberta"), headed["bert"])
+    models = dict.fromkeys(("bert", "roberta"), headed["bert"])
     catalogue = replace(SMOKE_RECIPES, gpt=headed["gpt2"], kept_layers=(1,), seeds=2, **models)
     profile = replace(get_profile("smoke", headed["gpt2"]), recipes=catalogue)
     return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
@@ -43,7 +44,44 @@ def test_every_recipe_runs_and_the_table_is_the_mean_of_its_answers(run):
             scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in run.store.load(name)]
             right = [np.equal([*each["labels"]], [*each["predictions"][epoch]]) for each, epoch in scored]
             assert row[column] == pytest.approx(100 * np.mean(right), abs=0.01)
-    assert len(run.store.load("layers")[0]["layers"]) == 6
+    costs = [
+        run.store.load(f"frozen_{name}_linear")[0]["operations"] for name in ("embeddings", "second_to_last", "last")
+    ]
+    assert costs == [0, costs[2] * 4 / 5, costs[2]]
+
+
+def test_each_layers_probe_finds_a_planted_word_and_tells_the_sets_by_another(run):
+    for table, mark in [(run.p, "the"), (run.m, "a")]:
+        table["text"] = [
+            f"{mark} {['bad', 'good'][label]} {'day ' * (row % 3)}{row}" for row, label in enumerate(table["label"])
+        ]
+    complete(run, "layers")
+    layers = run.store.load("layers")[0]["variants"]
+    assert list(layers) == ["0", "1", "2", "3", "4", "5"]
+    assert layers["0"]["parts"]["held_out"]["accuracy"][0] > 0.9
+    assert layers["0"]["apart"]["auc"] > 0.99
+
+
+def test_lp_ft_starts_from_the_probe(run):
+    split, recipes = sentiment_split(run, 32, 0), run.profile.recipes.recipes()
+    trial = methods.Trial(find_model(run.profile.model), run.hardware, split, recipes["gpt_probe"].schedule, 0)
+    still = replace(trial, schedule=replace(trial.schedule, learning_rate=0))
+    probed, started = (
+        methods.METHODS["probing"](trial),
+        methods.METHODS["probe_first"](still, **recipes["gpt_lp_ft"].options),
+    )
+    np.testing.assert_allclose(started.logits["test"][-1], probed.logits["test"][-1], atol=1e-4)
+
+
+def test_zero_shot_says_positive_when_that_word_is_likelier_and_is_centred_on_validation_rows(run):
+    trial = methods.Trial(find_model(run.profile.model), run.hardware, sentiment_split(run, 0, 0), None, 0)
+    raw, centred = (methods.METHODS["zero_shot"](trial, centred=choice).logits for choice in (False, True))
+    positive, negative = (
+        LabelWords(trial.snapshot, run.hardware, words=(" positive", " negative")).embed(trial.scored["test"].texts).T
+    )
+    np.testing.assert_allclose(raw["test"][0], positive - negative, atol=1e-4)
+    np.testing.assert_allclose(raw["test"] - centred["test"], np.median(raw["validation"]), atol=1e-4)
+    assert (centred["validation"] > 0).mean() == 0.5
 
 
 def test_a_recipe_gives_the_same_result_alone_or_in_its_family(run, tmp_path):
@@ -94,7 +132,7 @@ def test_the_rate_is_chosen_on_validation_rows_alone(run, monkeypatch):
     monkeypatch.setattr(methods, "_fine_tuning", only_the_middle_rate_works)
     complete(run, "roberta")
     assert seen == [
-        *((rate, 32, ["validation"]) for rate in (1e-5, 2e-5, 4e-5)),
+        *((rate, 32, ["validation"]) for rate in (1e-5, 2e-5, 3e-5)),
         (2e-5, 48, ["validation", "held_out", "test"]),
     ]
     assert run.store.load("roberta_ft")[0]["operations"] == 4
@@ -124,8 +162,8 @@ def test_every_choice_in_a_catalogue_is_a_setting_of_some_result():
 
 
 def test_a_missing_model_costs_only_its_own_recipes(run, tmp_path):
-    run.profile = replace(run.profile, recipes=replace(run.profile.recipes, bert=str(tmp_path)))
-    assert list(batch.fetch_models(run, select(run.profile, ["recipes"]))) == ["bert_ft", "bert_masked"]
+    run.profile = replace(run.profile, recipes=replace(run.profile.recipes, roberta=str(tmp_path)))
+    assert list(batch.fetch_models(run, select(run.profile, ["recipes"]))) == ["roberta_ft"]
 
 
 def test_a_misspelt_recipe_is_shown_its_family(run):

@@ -1,5 +1,6 @@
 """Each transfer recipe against a calculation in plain transformers, and learning on a tiny model."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -50,13 +51,10 @@ def moods(size, seed):
     return Labelled([" ".join(each) for each in words], labels)
 
 
-def opposites(size, seed):
-    """Pairs of one good and one bad text, whose label says which comes first."""
-    first = moods(size, seed)
-    swapped = [
-        " ".join({"good": "bad", "bad": "good"}.get(word, word) for word in text.split()) for text in first.texts
-    ]
-    return Labelled(list(zip(first.texts, swapped, strict=True)), first.labels)
+def second_moods(size, seed):
+    """Pairs of texts, labelled by the second alone. A model must tell where the first ends."""
+    first, second = moods(size, seed + 10), moods(size, seed)
+    return Labelled(list(zip(first.texts, second.texts, strict=True)), second.labels)
 
 
 def learned_accuracy(trainer, task=moods):
@@ -125,15 +123,13 @@ def test_continued_pretraining_learns_to_fill_a_gap(bert):
 
 
 @pytest.mark.parametrize("kept", [0, 1, 2])
-def test_only_the_first_layers_are_kept_and_the_rest_learn(gpt, kept):
-    network = with_first_layers(gpt, Readout(), CPU, kept, seed=0)
-    pretrained = plain(transformers.GPT2Model, gpt)[0].state_dict()
+def test_only_the_first_layers_are_kept_and_the_rest_learn(gpt, kept, tmp_path):
+    model = plain(transformers.GPT2Model, gpt)[0]
+    pretrained = {name: weight + 0.01 for name, weight in model.state_dict().items()}  # no bias is as it was drawn
+    model.save_pretrained(folder := shutil.copytree(gpt.folder, tmp_path / "model"), state_dict=dict(pretrained))
+    network = with_first_layers(find_model(str(folder)), Readout(), CPU, kept, seed=0)
     redrawn = {name for name, weight in network.body.state_dict().items() if not weight.equal(pretrained[name])}
-    assert redrawn == {
-        name
-        for name, weight in pretrained.items()
-        if name.startswith("h.") and int(name[2]) >= kept and weight.ndim == 2
-    }
+    assert redrawn == {name for name in pretrained if name.startswith("h.") and int(name[2]) >= kept}
     assert learned_accuracy(Trainer(network, SCHEDULE, 0)) > 0.95
 
 
@@ -180,7 +176,7 @@ def test_a_delimited_pair_has_three_new_marks_and_is_cut_at_its_longer_text(gpt)
 def test_the_delimiter_is_learned_with_the_task(gpt):
     network = DelimitedPairs(gpt, CPU, seed=0)
     before = network.body.wte.weight[network.delimiter].clone()
-    assert learned_accuracy(Trainer(network, replace(SCHEDULE, epochs=30), 0), opposites) > 0.95
+    assert learned_accuracy(Trainer(network, replace(SCHEDULE, epochs=30), 0), second_moods) > 0.95
     assert not network.body.wte.weight[network.delimiter].allclose(before, atol=1e-3)
 
 
@@ -190,7 +186,7 @@ def test_segmented_pairs_are_berts_own(bert):
     network = SegmentedPairs(bert, CPU)
     np.testing.assert_allclose(network.embed(PAIRS), np.stack(expected), atol=1e-5)
     assert network.tokenize([("a [SEP] day", "good")])[0].count(tokenizer.sep_token_id) == 2
-    assert learned_accuracy(Trainer(network, SCHEDULE, 0), opposites) > 0.95
+    assert learned_accuracy(Trainer(network, SCHEDULE, 0), second_moods) > 0.95
 
 
 def test_the_next_sentence_loss_is_transformers_own_and_is_learned(bert):
@@ -198,7 +194,7 @@ def test_the_next_sentence_loss_is_transformers_own_and_is_learned(bert):
     trainer = next_sentence_trainer(bert, CPU, SCHEDULE, 0)
     expected = model(**tokenizer(PAIRS, padding=True, return_tensors="pt"), labels=1 - LABELS.long()).loss
     torch.testing.assert_close(trainer.batch_loss(trainer.network.tokenize(PAIRS), LABELS), expected)
-    assert learned_accuracy(trainer, opposites) > 0.95
+    assert learned_accuracy(trainer, second_moods) > 0.95
     assert trainer.head.tolist() == [1, -1]
 
 
@@ -221,10 +217,17 @@ def test_frozen_features_are_the_layers_that_they_name(bert):
     np.testing.assert_allclose(every_layer(bert, CPU, TEXTS), layers.swapaxes(0, 1), atol=2e-3)
 
 
-def test_the_bilstm_does_not_read_padding(bert):
-    network = FrozenNetwork(bert, CPU)
+@torch.no_grad()
+def test_the_bilstm_reads_each_texts_weighted_layers_and_no_padding(bert):
+    (model, tokenizer), network = plain(transformers.BertModel, bert), FrozenNetwork(bert, CPU)
     network.read(FEATURES["sum_four"], lstm_width=8)
-    np.testing.assert_allclose(network.embed(TEXTS), np.vstack([network.embed([text]) for text in TEXTS]), atol=1e-6)
+    network.reader.shares.copy_((shares := torch.tensor([0.1, 0.2, 0.3, 0.4])).log())
+    lstm = torch.nn.LSTM(32, 4, num_layers=2, bidirectional=True)
+    lstm.load_state_dict(network.reader.lstm.state_dict())
+    for text, vector in zip(TEXTS, network.embed(TEXTS), strict=True):
+        layers = model(**tokenizer(text, return_tensors="pt"), output_hidden_states=True).hidden_states[-4:]
+        mixed = sum(share * states[0] for share, states in zip(shares, layers, strict=True))
+        np.testing.assert_allclose(vector, lstm(mixed)[0].mean(dim=0), atol=1e-3)
 
 
 @pytest.mark.parametrize("lstm_width", [0, 16])

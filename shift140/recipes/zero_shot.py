@@ -7,6 +7,7 @@ __all__ = ['LabelWords']
 
 # %% ../../nbs/recipes/zero_shot.ipynb #c717c050
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ class LabelWords(Network):
         prompt: str = " very",
         words: Sequence[str] = (" negative", " positive"),
     ) -> None:
-        super().__init__(snapshot, Readout(), hardware, head="next token")
+        super().__init__(snapshot, Readout(), replace(hardware, precision="float32"), head="next token")
         self.prompt, *self.words = self.tokenizer([prompt, *words], add_special_tokens=False)["input_ids"]
         self.max_length -= len(self.prompt) + max(map(len, self.words))
 
@@ -37,9 +38,8 @@ class LabelWords(Network):
         device = self.hardware.device
         places = batch["attention_mask"].sum(dim=1, keepdim=True) - torch.arange(len(start) + 1, 0, -1, device=device)
         wanted, position = places.unique(return_inverse=True)
-        with self.autocast():
-            logits: Tensor = self.whole(**batch, logits_to_keep=wanted).logits
-        return logits[torch.arange(len(tokens), device=device)[:, None], position].float().log_softmax(dim=-1)
+        logits: Tensor = self.whole(**batch, logits_to_keep=wanted).logits
+        return logits[torch.arange(len(tokens), device=device)[:, None], position].log_softmax(dim=-1)
 
     def forward(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         # Words of one token all start with nothing, and so share a pass.

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...models.schedule import Schedule
+from ...models.schedule import Schedule, WarmSchedule
 from ...recipes.features import FEATURES
 
 # %% ../../../nbs/study/runs/catalogue.ipynb #97a1a9ee
@@ -35,7 +35,7 @@ def family_of(name: str) -> str:
     return name.partition("_")[0]
 
 # %% ../../../nbs/study/runs/catalogue.ipynb #481b6a5e
-_GPT_RATE, _BERT_RATE, _LINEAR_RATE, _LSTM_RATE, _ROBERTA_RATES = 6.25e-5, 5e-5, 3e-3, 1e-3, (1e-5, 2e-5, 4e-5)
+_GPT_RATE, _BERT_RATE, _LINEAR_RATE, _LSTM_RATE, _ROBERTA_RATES = 6.25e-5, 5e-5, 3e-3, 1e-3, (1e-5, 2e-5, 3e-5)
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,7 @@ class Catalogue:
     """The choices behind one profile's recipes."""
 
     gpt: str = "openai-community/gpt2"
-    bert: str = "google-bert/bert-base-uncased"  # to fine-tune
-    whole_bert: str = "google-bert/bert-base-uncased"  # to freeze, and for pairs: with segments and both heads
+    bert: str = "google-bert/bert-base-uncased"
     roberta: str = "FacebookAI/roberta-base"
     kept_layers: tuple[int, ...] = (0, 3, 6, 9)  # of `gpt`; plain fine-tuning keeps them all
     lstm_width: int = 768
@@ -56,19 +55,18 @@ class Catalogue:
     held_out_rows: int = 5000
 
     seeds: int = 10
-    pair_seeds: int = 10
     roberta_seeds: int = 3
     epochs: int = 3  # of fine-tuning
     head_epochs: int = 5  # of a head on frozen features, and of masked-token training on M
     batch_size: int = 32
 
     def _tuned(self, title: str, method: str, model: str, rate: float, **options: Any) -> Recipe:
-        schedule = Schedule(rate, self.epochs, self.batch_size, decay=True)
+        schedule = WarmSchedule(rate, self.epochs, self.batch_size, decay=True)
         return Recipe(title, method, model, self.rows, schedule, self.seeds, options)
 
     def _frozen(self, title: str, method: str, model: str, rate: float, **options: Any) -> Recipe:
         recipe = self._tuned(title, method, model, rate, **options)
-        return replace(recipe, schedule=replace(recipe.schedule, epochs=self.head_epochs))
+        return replace(recipe, schedule=Schedule(rate, self.head_epochs, self.batch_size, decay=True))
 
     def _gpt(self) -> dict[str, Recipe]:
         tuned, probe = (
@@ -103,7 +101,7 @@ class Catalogue:
                 recipes[f"frozen_{name}_{head}"] = self._frozen(
                     f"{features.title}, {title}",
                     "frozen_features",
-                    self.whole_bert,
+                    self.bert,
                     rate,
                     features=name,
                     lstm_width=width,
@@ -113,13 +111,14 @@ class Catalogue:
     def _pairs(self) -> dict[str, Recipe]:
         recipes = {
             "pairs_delimiter": self._tuned("A learned delimiter", "delimited_pairs", self.gpt, _GPT_RATE),
-            "pairs_segments": self._tuned("Segments, with a new head", "segmented_pairs", self.whole_bert, _BERT_RATE),
+            "pairs_joined": self._tuned("No delimiter", "joined_pairs", self.gpt, _GPT_RATE),
+            "pairs_segments": self._tuned("Segments, with a new head", "segmented_pairs", self.bert, _BERT_RATE),
             "pairs_next_sentence": self._tuned(
-                "The next-sentence head, trained", "next_sentence", self.whole_bert, _BERT_RATE
+                "The next-sentence head, trained", "next_sentence", self.bert, _BERT_RATE
             ),
         }
         untrained = replace(recipes["pairs_next_sentence"], title="The next-sentence head, as it is", rows=0, seeds=1)
-        trained = {name: replace(each, rows=self.pair_rows, seeds=self.pair_seeds) for name, each in recipes.items()}
+        trained = {name: replace(each, rows=self.pair_rows) for name, each in recipes.items()}
         return trained | {"pairs_untrained": untrained}
 
     def recipes(self) -> dict[str, Recipe]:
@@ -133,7 +132,7 @@ class Catalogue:
         """The choices that decide a recipe's result, or that of the measurement `layers`."""
         scored = {"validation_rows": self.validation_rows, "held_out_rows": self.held_out_rows}
         if name == "layers":
-            return scored | {"model": self.whole_bert, "rows": self.rows}
+            return scored | {"model": self.bert, "rows": self.rows}
         return scored | {
             key: value for key, value in asdict(self.recipes()[name]).items() if key not in ("title", "seeds")
         }
@@ -144,7 +143,6 @@ _DISTILGPT2, _TINY_BERT = "distilbert/distilgpt2", "google/bert_uncased_L-2_H-12
 PAPER_RECIPES = Catalogue()
 CPU_RECIPES = Catalogue(
     gpt=_DISTILGPT2,
-    bert="distilbert/distilbert-base-uncased",
     kept_layers=(0, 2, 4),
     lstm_width=256,
     rows=2400,
@@ -153,7 +151,6 @@ CPU_RECIPES = Catalogue(
     validation_rows=1000,
     held_out_rows=2000,
     seeds=3,
-    pair_seeds=2,
     roberta_seeds=1,
     epochs=1,
     batch_size=16,
@@ -161,7 +158,6 @@ CPU_RECIPES = Catalogue(
 SMOKE_RECIPES = replace(
     CPU_RECIPES,
     bert=_TINY_BERT,
-    whole_bert=_TINY_BERT,
     roberta=_TINY_BERT,
     kept_layers=(3,),
     lstm_width=16,
@@ -171,6 +167,5 @@ SMOKE_RECIPES = replace(
     validation_rows=16,
     held_out_rows=32,
     seeds=1,
-    pair_seeds=1,
     head_epochs=2,
 )

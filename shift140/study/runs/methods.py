@@ -18,7 +18,7 @@ from torch import nn
 
 from ...models.finetune import Labelled, Trainer, fine_tune
 from ...models.hardware import Hardware
-from ...models.network import Head, Network
+from ...models.network import Head, Network, layers_of
 from ...models.probe import train_probes
 from ...models.readout import Readout
 from ...models.schedule import Schedule, accuracy_by_epoch
@@ -175,12 +175,21 @@ def _frozen_features(trial: Trial, features: str, lstm_width: int) -> Outcome:
     network = _frozen(trial.snapshot, trial.hardware, trial.seed)
     network.read(FEATURES[features], lstm_width, trial.seed)
     head = trial.fit(network, network.reader)
-    return replace(head, operations=head.operations + operations(network.body, network, trial.train.texts))
+    depth = range(network.body.config.num_hidden_layers + 1)[network.reader.layers][-1]
+    below = operations(layers_of(network.body)[:depth], network, trial.train.texts)
+    notes = {} if network.reader.shares is None else {"shares": network.reader.shares.softmax(dim=0).tolist()}
+    return Outcome(head.logits, head.operations + below, notes)
 
 # %% ../../../nbs/study/runs/methods.ipynb #1cbb98fa
 @_method
 def _delimited_pairs(trial: Trial) -> Outcome:
     return trial.fit(DelimitedPairs(trial.snapshot, trial.hardware, trial.seed))
+
+
+@_method
+def _joined_pairs(trial: Trial) -> Outcome:
+    joined = {name: part.assign(text=part["text"].map(" ".join)) for name, part in trial.split.items()}
+    return _fine_tuning(replace(trial, split=joined))
 
 
 @_method

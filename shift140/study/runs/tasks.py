@@ -44,7 +44,9 @@ def paired(part: pd.DataFrame) -> pd.DataFrame:
     """A pair for each long enough tweet, under the row of its beginning. The label is 1 if the ending is its own."""
     part = part.loc[[len(text.split()) >= 4 for text in part["text"]]]
     cut, source = [halves(text) for text in part["text"]], np.arange(len(part))
-    swapped = np.random.default_rng(0).permutation(len(part))[: len(part) // 2]
-    source[swapped] = np.roll(swapped, 1)
+    lengths = np.array([len(ending.split()) for _, ending in cut])
+    order = np.lexsort((np.random.default_rng(0).random(len(part)), lengths))
+    traders = order[: len(order) // 4 * 4].reshape(-1, 4)[:, :2]
+    source[traders] = traders[:, ::-1]
     pairs = [(beginning, cut[other][1]) for (beginning, _), other in zip(cut, source, strict=True)]
     return part.assign(text=pairs, label=(source == np.arange(len(part))).astype("int8"))

@@ -71,19 +71,18 @@ def write_recipes(run: Run) -> pd.DataFrame:
         write_text(run.store.folder / "recipes.csv", table.to_csv(float_format="%.2f", lineterminator="\n"))
     return table
 
-# %% ../../../nbs/study/runs/transfer.ipynb #7b934ea9
+# %% ../../../nbs/study/runs/transfer.ipynb #055a1337
 def measure_layers(run: Run) -> dict[str, Any]:
-    """For each layer, the accuracy in percent on held-out P and on M, and the AUC between them."""
+    """A variant for each layer: its probe's answers, and how far `apart` held-out P and M are."""
     catalogue = run.profile.recipes
     split = sentiment_split(run, catalogue.rows, seed=0)
-    tweets = pd.concat({name: split[name] for name in ("train", "held_out", "test")}, names=["part", None]).reset_index(
-        0
-    )
-    labels, part = tweets["label"].to_numpy(), tweets["part"].to_numpy()
-    layers = []
-    for vectors in every_layer(find_model(catalogue.whole_bert), run.hardware, tweets["text"].tolist()):
-        probe = fit_probe(vectors[part == "train"], labels[part == "train"], 2)
-        right = 100.0 * (probe(vectors).argmax(axis=1) == labels)
-        apart = held_out_auc(vectors[part != "train"], (part == "test")[part != "train"])
-        layers.append({name: float(np.mean(right[part == name])) for name in ("held_out", "test")} | asdict(apart))
-    return {"layers": layers}
+    texts, part = pd.concat(split.values())["text"].tolist(), np.repeat([*split], [*map(len, split.values())])
+    train, is_compared, layers = split.pop("train"), np.isin(part, ["held_out", "test"]), {}
+    for layer, vectors in enumerate(every_layer(find_model(catalogue.bert), run.hardware, texts)):
+        probe = fit_probe(vectors[part == "train"], train["label"].to_numpy(), 2)
+        logits = np.diff(vectors @ probe.weights + probe.bias).T
+        apart = held_out_auc(vectors[is_compared], part[is_compared] == "test")
+        layers[str(layer)] = record_fit(split, {name: logits[:, part == name] for name in split}) | {
+            "apart": asdict(apart)
+        }
+    return {"variants": layers}
