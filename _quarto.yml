@@ -53,6 +53,8 @@ website:
             contents: models/*
           - section: Transfer recipes
             contents: recipes/*
+          - section: Learning from preferences
+            contents: preferences/*
           - section: Detection
             contents: detect/*
           - section: Harm and remedies

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
 from shift140.inputs.corpus import load_corpus
@@ -69,6 +69,7 @@ def example():
 def make_tokenizer(texts, *, is_decoder):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     specials = ["<s>", "<pad>", "</s>"]
     trainer = trainers.BpeTrainer(

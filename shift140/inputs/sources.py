@@ -167,7 +167,7 @@ def well_formed(text: str) -> str:
 def _text(record: Record, columns: Sequence[str]) -> str:
     cells = [cell for column in columns if not is_missing(cell := record.get(column))]
     if any(isinstance(cell, bytes) or not pd.api.types.is_scalar(cell) for cell in cells):
-        raise ValueError("its text is a list or bytes; give --text-column a column of strings")
+        raise ValueError("its text is a list or bytes; use a column of strings")
     text = "\n".join(map(str, cells))
     if len(text) > LONGEST_TEXT:
         raise ValueError(f"its text is over {LONGEST_TEXT:,} characters; split it or cut it")

@@ -6,7 +6,7 @@
 __all__ = ['Labelled', 'Trainer', 'fine_tune']
 
 # %% ../../nbs/models/finetune.ipynb #fcd3ec3d
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,30 +46,33 @@ class Trainer:
     def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
         return nn.functional.binary_cross_entropy_with_logits(vectors @ self.head, labels)
 
-    def batch_loss(self, tokens: Sequence[Sequence[int]], labels: Tensor) -> Tensor:
+    def batch_loss(self, tokens: Sequence[Any], labels: Tensor) -> Tensor:
         return self.loss(self.network(tokens), labels)
 
-    def _add_gradient(self, tokens: Sequence[Sequence[int]], labels: Tensor) -> None:
+    def _add_gradient(self, tokens: Sequence[Sized], labels: Tensor) -> None:
         for positions in budget_batches([len(ids) for ids in tokens], 2 * self.network.token_budget):
             piece = sorted(positions.tolist())
             loss = self.batch_loss([tokens[position] for position in piece], labels[piece])
             (loss * (len(piece) / len(tokens))).backward()
 
-    def train_epoch(self, train: Labelled, epoch: int) -> None:
+    def train_on(self, tokens: Sequence[Sized], labels: NDArray[Any], epoch: int, *, quiet: bool = False) -> None:
+        """One epoch on what `batch_loss` takes, the length of which counts its tokens."""
         rng = np.random.default_rng([self.seed, epoch + 1])
         torch.manual_seed(int(rng.integers(2**63)))
-        tokens = self.network.tokenize(train.texts)
-        labels = torch.tensor(train.labels, dtype=torch.float32, device=self.head.device)
+        targets = torch.tensor(labels, dtype=torch.float32, device=self.head.device)
         batches = shuffled_batches([len(ids) for ids in tokens], self.schedule.batch_size, rng)
         self.network.train()
-        with progress_bar(f"Epoch {epoch + 1} of {self.schedule.epochs}", len(tokens), "text") as bar:
+        with progress_bar(f"Epoch {epoch + 1} of {self.schedule.epochs}", len(tokens), "text", quiet=quiet) as bar:
             for step, batch in enumerate(batches):
                 self.optimizer.param_groups[0]["lr"] = self.schedule.rate(epoch, step / len(batches))
-                self._add_gradient([tokens[position] for position in batch], labels[batch.tolist()])
+                self._add_gradient([tokens[position] for position in batch], targets[batch.tolist()])
                 nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, error_if_nonfinite=True)
                 self.optimizer.step()
                 self.optimizer.zero_grad()
                 bar.update(len(batch))
+
+    def train_epoch(self, train: Labelled, epoch: int) -> None:
+        self.train_on(self.network.tokenize(train.texts), train.labels, epoch)
 
     def logits(self, texts: Sequence[str]) -> Tensor:
         with progress_bar("Scoring", len(texts), "text") as bar:
