@@ -365,6 +365,12 @@ def reproduce(
     model: Annotated[
         str | None, typer.Option(help="A Hub name or a folder, to probe and fine-tune in place of the profile's.")
     ] = None,
+    preferences: Annotated[
+        str | None, typer.Option(metavar="FILE", help="For rlhf: your own pairs, as prompt, chosen and rejected.")
+    ] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For rlhf: a classifier whose last label is the good one.")
+    ] = None,
     device: Device = None,
     download_only: Annotated[
         bool, typer.Option("--download-only", help="Fetch the data and models, and run nothing.")
@@ -375,19 +381,25 @@ def reproduce(
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     from shift140.study.claims import write_claims
     from shift140.study.runs import batch, jobs
+    from shift140.study.runs.pipeline import STAGES
     from shift140.study.runs.profiles import get_profile
     from shift140.study.runs.reading import Results
+    from shift140.study.runs.rlhf import write_rlhf
     from shift140.study.runs.transfer import write_recipes
     from shift140.support.progress import say
 
     names = [name.strip() for given in only or [] for name in given.split(",")]
     wanted = jobs.select(get_profile(profile), names, None if seeds is None else jobs.parse_seeds(seeds))
+    if (preferences or judge) and wanted.keys().isdisjoint(STAGES):
+        raise InputError("--preferences and --judge are for the InstructGPT pipeline; give --only rlhf.")
     run = jobs.open_run(
         profile,
         model=model,
         data=data,
         out=out or Path("runs", profile),
         device="cpu" if engine == Engine.RAY else device,
+        preferences=preferences,
+        judge=judge,
     )
     skipped = batch.fetch_models(run, wanted)
     for name, reason in skipped.items():
@@ -404,6 +416,8 @@ def reproduce(
         print(f"Accuracy in percent, {run.profile.model} on {run.corpus.description}\n{_summary_text(summary)}")
     if not (recipes := write_recipes(run)).empty:
         print(f"Transfer recipes\n{recipes.drop(columns='model').to_string(float_format='%.1f', index_names=False)}")
+    if not (steps := write_rlhf(run)).empty:
+        print(f"PPO\n{steps.round(2).to_string(index=False)}")
     print(
         f"Results are in {run.store.folder}."
         + (f" Skipped for want of a model: {', '.join(skipped)}." if skipped else "")

@@ -125,12 +125,10 @@ def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatc
 
 def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkeypatch):
     monkeypatch.setitem(PANELS, "pca_tiny", Panel("Tiny", tiny["bert"]))
-    names = [*({*MEASUREMENTS} - {"layers"}), "pca_tiny", *DESIGNS]
+    names = [*({*MEASUREMENTS} - {"layers", "instruct"}), "pca_tiny", *DESIGNS]
     before = [run.settings(name) for name in names]
-    for field in {field.name for field in fields(Profile)} - {
-        "panels",
-        "recipes",
-    }:  # test_recipe_runs.py covers the recipes
+    elsewhere = {"recipes", "pipeline", "instruct"}  # in test_recipe_runs.py and test_rlhf_runs.py
+    for field in {field.name for field in fields(Profile)} - {"panels", *elsewhere}:
         other = {"model": tiny["bert"], "seeds": {**run.profile.seeds, "ft_p": 7}}.get(field, "other")
         changed = replace(run, profile=replace(run.profile, **{field: other}))
         assert [changed.settings(name) for name in names] != before, field

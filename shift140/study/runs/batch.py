@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from ...models.snapshot import find_model
 from .catalogue import FAMILIES
 from .context import Run
 from .jobs import Job, plan
-from .profiles import DESIGNS, MINILM, PANELS, Profile
+from .profiles import DESIGNS, MINILM, Profile
 from .store import Store
 from ...support.cluster import Cluster
 from ...support.errors import UnavailableError, first_line
@@ -41,15 +42,13 @@ def fetch_models(run: Run, wanted: Mapping[str, Sequence[int]]) -> dict[str, str
         find_model(run.profile.model)
     if "remainder" in wanted:
         find_model(MINILM)
-    catalogue = run.profile.recipes
-    models = {name: panel.model for name, panel in PANELS.items()}
-    models |= {name: catalogue.settings(name)["model"] for name in ("layers", *catalogue.recipes())}
+    models = {name: run.profile.models(name) for name in wanted}
     skipped: dict[str, str] = {}
-    for model in dict.fromkeys(models[name] for name in wanted if name in models):
+    for model in dict.fromkeys(chain(*models.values())):
         try:
             find_model(model)
         except UnavailableError as error:
-            skipped |= {name: str(error) for name in wanted if models.get(name) == model}
+            skipped |= {name: str(error) for name in wanted if model in models[name]}
     if len(skipped) == len(wanted):
         raise UnavailableError("\n".join(dict.fromkeys(skipped.values())))
     return skipped
@@ -81,7 +80,7 @@ KERNEL: dict[str, Any] = {
 
 def _request(profile: Profile, job: Job) -> tuple[list[str], list[int]]:
     """The experiments and seeds to name so that the notebook plans this very job."""
-    if job.experiment in FAMILIES:
+    if job.experiment in (*FAMILIES, "rlhf"):
         return list(job.makes), list(job.seeds)
     # FT(P) brings the profile's share of its dependants with it. Seeds beyond that share must be asked for by name.
     beyond = {
@@ -103,6 +102,8 @@ def _parameters(run: Run, job: Job, data: str | None, device: str) -> dict[str, 
         "data": EXAMPLE if run.corpus.name == EXAMPLE else data,
         "out": str(run.store.folder),
         "device": device,
+        "preferences": run.profile.pipeline.preferences,
+        "judge": run.profile.pipeline.judge,
     }
 
 

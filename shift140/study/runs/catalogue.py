@@ -128,12 +128,15 @@ class Catalogue:
         largest = {"roberta_ft": replace(roberta, rows=self.roberta_rows, seeds=self.roberta_seeds)}
         return self._gpt() | self._bert() | self._pairs() | largest
 
+    @property
+    def scored(self) -> dict[str, Any]:
+        return {"validation_rows": self.validation_rows, "held_out_rows": self.held_out_rows}
+
     def settings(self, name: str) -> dict[str, Any]:
         """The choices that decide a recipe's result, or that of the measurement `layers`."""
-        scored = {"validation_rows": self.validation_rows, "held_out_rows": self.held_out_rows}
         if name == "layers":
-            return scored | {"model": self.bert, "rows": self.rows}
-        return scored | {
+            return self.scored | {"model": self.bert, "rows": self.rows}
+        return self.scored | {
             key: value for key, value in asdict(self.recipes()[name]).items() if key not in ("title", "seeds")
         }
 

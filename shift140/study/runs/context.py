@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from hashlib import sha256
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,8 @@ from ...inputs.cleaning import Whitespace, clean_tweet
 from ...inputs.corpus import Corpus
 from ...models.hardware import Hardware
 from ...models.snapshot import Snapshot, find_model
+from ...preferences.pairs import read_pairs
+from .pipeline import STAGES
 from .profiles import DESIGNS, MINILM, PANELS, Profile
 from .splits import distinct_rows, sample
 from .store import Store
@@ -57,6 +60,12 @@ class Run:
     def snapshot(self) -> Snapshot:
         return find_model(self.profile.model)
 
+    @cached_property
+    def own_pairs(self) -> pd.DataFrame | None:
+        """The user's ranked pairs, if there are any."""
+        source = self.profile.pipeline.preferences
+        return None if source is None else read_pairs(source)
+
     def texts(self, table: pd.DataFrame, whitespace: Whitespace | None = None) -> list[str]:
         """A table's texts, cleaned as the profile says unless `whitespace` is given."""
         return [clean_tweet(text, whitespace=whitespace or self.profile.whitespace) for text in table["text"]]
@@ -65,6 +74,17 @@ class Run:
         """What all the results in one folder share."""
         data = {"data": self.corpus.name, "data_checksum": self.corpus.checksum}
         return {"profile": self.profile.name, "model": self.profile.model, **data}
+
+    def _tuning_settings(self, experiment: str) -> dict[str, Any]:
+        catalogue, models = self.profile.recipes, self.profile.models(experiment)
+        settings = catalogue.scored | {"whitespace": "collapse", "model": None}
+        settings |= {"revisions": {model: find_model(model).revision for model in models}}
+        if experiment == "instruct":
+            return settings | {"models": models, "rows": catalogue.rows}
+        checksum = (
+            None if self.own_pairs is None else sha256(self.own_pairs.to_json(orient="values").encode()).hexdigest()
+        )
+        return settings | self.profile.pipeline.settings(experiment) | {"preferences_checksum": checksum}
 
     def settings(self, experiment: str) -> dict[str, Any]:
         """The choices that decide an experiment's result, and no others."""
@@ -75,6 +95,8 @@ class Run:
         if experiment in ("layers", *self.profile.recipes.recipes()):
             chosen = self.profile.recipes.settings(experiment)
             return settings | chosen | {"whitespace": "collapse", "revision": find_model(chosen["model"]).revision}
+        if experiment in ("instruct", *STAGES):
+            return settings | self._tuning_settings(experiment)
         if experiment == "one_rule":
             chosen = {name: profile[name] for name in ("pool_size", "p_size", "bias_sizes")}
             return settings | chosen | {"model": None, "splits": self.profile.seeds["bias"]}

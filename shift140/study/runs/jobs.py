@@ -8,7 +8,7 @@ __all__ = ['parse_seeds', 'select', 'Job', 'plan', 'open_run', 'run_job']
 # %% ../../../nbs/study/runs/jobs.ipynb #bee59b77
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...inputs.corpus import load_corpus
@@ -20,9 +20,12 @@ from .catalogue import FAMILIES, family_of
 from .context import Run
 from .cost import measure_cost
 from .experiments import run_fine_tuning, run_probes
+from .pipeline import STAGES
 from .profiles import DESIGNS, MEASUREMENTS, PANELS, Profile, get_profile
+from .representations import measure_instruct, measure_layers
+from .rlhf import run_stages
 from .store import Store
-from .transfer import measure_layers, run_recipe, write_recipes
+from .transfer import run_recipe, write_recipes
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
@@ -48,7 +51,8 @@ def select(profile: Profile, only: Sequence[str] = (), seeds: Sequence[int] | No
     """The seeds wanted of each experiment: the profile's own, unless `only` or `seeds` say otherwise."""
     recipes = profile.recipes.recipes()
     counts = {name: profile.seeds[name] for name in DESIGNS} | {name: each.seeds for name, each in recipes.items()}
-    groups = {"pca": list(profile.panels), "recipes": ["data", "layers", *recipes]}
+    counts |= dict.fromkeys(STAGES, profile.pipeline.seeds)
+    groups = {"pca": list(profile.panels), "recipes": ["data", "layers", *recipes], "rlhf": ["data", *STAGES]}
     groups |= {family: [name for name in recipes if family_of(name) == family] for family in FAMILIES}
     names = [name for given in only for name in groups.get(given, [given])]
     if unknown := [name for name in names if name not in (*MEASUREMENTS, *counts, *PANELS)]:
@@ -91,7 +95,7 @@ def plan(profile: Profile, wanted: Mapping[str, Sequence[int]]) -> list[Job]:
     jobs, parents = [], set(wanted.get("ft_p", ()))
     families: dict[tuple[str, int], dict[str, Sequence[int]]] = {}
     for name, seeds in wanted.items():
-        if name in profile.recipes.recipes():
+        if name in (*profile.recipes.recipes(), *STAGES):
             for seed in seeds:
                 families.setdefault((family_of(name), seed), {})[name] = [seed]
         elif name in _DEPENDANTS:
@@ -111,12 +115,24 @@ def plan(profile: Profile, wanted: Mapping[str, Sequence[int]]) -> list[Job]:
         }
         jobs.append(Job("ft_p", (parent,), {"ft_p": [parent], **shares}))
     jobs += [Job(family, (seed,), recipes) for (family, seed), recipes in families.items()]
-    return sorted(jobs, key=lambda job: (job.seeds[0], job.experiment in ("ft_p", "ft_m", *FAMILIES)))
+    return sorted(jobs, key=lambda job: (job.seeds[0], job.experiment in ("ft_p", "ft_m", *FAMILIES, "rlhf")))
 
 # %% ../../../nbs/study/runs/jobs.ipynb #3c4ad29b
-def open_run(profile: str, *, model: str | None, data: str | None, out: str | Path, device: str | None) -> Run:
+def open_run(
+    profile: str,
+    *,
+    model: str | None,
+    data: str | None,
+    out: str | Path,
+    device: str | None,
+    preferences: str | None = None,
+    judge: str | None = None,
+) -> Run:
     """Check the arguments and load the data, cheapest first. Only `smoke` may fall back on the bundled example."""
     chosen, hardware = get_profile(profile, model), detect_hardware(device)
+    chosen = replace(
+        chosen, pipeline=replace(chosen.pipeline, preferences=preferences, judge=judge or chosen.pipeline.judge)
+    )
     store = Store(writable_folder(Path(out).expanduser()))
     corpus = load_corpus(data, fall_back=profile == "smoke")
     if len(corpus.p) < 2 * chosen.p_size:
@@ -130,6 +146,7 @@ _MEASURE = {
     "one_rule": fit_one_rule,
     "remainder": measure_remainder,
     "layers": measure_layers,
+    "instruct": measure_instruct,
 }
 
 
@@ -147,6 +164,8 @@ def run_job(run: Run, job: Job) -> None:
             if job.seeds[0] not in run.done(name):
                 run_recipe(run, name, job.seeds[0])
                 write_recipes(run)
+    elif job.experiment == "rlhf":
+        run_stages(run, [name for name in job.makes if job.seeds[0] not in run.done(name)], job.seeds[0])
     elif DESIGNS[job.experiment].trains_body:
         dependants = {name: seeds for name, seeds in job.makes.items() if name != job.experiment}
         # Several plain papermill runs may name seeds of one body. They must not train it at once, into one checkpoint.

@@ -14,6 +14,7 @@ from typing import Literal
 from ...inputs.cleaning import Whitespace
 from ...models.schedule import Schedule
 from .catalogue import CPU_RECIPES, PAPER_RECIPES, SMOKE_RECIPES, Catalogue
+from .pipeline import CPU_PIPELINE, PAPER_PIPELINE, SMOKE_PIPELINE, STAGES, Pipeline
 from ...support.errors import InputError
 
 # %% ../../../nbs/study/runs/profiles.ipynb #4a079b2c
@@ -48,7 +49,7 @@ AUDITS = {
     "bias_query": Experiment("Bias, split by query", "bias", "pre-trained", by_query=True),
 }
 DESIGNS = EXPERIMENTS | AUDITS
-MEASUREMENTS = ("data", "cost", "one_rule", "remainder", "layers")  # these have only seed 0
+MEASUREMENTS = ("data", "cost", "one_rule", "remainder", "layers", "instruct")  # these have only seed 0
 
 # %% ../../../nbs/study/runs/profiles.ipynb #384558b4
 GPT2 = "openai-community/gpt2"
@@ -112,6 +113,16 @@ class Profile:
     cost_batch_sizes: tuple[int, ...] = (1, 32)
 
     recipes: Catalogue = PAPER_RECIPES
+    pipeline: Pipeline = PAPER_PIPELINE
+    instruct: tuple[str, str] = ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
+
+    def models(self, name: str) -> tuple[str, ...]:
+        """The models of a result that has its own, in place of `model`."""
+        own = {name: (each.model,) for name, each in (PANELS | self.recipes.recipes()).items()}
+        others = {"layers": (self.recipes.bert,), "instruct": self.instruct} | dict.fromkeys(
+            STAGES, self.pipeline.models
+        )
+        return (own | others).get(name, ())
 
     def parent_seed(self, seed: int) -> int:
         """The seed of FT(P) whose model a seed of FT+LP or of fine-tuned Bias builds on."""
@@ -137,6 +148,7 @@ _CPU = replace(
     scored_size=2000,
     cost_size=96,
     recipes=CPU_RECIPES,
+    pipeline=CPU_PIPELINE,
 )
 _SMOKE = Profile(
     "smoke",
@@ -158,6 +170,8 @@ _SMOKE = Profile(
     cost_size=16,
     cost_batch_sizes=(8,),
     recipes=SMOKE_RECIPES,
+    pipeline=SMOKE_PIPELINE,
+    instruct=(SMOKE_RECIPES.bert, MINILM),  # stand-ins that the profile needs anyway
 )
 PROFILES = {profile.name: profile for profile in (_SMOKE, _CPU, _PAPER)}
 

@@ -16,7 +16,7 @@ from .splits import Split, shuffled
 
 # %% ../../../nbs/study/runs/tasks.ipynb #4bc9e197
 def sentiment_split(run: Run, rows: int, seed: int) -> Split:
-    """Parts whose `text` is cleaned. Fewer `rows` are the start of more."""
+    """Parts whose `text` is cleaned, with up to `rows` to train on. Fewer are the start of more."""
 
     def cleaned(table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(text=run.texts(table, "collapse"))
@@ -28,7 +28,7 @@ def sentiment_split(run: Run, rows: int, seed: int) -> Split:
         "held_out": of_p.iloc[catalogue.validation_rows :],
         "test": cleaned(run.m),
     }
-    drawn = cleaned(shuffled(run.p.drop(of_p.index), seed, 2 * rows))
+    drawn = cleaned(shuffled(run.p.drop(of_p.index), seed).head(2 * rows))
     return {"train": drawn[~drawn["text"].isin(pd.concat(scored.values())["text"])].head(rows)} | scored
 
 # %% ../../../nbs/study/runs/tasks.ipynb #4c814699

@@ -1,0 +1,109 @@
+"""The InstructGPT pipeline as the study runs it: what each stage may see, and what is stored."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import transformers
+
+from shift140.models.hardware import Hardware
+from shift140.models.schedule import Schedule
+from shift140.preferences.pairs import COLUMNS, joined, responses
+from shift140.study.runs import rlhf
+from shift140.study.runs.context import Run
+from shift140.study.runs.jobs import plan, run_job, select
+from shift140.study.runs.pipeline import PENALTIES, SMOKE_PIPELINE, STAGES, Pipeline
+from shift140.study.runs.profiles import get_profile
+from shift140.study.runs.store import Store
+from shift140.study.runs.tasks import sentiment_split
+from shift140.support.errors import InputError
+
+
+@pytest.fixture
+def run(headed, tiny, example, tmp_path):
+    config = transformers.AutoConfig.from_pretrained(headed["bert"])
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path / "judge")
+    transformers.AutoTokenizer.from_pretrained(headed["bert"]).save_pretrained(tmp_path / "judge")
+    pipeline = replace(SMOKE_PIPELINE, policy=headed["gpt2"], judge=str(tmp_path / "judge"), encoder=tiny["bert"])
+    profile = replace(get_profile("smoke", tiny["gpt2"]), pipeline=pipeline, instruct=(tiny["llama"], tiny["gpt2"]))
+    return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
+
+
+def changed(run, **options):
+    return replace(run, profile=replace(run.profile, pipeline=replace(run.profile.pipeline, **options)))
+
+
+def with_own_pairs(run, path, count=40):
+    rows = [(f"day {number}", "was good", "was bad") for number in range(count)]
+    pd.DataFrame(rows, columns=COLUMNS).to_csv(path, index=False)
+    return changed(run, preferences=str(path))
+
+
+def complete(run, *only, seeds=None):
+    for job in plan(run.profile, select(run.profile, only, seeds)):
+        run_job(run, job)
+
+
+def texts_of(table):
+    return {*map(joined, table["prompt"], table["response"])}
+
+
+def test_the_table_is_the_mean_of_the_stored_samples(run):
+    complete(run := changed(run, seeds=2, measured_every=5), "rlhf")
+    table = pd.read_csv(run.store.folder / "rlhf.csv")
+    assert table.columns.tolist() == ["kl_penalty", "step", "reward", "judge", "shift_auc", "kl", "seeds"]
+    assert table["step"].tolist() == [0, 2, 0, 2]
+    for name, penalty in PENALTIES.items():
+        first, last = table[table["kl_penalty"] == penalty].itertuples()
+        ends = [result["steps"][-1] for result in run.store.load(name)]
+        for column in ("reward", "judge", "kl"):
+            assert getattr(last, column) == pytest.approx(np.mean([end[column] for end in ends]), abs=1e-4)
+        assert last.shift_auc == pytest.approx(np.mean([end["shift"]["auc"] for end in ends]), abs=1e-4)
+        assert (first.kl, last.seeds) == (0, 2)
+
+
+def test_a_penalty_gives_the_same_result_alone_or_after_the_other(run, tmp_path):
+    complete(run, "rlhf")
+    complete(alone := replace(run, store=Store(tmp_path / "alone")), "rlhf_strong")
+    assert alone.store.load("rlhf_strong")[0]["steps"] == run.store.load("rlhf_strong")[0]["steps"]
+
+
+def test_pairs_from_p_choose_the_positive_tweet_and_no_text_has_two_uses(run):
+    data, labels = rlhf.preferences_of(run, 0), dict(zip(run.texts(run.p, "collapse"), run.p["label"], strict=True))
+    for side, label in [("chosen", 1), ("rejected", 0)]:
+        assert {labels[text] for text in texts_of(responses(data.train, side))} == {label}
+    scored = set(pd.concat(sentiment_split(run, 0, 0).values())["text"])
+    uses = [texts_of(data.demonstrations), texts_of(responses(data.train)), texts_of(responses(data.held_out)), scored]
+    assert sum(map(len, uses)) == len(set().union(*uses))
+
+
+def test_a_users_pairs_are_learned_and_are_a_setting_by_content(run, tmp_path):
+    own = with_own_pairs(changed(run, supervised=Schedule(2e-3, epochs=10, batch_size=8)), tmp_path / "a.csv")
+    assert set(rlhf.preferences_of(own, 0).demonstrations["response"]) == {"was good"}
+    complete(own, "rlhf_reward")
+    assert own.store.load("rlhf_reward")[0]["pairs"] == {"held_out": 8, "right": 8}
+    assert with_own_pairs(own, tmp_path / "moved.csv").done("rlhf_reward") == {0}
+    with pytest.raises(InputError, match="preferences_checksum"):
+        with_own_pairs(own, tmp_path / "a.csv", 41).done("rlhf_reward")
+
+
+def test_every_choice_in_a_pipeline_is_a_setting_of_some_result():
+    for name in {field.name for field in fields(Pipeline)} - {"seeds", "preferences"}:
+        other = replace(SMOKE_PIPELINE, **{name: "other"})
+        assert [*map(other.settings, STAGES)] != [*map(SMOKE_PIPELINE.settings, STAGES)], name
+
+
+def test_a_model_is_wholly_similar_only_to_itself(run, tiny, tmp_path):
+    twice = replace(run, profile=replace(run.profile, instruct=(tiny["llama"],) * 2), store=Store(tmp_path / "twice"))
+    for each in (run, twice):
+        complete(each, "instruct")
+    different, same = (pd.DataFrame(each.store.load("instruct")[0]["similarity"]) for each in (run, twice))
+    np.testing.assert_allclose(same, 1)
+    assert different.max(axis=None) < 0.99
+
+
+def test_preferences_without_the_pipeline_are_refused(call):
+    status, _, errors = call("reproduce", "--profile=smoke", "--only=lp_m", "--preferences=pairs.csv")
+    assert status == 2
+    assert "give --only rlhf" in errors
