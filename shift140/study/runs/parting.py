@@ -28,7 +28,7 @@ def change(before: Sequence[float], after: Sequence[float], comparisons: int = 1
 
 @dataclass(frozen=True)
 class Course:
-    """The steps at which the shift rises and after which the two part, if they do, and the judge's change since its best."""
+    """When the shift rises and the two part, if they do, and the judge's change since its best step."""
 
     rises: int | None
     parts: int | None
