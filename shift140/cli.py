@@ -384,7 +384,7 @@ def reproduce(
     from shift140.study.runs.pipeline import STAGES
     from shift140.study.runs.profiles import get_profile
     from shift140.study.runs.reading import Results
-    from shift140.study.runs.rlhf import write_rlhf
+    from shift140.study.runs.rlhf import require_usable, write_rlhf
     from shift140.study.runs.transfer import write_recipes
     from shift140.support.progress import say
 
@@ -401,6 +401,8 @@ def reproduce(
         preferences=preferences,
         judge=judge,
     )
+    if preferences or judge:
+        require_usable(run)
     skipped = batch.fetch_models(run, wanted)
     for name, reason in skipped.items():
         say(f"Skipping {name}. {reason}")

@@ -32,7 +32,7 @@ def open_policy(headed):
 
 def share_good(policy, count=400):
     samples = policy.respond(PROMPTS * (count // 2), 8, np.random.default_rng(1))
-    return np.mean([" is good" in text for text in policy.texts(samples)])
+    return np.mean([" is good" in policy.decode(each.ids) for each in samples])
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_sampling_reaches_beyond_the_likeliest_tokens(headed):
 def test_long_texts_keep_what_is_nearest_the_join(headed):
     policy = open_policy(headed)
     (exchange,) = policy.exchanges(["far " * 99 + "near"], ["close" + " off" * 99])
-    assert "near close" in policy.texts([exchange])[0]
+    assert "near close" in policy.decode(exchange.ids)
     assert len(exchange) < policy.max_length
     assert policy.end not in exchange.response
 
@@ -154,7 +154,7 @@ def test_ppo_raises_the_reward_and_changes_neither_the_start_nor_the_reward_mode
 def test_ppo_settles_at_the_known_optimum_of_the_penalised_reward(imitator, reward):
     """That is the starting policy, reweighted by exp(reward / penalty)."""
     samples = imitator.respond(PROMPTS * 1000, 8, np.random.default_rng(2))
-    rewards, is_good = reward(samples).numpy(), [" is good" in text for text in imitator.texts(samples)]
+    rewards, is_good = reward(samples).numpy(), [" is good" in imitator.decode(each.ids) for each in samples]
     penalty = 2 * rewards.std()
     weights = np.exp(rewards / penalty) / np.exp(rewards / penalty).mean()
     ppo = optimised(imitator, reward, float(penalty), steps=60)

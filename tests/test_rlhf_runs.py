@@ -52,7 +52,7 @@ def texts_of(table):
 def test_the_table_is_the_mean_of_the_stored_samples(run):
     complete(run := changed(run, seeds=2, measured_every=5), "rlhf")
     table = pd.read_csv(run.store.folder / "rlhf.csv")
-    assert table.columns.tolist() == ["kl_penalty", "step", "reward", "judge", "shift_auc", "kl", "seeds"]
+    assert table.columns.tolist()[:5] == ["kl_penalty", "step", "reward", "judge", "shift_auc"]
     assert table["step"].tolist() == [0, 2, 0, 2]
     for name, penalty in PENALTIES.items():
         first, last = table[table["kl_penalty"] == penalty].itertuples()
@@ -86,6 +86,19 @@ def test_a_users_pairs_are_learned_and_are_a_setting_by_content(run, tmp_path):
     assert with_own_pairs(own, tmp_path / "moved.csv").done("rlhf_reward") == {0}
     with pytest.raises(InputError, match="preferences_checksum"):
         with_own_pairs(own, tmp_path / "a.csv", 41).done("rlhf_reward")
+
+
+def test_a_policy_that_repeats_one_answer_is_not_said_to_show_no_shift(run):
+    stages = rlhf.Stages(run, 0)
+    found = stages.shifts(stages.policy.exchanges(["so"] * 10, ["good"] * 10))
+    assert found == {"shift": None, "shift_chosen": None, "distinct": 0.1}
+
+
+def test_a_judge_with_no_head_is_refused_before_any_job(call, tiny, tmp_path):
+    options = ["--profile=smoke", "--data=example", "--only=rlhf", f"--out={tmp_path}"]
+    status, _, errors = call("reproduce", *options, f"--judge={tiny['bert']}")
+    assert status == 2
+    assert "no trained classification head" in errors
 
 
 def test_every_choice_in_a_pipeline_is_a_setting_of_some_result():

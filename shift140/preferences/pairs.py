@@ -78,11 +78,9 @@ def responses(pairs: pd.DataFrame, *sides: str) -> pd.DataFrame:
 
 
 def hold_out(pairs: pd.DataFrame, count: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Shuffled pairs to train on, and up to a fifth to hold out, with which they share no prompt and response."""
-    pairs = pairs.sample(frac=1, random_state=seed)
-    held_out = pairs.head(min(count, len(pairs) // 5))
-    seen = set(responses(held_out).itertuples(index=False))
-    train = pairs.loc[[seen.isdisjoint([(prompt, one), (prompt, other)]) for prompt, one, other in pairs.to_numpy()]]
-    if min(len(train), len(held_out)) < 2:
-        raise InputError("Too few pairs are left once some are held out; give more, with other prompts or responses.")
-    return train, held_out
+    """Shuffled pairs to train on, and up to a fifth to hold out: whole prompts, unless one has over a tenth of them."""
+    pairs = pairs.sample(frac=1, random_state=seed).reset_index(drop=True)
+    prompt = pd.Series(pd.factorize(pairs["prompt"])[0])
+    group = prompt if prompt.value_counts().max() <= len(pairs) / 10 else pairs.index.to_series()
+    held_out = group.sort_values(kind="stable").head(min(count, len(pairs) // 5))
+    return pairs[~group.isin(held_out)], pairs.loc[held_out.index]

@@ -7,7 +7,7 @@ __all__ = ['Exchange', 'before_each_token', 'Policy', 'Stage', 'Imitation']
 
 # %% ../../nbs/preferences/policy.ipynb #4b03fd61
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -48,10 +48,12 @@ _LONGEST, _SAMPLED_TOGETHER = 256, 64
 
 
 class Policy(Network):
-    """A causal language model. It never uses dropout, which would make PPO's ratios differ from 1 before any update."""
+    """A causal language model. It has no dropout and no bfloat16, whose noise would swamp PPO's ratios."""
 
     def __init__(self, snapshot: Snapshot, hardware: Hardware) -> None:
-        super().__init__(snapshot, Readout("last"), hardware, trainable=True, head="next token")
+        super().__init__(
+            snapshot, Readout("last"), replace(hardware, precision="float32"), trainable=True, head="next token"
+        )
         self.end, self.longest = self.tokenizer.eos_token_id, min(_LONGEST, self.max_length // 2 - 1)
         self.whole.generation_config = GenerationConfig(
             do_sample=True, top_k=0, use_cache=True, eos_token_id=self.end, pad_token_id=self.end
@@ -76,16 +78,15 @@ class Policy(Network):
             for prompt, response in zip(prompts, responses, strict=True)
         ]
 
-    def texts(self, exchanges: Sequence[Exchange]) -> list[str]:
-        return [self.tokenizer.decode(each.ids, skip_special_tokens=True) for each in exchanges]
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
 
     def log_probabilities(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
         """Of each token of each response."""
         batch = self.padded([each.ids for each in exchanges])
-        with self.autocast():
-            logits = self.whole(**batch).logits
+        logits = self.whole(**batch).logits
         following = batch["input_ids"].roll(-1, dims=1)
-        surprise = nn.functional.cross_entropy(logits.flatten(0, 1).float(), following.flatten(), reduction="none")
+        surprise = nn.functional.cross_entropy(logits.flatten(0, 1), following.flatten(), reduction="none")
         return before_each_token(-surprise.view_as(following), exchanges)
 
     @torch.no_grad()
@@ -105,8 +106,7 @@ class Policy(Network):
         for first in range(0, len(starts), _SAMPLED_TOGETHER):
             reversed_batch = self.padded([start[::-1] for start in starts[first : first + _SAMPLED_TOGETHER]])
             batch = {name: rows.flip(1) for name, rows in reversed_batch.items()}  # so padded on the left
-            with self.autocast():
-                ids = self.whole.generate(**batch, max_new_tokens=min(new_tokens, self.longest))
+            ids = self.whole.generate(**batch, max_new_tokens=min(new_tokens, self.longest))
             drawn += ids[:, batch["input_ids"].shape[1] :].tolist()
         return [
             Exchange(start, tuple(row[: [*row, self.end].index(self.end) + 1]))

@@ -60,9 +60,8 @@ class Critic(Stage):
         self.level = reward.level
 
     def values(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
-        with self.network.autocast():
-            states = self.network.body(**self.network.padded([each.ids for each in exchanges])).last_hidden_state
-        return before_each_token(states.float() @ self.head - self.level, exchanges)
+        states = self.network.body(**self.network.padded([each.ids for each in exchanges])).last_hidden_state
+        return before_each_token(states @ self.head - self.level, exchanges)
 
     def batch_loss(self, tokens: Sequence[Rollout], labels: Tensor) -> Tensor:
         errors = torch.cat(self.values([each.exchange for each in tokens])) - torch.cat(
@@ -103,6 +102,8 @@ class PPO:
 
     def step(self, exchanges: Sequence[Exchange], number: int) -> None:
         """Learn from fresh samples of the policy."""
-        rollouts = self.rollouts(exchanges)
-        for stage in (self.actor, self.critic):
-            stage.train_on(rollouts, np.zeros(len(rollouts)), number, quiet=True)
+        rollouts, size = self.rollouts(exchanges), self.actor.schedule.batch_size
+        # One minibatch at a time, or the loop would sort them into short and long responses.
+        for some in (rollouts[first : first + size] for first in range(0, len(rollouts), size)):
+            for stage in (self.actor, self.critic):
+                stage.train_on(some, np.zeros(len(some)), number, quiet=True)
