@@ -18,11 +18,11 @@ from shift140.inputs.sources import Side
 SIZE = 1000
 
 
-def domain(texts: list[str], labels: list, *, is_tweets: bool = False, size: int = SIZE) -> pd.DataFrame:
-    """Up to `size` distinct texts, with whitespace collapsed, in a random order."""
+def domain(texts: list[str], labels: list, *, is_tweets: bool = False) -> pd.DataFrame:
+    """Up to `SIZE` distinct texts, with whitespace collapsed, in a random order."""
     cleaned = [clean_tweet(text, whitespace="collapse") if is_tweets else " ".join(text.split()) for text in texts]
     table = pd.DataFrame({"text": cleaned, "label": list(labels)}).query("text != ''").drop_duplicates("text")
-    return table.sample(frac=1, random_state=0).head(size).reset_index(drop=True)
+    return table.sample(frac=1, random_state=0).head(SIZE).reset_index(drop=True)
 
 
 def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
