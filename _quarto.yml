@@ -22,6 +22,7 @@ website:
           - study/03_lp_ft.ipynb
           - study/04_stats.ipynb
           - study/05_audit.ipynb
+          - study/06_recipes.ipynb
       - section: The guide
         contents:
           - guide/start.ipynb

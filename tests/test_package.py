@@ -83,7 +83,7 @@ def test_the_smoke_profile_runs_from_the_wheel(smoke):
 def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smoke, tmp_path):
     assert "index.html" in installed("report", "--results", smoke, cwd=tmp_path)
     pages = {path: path.read_text(encoding="utf-8") for path in (smoke / "report").glob("**/*.html")}
-    assert len(pages) == 6
+    assert len(pages) == 7
     index = pages[smoke / "report" / "index.html"]
     assert "inconclusive on 120 tweets" in index
     assert "MiniLM on the bundled example" in index
