@@ -1097,6 +1097,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                       'shift140/study/runs/estimates.py'),
                                                'shift140.study.runs.estimates.Estimate.__str__': ( 'study/runs/estimates.html#estimate.__str__',
                                                                                                    'shift140/study/runs/estimates.py'),
+                                               'shift140.study.runs.estimates.Estimate.against': ( 'study/runs/estimates.html#estimate.against',
+                                                                                                   'shift140/study/runs/estimates.py'),
                                                'shift140.study.runs.estimates.Estimate.has_interval': ( 'study/runs/estimates.html#estimate.has_interval',
                                                                                                         'shift140/study/runs/estimates.py'),
                                                'shift140.study.runs.estimates.Estimate.wording': ( 'study/runs/estimates.html#estimate.wording',

@@ -62,3 +62,15 @@ def test_todays_code_gives_the_stored_settings_rows_and_labels(real_run, experim
         assert rows == part["row"].tolist()[: len(rows)]
         if name != "train":
             assert stored["labels"] == "".join(map(str, part["label"][: len(rows)]))
+
+
+def test_the_recipes_table_is_that_of_the_stored_answers():
+    table = pd.read_csv(STORE.folder / "recipes.csv", index_col="recipe")
+    assert table.index.tolist() == list(get_profile("cpu").recipes.recipes())
+    for name, row in table.iterrows():
+        fits = STORE.load(name)
+        assert len(fits) == row["seeds"]
+        for column, part in [("p_accuracy", "held_out"), ("m_accuracy", "test")]:
+            scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in fits]
+            right = [np.equal([*each["labels"]], [*each["predictions"][epoch]]) for each, epoch in scored]
+            assert row[column] == pytest.approx(100 * np.mean(right), abs=0.01)

@@ -55,9 +55,10 @@ class FrozenNetwork(Network):
 
     def read(self, features: Features, lstm_width: int = 0, seed: int = 0) -> None:
         """Start afresh on these features, with a BiLSTM whose two directions are together `lstm_width` wide."""
-        torch.manual_seed(seed)
         depth, width = self.body.config.num_hidden_layers, self.body.config.hidden_size
-        self.reader = _Reader(features, depth, width, lstm_width).to(self.hardware.device)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.reader = _Reader(features, depth, width, lstm_width).to(self.hardware.device)
 
     @torch.no_grad()
     def _remember(self, tokens: Sequence[tuple[int, ...]]) -> None:
@@ -65,9 +66,8 @@ class FrozenNetwork(Network):
             states = torch.stack(
                 self.body.eval()(**self.padded(tokens), output_hidden_states=True).hidden_states, dim=2
             )
-        self._states |= {
-            ids: rows[: len(ids)].to("cpu", torch.float16) for ids, rows in zip(tokens, states, strict=True)
-        }
+        dtype = torch.float16 if self.remembers else torch.float32
+        self._states |= {ids: rows[: len(ids)].to("cpu", dtype) for ids, rows in zip(tokens, states, strict=True)}
 
     def forward(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         keys = [tuple(ids) for ids in tokens]
@@ -89,6 +89,6 @@ def with_bilstm(snapshot: Snapshot, hardware: Hardware, max_length: int | None, 
 
 def every_layer(snapshot: Snapshot, hardware: Hardware, texts: Sequence[str]) -> NDArray[np.float32]:
     """The mean of each text's tokens at each layer, as (layer, text, width)."""
-    network = FrozenNetwork(snapshot, hardware, remembers=False)
+    network = FrozenNetwork(snapshot, hardware)
     network.read(Features("Every layer", 0))
     return network.embed(texts).reshape(len(texts), -1, network.body.config.hidden_size).swapaxes(0, 1)

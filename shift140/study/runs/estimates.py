@@ -61,6 +61,9 @@ class Estimate:
     def __str__(self) -> str:
         return format(self)
 
+    def against(self, other: float) -> str:
+        return "above" if self.low > other else "below" if self.high < other else "not clearly above or below"
+
     def wording(self, above: str, below: str, unclear: str) -> str:
         """One of three phrases, by where the interval lies against zero."""
         if not self.has_interval:
