@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..models.schedule import Schedule
-from .policy import Exchange, Policy, Stage, before_each_token
+from .policy import Exchange, Policy, Stage
 from .reward import RewardModel
 
 # %% ../../nbs/preferences/ppo.ipynb #fd5b567e
@@ -60,8 +60,7 @@ class Critic(Stage):
         self.level = reward.level
 
     def values(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
-        states = self.network.body(**self.network.padded([each.ids for each in exchanges])).last_hidden_state
-        return before_each_token(states @ self.head - self.level, exchanges)
+        return [states @ self.head - self.level for states in self.network.states(exchanges)]
 
     def batch_loss(self, tokens: Sequence[Rollout], labels: Tensor) -> Tensor:
         errors = torch.cat(self.values([each.exchange for each in tokens])) - torch.cat(
