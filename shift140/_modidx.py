@@ -1212,6 +1212,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'shift140/study/runs/methods.py')},
             'shift140.study.runs.parting': { 'shift140.study.runs.parting._bend': ( 'study/runs/parting.html#_bend',
                                                                                     'shift140/study/runs/parting.py'),
+                                             'shift140.study.runs.parting.answer': ( 'study/runs/parting.html#answer',
+                                                                                     'shift140/study/runs/parting.py'),
                                              'shift140.study.runs.parting.change': ( 'study/runs/parting.html#change',
                                                                                      'shift140/study/runs/parting.py'),
                                              'shift140.study.runs.parting.parts': ( 'study/runs/parting.html#parts',
