@@ -23,6 +23,7 @@ website:
           - study/04_stats.ipynb
           - study/05_audit.ipynb
           - study/06_recipes.ipynb
+          - study/07_rlhf.ipynb
       - section: The guide
         contents:
           - guide/start.ipynb

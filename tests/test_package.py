@@ -35,6 +35,12 @@ def test_exports_are_current(tmp_path):
     assert modules(tmp_path) == modules(ROOT), "Run `make export`."
 
 
+def test_no_notebook_keeps_a_warning():
+    """A warning names a path on the machine that ran the notebook."""
+    notebooks = (ROOT / "nbs").rglob("*.ipynb")
+    assert not [path for path in notebooks if '"name": "stderr"' in path.read_text(encoding="utf-8")]
+
+
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """Runs the program from a wheel that was built from the source distribution and installed in an empty folder."""
@@ -83,7 +89,7 @@ def test_the_smoke_profile_runs_from_the_wheel(smoke):
 def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smoke, tmp_path):
     assert "index.html" in installed("report", "--results", smoke, cwd=tmp_path)
     pages = {path: path.read_text(encoding="utf-8") for path in (smoke / "report").glob("**/*.html")}
-    assert len(pages) == 7
+    assert len(pages) == 8
     index = pages[smoke / "report" / "index.html"]
     assert "inconclusive on 120 tweets" in index
     assert "MiniLM on the bundled example" in index

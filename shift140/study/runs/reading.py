@@ -143,7 +143,7 @@ class Results:
         data = "the bundled example, which is model-written and model-labelled" if self.data == "example" else self.data
         notes = [f"These results are from the `{self.profile.name}` profile: {self.model} on {data}."]
         if machines:
-            notes.append(f"It ran on {' and on '.join(machines)}.")
+            notes.append(f"It ran on {listing(machines)}.")
         if self.profile.name == "smoke":
             notes.append("**That profile only exercises the code; its numbers say nothing about the study.**")
         have = {name: len(self._stored.get(name, [])) for name in EXPERIMENTS}
