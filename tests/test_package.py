@@ -35,10 +35,9 @@ def test_exports_are_current(tmp_path):
     assert modules(tmp_path) == modules(ROOT), "Run `make export`."
 
 
-def test_no_notebook_keeps_a_warning():
-    """A warning names a path on the machine that ran the notebook."""
+def test_no_output_names_the_machine_that_made_it():
     notebooks = (ROOT / "nbs").rglob("*.ipynb")
-    assert not [path for path in notebooks if '"name": "stderr"' in path.read_text(encoding="utf-8")]
+    assert not [path for path in notebooks if "site-packages" in path.read_text(encoding="utf-8")]
 
 
 @pytest.fixture(scope="module")
