@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from shift140.inputs.corpus import load_corpus
 from shift140.models.hardware import detect_hardware
 from shift140.study.runs.context import Run
 from shift140.study.runs.experiments import make_split
+from shift140.study.runs.pipeline import PENALTIES
 from shift140.study.runs.profiles import DESIGNS, EXPERIMENTS, get_profile
 from shift140.study.runs.store import Store, summarise
 
@@ -74,3 +76,18 @@ def test_the_recipes_table_is_that_of_the_stored_answers():
             scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in fits]
             right = [np.equal([*each["labels"]], [*each["predictions"][epoch]]) for each, epoch in scored]
             assert row[column] == pytest.approx(100 * np.mean(right), abs=0.01)
+
+
+def test_the_ppo_table_is_that_of_the_stored_samples_and_ppo_raised_the_judge():
+    table = pd.read_csv(STORE.folder / "rlhf.csv", index_col=["kl_penalty", "step"])
+    for name, penalty in PENALTIES.items():
+        runs = [result["steps"] for result in STORE.load(name)]
+        assert len(runs) == get_profile("cpu").pipeline.seeds
+        for (step, row), measured in zip(table.loc[penalty].iterrows(), zip(*runs, strict=True), strict=True):
+            assert {each["step"] for each in measured} == {step}
+            for column in ("reward", "judge", "kl"):
+                assert row[column] == pytest.approx(np.mean([each[column] for each in measured]), abs=1e-4)
+            shifts = [each["shift"]["auc"] for each in measured if each["shift"]]
+            assert row["shift_auc"] == pytest.approx(np.mean(shifts), abs=1e-4)
+        for first, *_, last in runs:
+            assert stats.ttest_rel(last["judge"], first["judge"], alternative="greater").pvalue < 0.01
