@@ -19,7 +19,7 @@ from .advice.linear import fit_probe, importance_weights
 from .advice.picking import most_useful
 from .advice.remedies import Remedy, compare_remedies, learning_curve, probe_remedies
 from .advice.rows import Rows, Task
-from .advice.tuning import bilstm_trained, fine_tuned, seconds_to_fine_tune
+from .advice.tuning import fine_tuned, seconds_to_fine_tune
 from .checking import Checked
 from .estimator import MODEL_FILE, TextClassifier, assemble
 from .inputs.sheet import RANDOM, TRAINING, write_sheet
@@ -32,17 +32,15 @@ from .support.progress import say
 
 # %% ../nbs/advising.ipynb #311f3fc3
 def tuned_remedies(encoder: Encoder, reference: Rows, n_classes: int, seed: int) -> dict[str, Remedy]:
-    """FT, FT+LP, LP-FT and the BiLSTM."""
-    cost = tqdm.format_interval(2.5 * seconds_to_fine_tune(encoder, reference))  # the BiLSTM is about half of one
-    say(f"Training three models on {len(reference):,} rows will take about {cost} on {encoder.hardware.name}.")
+    """FT, FT+LP and LP-FT."""
+    cost = tqdm.format_interval(2 * seconds_to_fine_tune(encoder, reference))
+    say(f"Fine-tuning twice on {len(reference):,} rows will take about {cost} on {encoder.hardware.name}.")
     body, head = fine_tuned(encoder, reference, n_classes, seed, probe_first=False)
     second_body, second_head = fine_tuned(encoder, reference, n_classes, seed, probe_first=True)
-    reader, reader_head = bilstm_trained(encoder, reference, n_classes, seed)
     return {
         "ft": Remedy(lambda _: head, body),
         "ft_lp": Remedy(lambda current: fit_probe(current.vectors, current.labels, n_classes), body),
         "lp_ft": Remedy(lambda _: second_head, second_body),
-        "bilstm": Remedy(lambda _: reader_head, reader),
     }
 
 

@@ -288,7 +288,7 @@ def advise(
     The result is a check's, with a `recommendation` and the chosen `model`.
 
     - `out`: a folder for `model.safetensors`, `weights.csv`, `to_label.csv`, `report.html` and `result.json`.
-    - `fine_tune`: also try fine-tuning the encoder on the reference, in three ways, and a BiLSTM above it.
+    - `fine_tune`: also try fine-tuning the encoder on the reference, in three ways.
     - `to_label`: how many current rows to put in `to_label.csv`.
     """
     from shift140.inputs.sheet import require_unfilled

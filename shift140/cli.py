@@ -178,7 +178,7 @@ def advise(
     current: Current,
     label_column: Annotated[str, _LABEL_COLUMN] = "label",
     current_labels: CurrentLabels = None,
-    fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Also try fine-tuning and a BiLSTM, slowly.")] = False,
+    fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Also try fine-tuning, which is slower.")] = False,
     to_label: Annotated[int, typer.Option(metavar="ROWS", help="How many current rows to ask labels for.")] = 100,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Folder for the model, the rows to label and the report.")

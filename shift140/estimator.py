@@ -28,7 +28,6 @@ from .models.hardware import detect_hardware
 from .models.network import Network
 from .models.readout import Readout
 from .models.snapshot import find_model, find_revision
-from .recipes.frozen import FrozenNetwork, with_bilstm
 from .support.errors import InputError, first_line
 from .support.files import atomic_path, writable_file
 
@@ -77,8 +76,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def save(self, path: str | Path) -> None:
         """Write the model to one file, for `shift140.load_model` and `shift140 predict`."""
         check_is_fitted(self)
-        snapshot = self.encoder_.snapshot
-        part, trained = ("bilstm", self.body_.reader) if isinstance(self.body_, FrozenNetwork) else ("body", self.body_)
+        snapshot, body = self.encoder_.snapshot, self.body_.state_dict() if self.body_ else {}
         about = {
             "format": MODEL_FORMAT,
             "model": snapshot.address,
@@ -87,7 +85,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "classes": self.names_,
         }
         tensors = {"weights": tensor(self.head_.weights), "bias": tensor(self.head_.bias)} | {
-            f"{part}/{key}": value for key, value in (trained.state_dict() if trained else {}).items()
+            f"body/{key}": value for key, value in body.items()
         }
         with atomic_path(writable_file(Path(path))) as partial:
             save_file(
@@ -137,16 +135,8 @@ def load(path: Path, device: str | None) -> TextClassifier:
     """The model in a file, or in a folder of advice."""
     about, tensors = _read(path / MODEL_FILE if path.is_dir() else path)
     snapshot = find_revision(about["model"], about["revision"])
-    encoder = open_encoder(snapshot, Readout(max_length=about["max_length"]), device)
-
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-
-    body: Network | None = None
-    if weights := under("body/"):
+    encoder, body = open_encoder(snapshot, Readout(max_length=about["max_length"]), device), None
+    if weights := {key.removeprefix("body/"): value for key, value in tensors.items() if key.startswith("body/")}:
         body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)
         body.load_state_dict(weights)
-    elif weights := under("bilstm/"):
-        body = with_bilstm(snapshot, encoder.hardware, about["max_length"])
-        body.reader.load_state_dict(weights)
     return assemble(encoder, body, Probe(tensors["weights"].numpy(), tensors["bias"].numpy()), about["classes"])

@@ -319,7 +319,7 @@ def test_weights_favour_the_rows_that_look_current(hashed, tmp_path):
     assert weights[:100].mean() > 3 * weights[100:].mean()
 
 
-@pytest.mark.parametrize("chosen", ["ft", "ft_lp", "lp_ft", "bilstm"])
+@pytest.mark.parametrize("chosen", ["ft", "ft_lp", "lp_ft"])
 def test_a_fine_tuned_model_learns_and_loads_whole(tiny, tmp_path, monkeypatch, capsys, chosen):
     compare = advising.compare_remedies
     monkeypatch.setattr(tuning, "SCHEDULE", Schedule(3e-3, epochs=8, batch_size=16, decay=True))

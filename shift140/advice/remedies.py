@@ -89,7 +89,7 @@ def gain(
     }
 
 # %% ../../nbs/advice/remedies.ipynb #07985038
-TUNED = ("ft", "ft_lp", "lp_ft", "bilstm")
+TUNED = ("ft", "ft_lp", "lp_ft")
 
 
 def compare_remedies(

@@ -68,7 +68,6 @@ REMEDIES = {
     "ft": "fine-tuning on the reference (FT)",
     "ft_lp": "FT, then a probe on current labels",
     "lp_ft": "a probe, then fine-tuning (LP-FT)",
-    "bilstm": "a BiLSTM on the reference",
 }
 
 
