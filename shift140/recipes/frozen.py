@@ -43,9 +43,10 @@ class _Reader(nn.Module):
 class FrozenNetwork(Network):
     """A network whose body stays as it is. `read` chooses what is trained above it."""
 
-    def __init__(self, snapshot: Snapshot, hardware: Hardware) -> None:
+    def __init__(self, snapshot: Snapshot, hardware: Hardware, *, remembers: bool = True) -> None:
         super().__init__(snapshot, Readout(), hardware)
         self.requires_grad_(False)
+        self.remembers = remembers
         self._states: dict[tuple[int, ...], Tensor] = {}
         self.read(FEATURES["last"])
 
@@ -71,6 +72,8 @@ class FrozenNetwork(Network):
             self._remember(new)
         states = nn.utils.rnn.pad_sequence([self._states[ids][:, self.reader.layers] for ids in keys], batch_first=True)
         vectors: Tensor = self.reader(states.to(self.hardware.device).float(), self.padded(tokens)["attention_mask"])
+        if not self.remembers:
+            self._states.clear()
         return vectors
 
 
