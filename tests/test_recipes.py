@@ -217,6 +217,13 @@ def test_frozen_features_are_the_layers_that_they_name(bert):
     np.testing.assert_allclose(every_layer(bert, CPU, TEXTS), layers.swapaxes(0, 1), atol=2e-3)
 
 
+def test_every_layer_keeps_no_tokens_states(bert, monkeypatch):
+    networks, read = set(), FrozenNetwork.read
+    monkeypatch.setattr(FrozenNetwork, "read", lambda network, *args: (networks.add(network), read(network, *args)))
+    every_layer(bert, CPU, TEXTS)
+    assert [len(network._states) for network in networks] == [0]
+
+
 @torch.no_grad()
 def test_the_bilstm_reads_each_texts_weighted_layers_and_no_padding(bert):
     (model, tokenizer), network = plain(transformers.BertModel, bert), FrozenNetwork(bert, CPU)

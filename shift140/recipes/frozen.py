@@ -63,8 +63,7 @@ class FrozenNetwork(Network):
             states = torch.stack(
                 self.body.eval()(**self.padded(tokens), output_hidden_states=True).hidden_states, dim=2
             )
-        dtype = torch.float16 if self.remembers else torch.float32
-        self._states |= {ids: rows[: len(ids)].to("cpu", dtype) for ids, rows in zip(tokens, states, strict=True)}
+        self._states |= {ids: rows[: len(ids)].half().cpu() for ids, rows in zip(tokens, states, strict=True)}
 
     def forward(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         keys = [tuple(ids) for ids in tokens]
@@ -79,6 +78,6 @@ class FrozenNetwork(Network):
 
 def every_layer(snapshot: Snapshot, hardware: Hardware, texts: Sequence[str]) -> NDArray[np.float32]:
     """The mean of each text's tokens at each layer, as (layer, text, width)."""
-    network = FrozenNetwork(snapshot, hardware)
+    network = FrozenNetwork(snapshot, hardware, remembers=False)
     network.read(Features("Every layer", 0))
     return network.embed(texts).reshape(len(texts), -1, network.body.config.hidden_size).swapaxes(0, 1)
