@@ -114,12 +114,15 @@ def accuracy(method: pd.DataFrame, *, as_it_is: bool = False) -> Estimate:
     return Estimate(found.value, max(0, found.low), min(100, found.high)) if found.has_interval else found
 
 
-def difference(first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True, as_it_is: bool = False) -> Estimate:
+def difference(
+    first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True, by_seed: bool = False, as_it_is: bool = False
+) -> Estimate:
     """How much more accurate `first` is than `second`. Without `by_query`, tweets are taken to be independent."""
     shared = [table[table["seed"].isin(other["seed"])] for table, other in ((first, second), (second, first))]
     one, other = ({*zip(table["seed"], table["set"], table["row"], strict=True)} for table in shared)
     is_drawn_by_seed = len(first) < first["seed"].nunique() * len(first.drop_duplicates(["set", "row"]))
-    if is_paired := is_drawn_by_seed and bool(one) and one == other:
+    are_seeds_alike = by_seed and set(first["seed"]) == set(second["seed"])
+    if is_paired := (is_drawn_by_seed or are_seeds_alike) and bool(one) and one == other:
         first, second = shared
     return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row", is_paired, as_it_is)
 
