@@ -41,32 +41,34 @@ website:
           - guide/results.ipynb
       - section: The code
         contents:
-          - package.ipynb
           - api.ipynb
-          - checking.ipynb
-          - advising.ipynb
-          - estimator.ipynb
-          - embedding.ipynb
-          - cli.ipynb
-          - experiment.ipynb
+          - section: Flows
+            contents: flows/*
           - section: Inputs
             contents: inputs/*
-          - section: Models
-            contents: models/*
-          - section: Transfer recipes
-            contents: recipes/*
-          - section: Learning from preferences
-            contents: preferences/*
+          - section: Encoding
+            contents: encode/*
+          - section: Training
+            contents: train/*
           - section: Detection
             contents: detect/*
+          - section: Explanations
+            contents: explain/*
           - section: Harm and remedies
             contents: advice/*
-          - section: Output
+          - section: Results
+            contents: results/*
+          - section: Rendering
             contents: render/*
+          - section: Commands
+            contents: cli/*
+          - section: Support
+            contents: support/*
+      - section: The study's code
+        contents:
+          - experiment.ipynb
           - study/claims.ipynb
           - study/report.ipynb
           - study/demo.ipynb
           - section: Runs
             contents: study/runs/*
-          - section: Support
-            contents: support/*

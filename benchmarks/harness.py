@@ -10,7 +10,7 @@ from cases import Case
 
 import shift140
 from shift140.detect.comparison import Embed, Pool, Sample, compare, draw_sample
-from shift140.detect.findings import PERMUTATIONS
+from shift140.explain.findings import PERMUTATIONS
 from shift140.support.files import write_text
 from shift140.support.progress import say
 

@@ -14,10 +14,10 @@ from shift140.advice.linear import importance_weights, log_ratios
 from shift140.advice.picking import most_useful
 from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
 from shift140.advice.rows import Rows, Task
-from shift140.advising import tuned_remedies
-from shift140.models.encoder import open_encoder
-from shift140.models.readout import DEFAULT_MODEL, Readout
-from shift140.models.snapshot import find_model
+from shift140.encode.encoder import open_encoder
+from shift140.encode.readout import DEFAULT_MODEL, Readout
+from shift140.encode.snapshot import find_model
+from shift140.flows.advise import tuned_remedies
 
 LABELS, DRAWS, SCORED = 100, 5, 300
 

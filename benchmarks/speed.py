@@ -25,11 +25,11 @@ from cases import lines
 from harness import RESULTS, kept
 from safetensors.numpy import load_file, save_file
 
-from shift140.inputs.corpus import load_corpus
-from shift140.models.encoder import open_encoder
-from shift140.models.hardware import detect_hardware
-from shift140.models.readout import DEFAULT_MODEL, Readout
-from shift140.models.snapshot import find_model
+from shift140.encode.encoder import open_encoder
+from shift140.encode.hardware import detect_hardware
+from shift140.encode.readout import DEFAULT_MODEL, Readout
+from shift140.encode.snapshot import find_model
+from shift140.study.corpora.corpus import load_corpus
 
 TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
 ROWS, MOST_IN_FULL = (1600, 16_000, 160_000, 1_600_000), 160_000

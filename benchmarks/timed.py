@@ -44,7 +44,7 @@ def mmd(reference: str, current: str, rows: str | None = None) -> Work:
 def embed(name: str, precision: str = "") -> Work:
     import shift140
 
-    import_module("shift140.models.network" if precision == "bfloat16" else "shift140.models.encoder")
+    import_module("shift140.encode.network" if precision == "bfloat16" else "shift140.encode.encoder")
     texts = _texts(name)
     return lambda: np.save(f"{name}-{precision}", shift140.embed(texts, precision=precision or None))
 
@@ -60,7 +60,7 @@ def test(reference: str, current: str, rows: str) -> Work:
 def check(reference: str, current: str, is_shifted: str) -> Work:
     import shift140
 
-    import_module("shift140.checking")
+    import_module("shift140.flows.check")
     first, second = _texts(reference), _texts(current)
 
     def work() -> None:

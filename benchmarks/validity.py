@@ -16,12 +16,12 @@ from sklearn.linear_model import RidgeCV
 import shift140
 from shift140.detect.comparison import Pool, Sample
 from shift140.detect.effect import PENALTIES, effect_size
-from shift140.detect.repeats import changed_templates, draw_rows
 from shift140.detect.separation import Separation
 from shift140.detect.units import Units
-from shift140.models.encoder import open_encoder
-from shift140.models.readout import DEFAULT_MODEL, Readout
-from shift140.models.snapshot import find_model
+from shift140.encode.encoder import open_encoder
+from shift140.encode.readout import DEFAULT_MODEL, Readout
+from shift140.encode.snapshot import find_model
+from shift140.explain.repeats import changed_templates, draw_rows
 
 TRIALS, INTERVALS = 1000, 200
 Draw = Callable[[np.random.Generator], Pool]

@@ -16,17 +16,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from .models.readout import DEFAULT_MODEL, Readout
+from .encode.readout import DEFAULT_MODEL, Readout
 from .support.errors import InputError
 
 if TYPE_CHECKING:
-    from shift140.advising import AdviceResult
-    from shift140.checking import Settings
     from shift140.detect.comparison import Pool, ShiftTest
-    from shift140.estimator import TextClassifier
+    from shift140.flows.advise import AdviceResult
+    from shift140.flows.check import Settings
     from shift140.inputs.embedded import Origin
     from shift140.inputs.sources import Side
     from shift140.render.result import CheckResult
+    from shift140.train.model import TextClassifier
 
 # %% ../nbs/api.ipynb #ae406130
 def embed(
@@ -53,9 +53,9 @@ def embed(
     - `cache`: whether to read and write vectors in the disk cache.
     """
     # Imported here so that `import shift140` waits for no library.
+    from shift140.encode.encoder import open_encoder
+    from shift140.encode.snapshot import find_model
     from shift140.inputs.columns import as_texts
-    from shift140.models.encoder import open_encoder
-    from shift140.models.snapshot import find_model
 
     rows = as_texts(texts, "texts")
     readout = Readout(pooling, layer, max_length, random_seed)
@@ -206,7 +206,7 @@ def _prepared(
         notes.append(f"The current set has no labels in a column {label[0]!r}.")
     second.notes += notes
 
-    from shift140.checking import Settings  # only now, so that bad input does not wait for scikit-learn
+    from shift140.flows.check import Settings  # only now, so that bad input does not wait for scikit-learn
 
     plain = {name: kind(options[name]) for name, kind in _SETTINGS.items()}
     columns: dict[str, Any] = {
@@ -267,7 +267,7 @@ def check(
     """
     first, second, origin, settings = _prepared(reference, current, dict(locals()))
 
-    from shift140.checking import run_check
+    from shift140.flows.check import run_check
     from shift140.render.result import CheckResult
 
     checked = run_check(first, second, origin, settings)
@@ -302,8 +302,8 @@ def advise(
     _require_whole(to_label=(0, to_label))
     first, second, origin, settings = _prepared(reference, current, defaults | options, needs_model=True)
 
-    from shift140.advising import FILES, run_advice
-    from shift140.checking import run_check
+    from shift140.flows.advise import FILES, run_advice
+    from shift140.flows.check import run_check
 
     if folder := None if out is None else Path(out).expanduser():
         require_unfilled(folder / "to_label.csv")
@@ -318,6 +318,6 @@ def load_model(path: str | Path, *, device: str | None = None) -> "TextClassifie
 
     It is a scikit-learn classifier of texts, with `predict`, `predict_proba`, `score`, `classes_`, `fit` and `save`.
     """
-    from shift140.estimator import load
+    from shift140.train.model import load
 
     return load(Path(path).expanduser(), device)

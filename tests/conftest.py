@@ -11,8 +11,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
-from shift140.inputs.corpus import load_corpus
-from shift140.models import encoder, hardware
+from shift140.encode import encoder, hardware
+from shift140.study.corpora.corpus import load_corpus
 
 VOCABULARY = 600
 BERT_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}

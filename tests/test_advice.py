@@ -13,15 +13,17 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
-from shift140 import InputError, advise, advising, check, checking, load_model
+from shift140 import InputError, advise, check, load_model
 from shift140.advice import tuning
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
 from shift140.advice.rows import draw_task
 from shift140.detect.comparison import Pool
+from shift140.encode.encoder import Encoder
+from shift140.flows import advise as advising
+from shift140.flows import check as checking
 from shift140.inputs.sources import Side
-from shift140.models.encoder import Encoder
-from shift140.models.schedule import Schedule
+from shift140.train.schedule import Schedule
 
 WORDS = np.array(["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (132, 5))])
 CUES, OTHER_CUES, FILLER = WORDS[:6].reshape(3, 2), WORDS[6:12].reshape(3, 2), WORDS[12:]

@@ -14,10 +14,10 @@ from sklearn.feature_extraction.text import HashingVectorizer
 
 from shift140 import InputError, check, cli, shift_test
 from shift140.detect.comparison import Pool
-from shift140.detect.repeats import changed_templates, draw_rows
-from shift140.inputs.corpus import load_corpus
-from shift140.models.encoder import Encoder
+from shift140.encode.encoder import Encoder
+from shift140.explain.repeats import changed_templates, draw_rows
 from shift140.render import result as result_module
+from shift140.study.corpora.corpus import load_corpus
 
 WORDS = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (440, 5))]
 USUAL, UNUSUAL = WORDS[:400], WORDS[400:]

@@ -6,12 +6,12 @@ import torch
 from conftest import ARCHITECTURES
 
 import shift140
-from shift140.models.finetune import Labelled, Trainer, fine_tune
-from shift140.models.hardware import Hardware, detect_hardware
-from shift140.models.network import Network
-from shift140.models.readout import Readout
-from shift140.models.schedule import Schedule
-from shift140.models.snapshot import find_model
+from shift140.encode.hardware import Hardware, detect_hardware
+from shift140.encode.network import Network
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
+from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.train.schedule import Schedule
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from shift140 import InputError, advise, check, embed, shift_test
-from shift140.models.bert import Bert
+from shift140.encode.bert import Bert
 
 
 @pytest.fixture

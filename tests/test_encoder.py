@@ -17,12 +17,12 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
 from shift140 import InputError, embed
-from shift140.models import hardware
-from shift140.models.bert import Bert, bears_integers
-from shift140.models.encoder import open_encoder
-from shift140.models.network import Network
-from shift140.models.readout import Readout
-from shift140.models.snapshot import find_model
+from shift140.encode import hardware
+from shift140.encode.bert import Bert, bears_integers
+from shift140.encode.encoder import open_encoder
+from shift140.encode.network import Network
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
 from shift140.study.runs.profiles import GPT2, MINILM
 
 pytestmark = pytest.mark.usefixtures("float32")
@@ -241,7 +241,7 @@ def test_a_damaged_model_is_refused(tiny, tmp_path, damage, message):
 def test_offline_a_cached_model_works_and_another_says_what_to_download():
     find_model(MINILM)
     code = (
-        f"from shift140.models.snapshot import find_model as find; print(find({MINILM!r}).name); find('absent/model')"
+        f"from shift140.encode.snapshot import find_model as find; print(find({MINILM!r}).name); find('absent/model')"
     )
     process = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True

@@ -4,16 +4,16 @@ from dataclasses import fields, replace
 
 import pytest
 
-from shift140.inputs.corpus import Corpus
-from shift140.models.hardware import detect_hardware
-from shift140.models.network import Network
-from shift140.models.schedule import Schedule
+from shift140.encode.hardware import detect_hardware
+from shift140.encode.network import Network
+from shift140.study.corpora.corpus import Corpus
 from shift140.study.runs import batch, experiments
 from shift140.study.runs.context import Run
 from shift140.study.runs.jobs import parse_seeds, plan, run_job, select
 from shift140.study.runs.profiles import AUDITS, DESIGNS, EXPERIMENTS, MEASUREMENTS, PANELS, Panel, Profile, get_profile
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
+from shift140.train.schedule import Schedule
 
 
 @pytest.fixture

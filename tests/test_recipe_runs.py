@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from torch.utils.flop_counter import FlopCounterMode
 
-from shift140.models.hardware import Hardware
-from shift140.models.network import Network
-from shift140.models.readout import Readout
-from shift140.models.snapshot import find_model
-from shift140.recipes.zero_shot import LabelWords
+from shift140.encode.hardware import Hardware
+from shift140.encode.network import Network
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
+from shift140.study.recipes.zero_shot import LabelWords
 from shift140.study.runs import batch, methods
 from shift140.study.runs.catalogue import SMOKE_RECIPES, Catalogue
 from shift140.study.runs.context import Run

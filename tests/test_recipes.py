@@ -8,19 +8,19 @@ import pytest
 import torch
 import transformers
 
-from shift140.models.finetune import Labelled, Trainer, fine_tune
-from shift140.models.hardware import Hardware
-from shift140.models.network import Network
-from shift140.models.readout import Readout
-from shift140.models.schedule import Schedule
-from shift140.models.snapshot import find_model
-from shift140.recipes.features import FEATURES
-from shift140.recipes.first_layers import with_first_layers
-from shift140.recipes.frozen import FrozenNetwork, every_layer
-from shift140.recipes.objectives import AuxiliaryTrainer, MaskedTrainer, continue_pretraining
-from shift140.recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
-from shift140.recipes.zero_shot import LabelWords
+from shift140.encode.hardware import Hardware
+from shift140.encode.network import Network
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
+from shift140.study.recipes.features import FEATURES
+from shift140.study.recipes.first_layers import with_first_layers
+from shift140.study.recipes.frozen import FrozenNetwork, every_layer
+from shift140.study.recipes.objectives import AuxiliaryTrainer, MaskedTrainer, continue_pretraining
+from shift140.study.recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
+from shift140.study.recipes.zero_shot import LabelWords
 from shift140.support.errors import InputError
+from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.train.schedule import Schedule
 
 CPU, SCHEDULE = Hardware("cpu", "float32"), Schedule(3e-3, epochs=12, batch_size=16, decay=True)
 TEXTS = ["what a good day this is", "so bad", "i love the new phone , but the battery is bad"]

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from shift140.inputs.corpus import load_corpus
-from shift140.models.hardware import detect_hardware
+from shift140.encode.hardware import detect_hardware
+from shift140.study.corpora.corpus import load_corpus
 from shift140.study.runs.context import Run
 from shift140.study.runs.experiments import make_split
 from shift140.study.runs.pipeline import PENALTIES

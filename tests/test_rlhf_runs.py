@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 import transformers
 
-from shift140.models.hardware import Hardware
-from shift140.models.schedule import Schedule
-from shift140.preferences.pairs import COLUMNS, joined, responses
+from shift140.encode.hardware import Hardware
+from shift140.study.preferences.pairs import COLUMNS, joined, responses
 from shift140.study.runs import rlhf
 from shift140.study.runs.context import Run
 from shift140.study.runs.jobs import plan, run_job, select
@@ -18,6 +17,7 @@ from shift140.study.runs.profiles import get_profile
 from shift140.study.runs.store import Store
 from shift140.study.runs.tasks import sentiment_split
 from shift140.support.errors import InputError
+from shift140.train.schedule import Schedule
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from huggingface_hub import constants
 
-from shift140.inputs import corpus, download
-from shift140.inputs.corpus import FILE_NAMES, load_corpus
+from shift140.study.corpora import corpus, download
+from shift140.study.corpora.corpus import FILE_NAMES, load_corpus
 from shift140.support.errors import InputError, UnavailableError
 
 P = [(0, "rain again "), (0, 'a "quoted", café £5'), (4, "NA"), (4, " sun  at last ")]

@@ -6,14 +6,14 @@ import torch
 from torch import nn
 from transformers import AutoTokenizer, GPT2ForSequenceClassification
 
-from shift140.models import finetune
-from shift140.models.finetune import Labelled, Trainer, fine_tune
-from shift140.models.hardware import Hardware
-from shift140.models.network import Network
-from shift140.models.probe import train_probes
-from shift140.models.readout import Readout
-from shift140.models.schedule import Schedule, accuracy_by_epoch, best_epoch
-from shift140.models.snapshot import find_model
+from shift140.encode.hardware import Hardware
+from shift140.encode.network import Network
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
+from shift140.study.experiments.probe import train_probes
+from shift140.train import finetune
+from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.train.schedule import Schedule, accuracy_by_epoch, best_epoch
 
 
 def train_plainly(parameters, logit_of, labels, orders, learning_rate):

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from .rows import Rows
 from .unlabelled import Answers
-from ..detect.findings import PERMUTATIONS
 from ..detect.intervals import jackknife
 from ..detect.permutation import split_p_values
+from ..explain.findings import PERMUTATIONS
 
 # %% ../../nbs/advice/kinds.ipynb #76d13b78
 def _p_value(

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from .linear import Probe, fit_probe
 from .rows import Rows
-from ..models.encoder import Encoder
-from ..models.finetune import Labelled, Trainer
-from ..models.hardware import detect_hardware
-from ..models.network import Network
-from ..models.schedule import HEAD_STD, Schedule
+from ..encode.encoder import Encoder
+from ..encode.hardware import detect_hardware
+from ..encode.network import Network
+from ..train.finetune import Labelled, Trainer
+from ..train.schedule import HEAD_STD, Schedule
 
 # %% ../../nbs/advice/tuning.ipynb #1ecb34ce
 SCHEDULE = Schedule(5e-5, epochs=3, batch_size=32, decay=True)

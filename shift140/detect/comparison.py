@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Embed', 'ShiftTest', 'Pool', 'Sample', 'embedded_sample', 'draw_sample', 'recalling', 'compare']
 
-# %% ../../nbs/detect/comparison.ipynb #735bddad
+# %% ../../nbs/detect/comparison.ipynb #84edcaa4
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,11 +17,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .duplicates import digests, masked, near_copies_of_texts, near_copies_of_vectors
+from .duplicates import near_copies_of_texts, near_copies_of_vectors
 from .evidence import WEIGHTS, score_splits
 from .features import Writing
 from .permutation import draw_splits, joint_p_value, split_p_values
 from .units import Units, choose_units
+from ..inputs.copies import digests, masked
 from ..support.sequences import Joined
 
 # %% ../../nbs/detect/comparison.ipynb #55d663c7

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shape', 'shape_presence', 'surprisal']
 
-# %% ../../nbs/detect/style.ipynb #703542ba
+# %% ../../nbs/detect/style.ipynb #10c2b2b8
 import re
 from collections.abc import Iterator, Sequence
 
@@ -14,10 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .features import ends
+from ..inputs.passages import Reach
 
-# %% ../../nbs/detect/style.ipynb #24329709
-_WIDEST, _READ, _COLUMNS = 4, 400, 2**16
+# %% ../../nbs/detect/style.ipynb #cec737d2
+_WIDEST, _COLUMNS = 4, 2**16
 
 
 def _owners(texts: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
@@ -35,7 +35,7 @@ def _runs(texts: Sequence[str]) -> Iterator[NDArray[np.intp]]:
     for _ in range(_WIDEST):
         yield (runs := pd.factorize(np.roll(runs, 1) << 21 | codes)[0])
 
-# %% ../../nbs/detect/style.ipynb #28903844
+# %% ../../nbs/detect/style.ipynb #cafa46f6
 _LETTERS, _DIGIT = re.compile(r"[^\W\d_]+"), re.compile(r"\d")
 
 
@@ -46,7 +46,7 @@ def _case(letters: re.Match[str]) -> str:
 
 def shape(text: str) -> str:
     """The text with only the case of each word left, and 0 for each digit."""
-    return _DIGIT.sub("0", _LETTERS.sub(_case, ends(text, _READ)))
+    return _DIGIT.sub("0", _LETTERS.sub(_case, Reach.STYLE.of(text)))
 
 
 def shape_presence(texts: Sequence[str]) -> sparse.csr_array:
@@ -57,13 +57,13 @@ def shape_presence(texts: Sequence[str]) -> sparse.csr_array:
     widths = [(np.ones(len(rows)), (rows, pd.factorize(runs[~is_padding])[0] % _COLUMNS)) for runs in _runs(shapes)]
     return sparse.csr_array(sparse.hstack([sparse.csr_array(each) for each in widths]) > 0, dtype=np.float32)
 
-# %% ../../nbs/detect/style.ipynb #92bd3b88
+# %% ../../nbs/detect/style.ipynb #ab6af189
 _PRIOR, _STARTLING = 3, 6
 
 
 def surprisal(texts: Sequence[str]) -> NDArray[np.float64]:
     """The two measures, as (text, measure)."""
-    parts = [ends(text, _READ) for text in texts]
+    parts = [Reach.STYLE.of(text) for text in texts]
     owner, is_padding = _owners(parts)
     chance, contexts = np.full(len(owner), 1 / 256), len(owner) - np.bincount(owner)[owner]
     for runs in _runs(parts):

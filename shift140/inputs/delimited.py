@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['delimited_records']
 
-# %% ../../nbs/inputs/delimited.ipynb #4148d580
+# %% ../../nbs/inputs/delimited.ipynb #443124f2
 import csv
 import re
 from collections import Counter
@@ -14,7 +14,8 @@ from itertools import dropwhile, islice
 from typing import Any
 
 from .headers import HEAD, TEXT_NAMES, Record, folded, table_records
-from .streams import LONGEST_TEXT, File
+from .passages import LONGEST_TEXT
+from .streams import File
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/delimited.ipynb #0ea0505a

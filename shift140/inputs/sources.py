@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Side', 'files_of', 'well_formed', 'Wanted', 'read_side']
 
-# %% ../../nbs/inputs/sources.ipynb #5bbbba09
+# %% ../../nbs/inputs/sources.ipynb #1f0534f0
 import errno
 import glob
 import os
@@ -25,7 +25,8 @@ from .columns import as_groups, as_rows, is_missing
 from .embedded import TEXT, VECTOR, Origin, origin_of, read_manifest
 from .formats import SUFFIXES, file_records, flattened
 from .headers import HEAD, Record, find_column, find_text_column
-from .streams import LONGEST_TEXT, File
+from .passages import LONGEST_TEXT
+from .streams import File
 from .vectors import Vectors, could_be_texts, find_vector_column
 from ..support.errors import InputError, UnavailableError, first_line
 from ..support.sequences import Spool

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/study/05_audit.ipynb #c94df05a
+# %% ../../nbs/study/05_audit.ipynb #3d8f636b
 import re
 from typing import Any
 
@@ -13,9 +13,10 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from shift140.api import check
-from shift140.detect.features import SURFACE, normalise, surface_form
-from shift140.detect.retests import matched_in_length
-from shift140.inputs.cleaning import Whitespace
+from shift140.detect.features import SURFACE, surface_form
+from shift140.explain.retests import matched_in_length
+from shift140.inputs.copies import normalise
+from shift140.study.corpora.cleaning import Whitespace
 from shift140.study.runs.context import Run
 from shift140.study.runs.experiments import make_split, record_fit
 from shift140.study.runs.profiles import MINILM

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/study/01_data.ipynb #3377e9a5
+# %% ../../nbs/study/01_data.ipynb #5b9a19ea
 import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shift140.inputs.cleaning import EMOTICON, HANDLE, LINK
+from shift140.inputs.copies import HANDLE, LINK
+from shift140.study.corpora.cleaning import EMOTICON
 from shift140.study.runs.context import Run
 
 # %% ../../nbs/study/01_data.ipynb #fcc2ac84

@@ -17,19 +17,19 @@ from numpy.typing import NDArray
 
 from ..api import check
 from ..detect.separation import held_out_auc, principal_components
-from ..inputs.cleaning import Whitespace, clean_tweet
-from ..inputs.corpus import load_corpus
-from ..models.encoder import Encoder
-from ..models.hardware import detect_hardware
-from ..models.probe import train_probes
-from ..models.readout import Readout
-from ..models.schedule import accuracy_by_epoch, best_epoch
-from ..models.snapshot import find_model
+from ..encode.encoder import Encoder
+from ..encode.hardware import detect_hardware
+from ..encode.readout import Readout
+from ..encode.snapshot import find_model
 from ..render.plots import STYLE, draw_sets
+from .corpora.cleaning import Whitespace, clean_tweet
+from .corpora.corpus import load_corpus
+from .experiments.probe import train_probes
 from .runs.profiles import get_profile
 from .runs.splits import distinct_rows, m_split, sample
 from ..support.files import atomic_path, writable_folder
 from ..support.progress import say
+from ..train.schedule import accuracy_by_epoch, best_epoch
 
 # %% ../../nbs/study/demo.ipynb #3ead1588
 _PROFILE = get_profile("cpu")

@@ -20,11 +20,11 @@ from scipy import stats
 
 from shift140.api import shift_test
 from shift140.detect.separation import held_out_auc, principal_components
-from shift140.inputs.cleaning import Whitespace
-from shift140.models.encoder import Encoder
-from shift140.models.readout import Readout
-from shift140.models.snapshot import find_model
+from shift140.encode.encoder import Encoder
+from shift140.encode.readout import Readout
+from shift140.encode.snapshot import find_model
 from shift140.render.plots import draw_sets
+from shift140.study.corpora.cleaning import Whitespace
 from shift140.study.runs.context import Run
 from shift140.study.runs.profiles import Panel
 from shift140.study.runs.reading import NotRunError, Results

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Spool', 'Joined']
 
-# %% ../../nbs/support/sequences.ipynb #412d7dbe
+# %% ../../nbs/support/sequences.ipynb #ccbe2362
 import weakref
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, pairwise
 from tempfile import SpooledTemporaryFile
 from typing import Any, TypeVar
@@ -16,17 +16,21 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../../nbs/support/sequences.ipynb #9ab2a0fe
+# %% ../../nbs/support/sequences.ipynb #af2f1fa0
 _Row = TypeVar("_Row")
 
 
 class Spool(Sequence[_Row]):
     """A list that can only grow, of rows that are stored as bytes."""
 
-    def __init__(self, to_bytes: Callable[[_Row], bytes], from_bytes: Callable[[bytes], _Row]) -> None:
+    def __init__(
+        self, to_bytes: Callable[[_Row], bytes], from_bytes: Callable[[bytes], _Row], rows: Iterable[_Row] = ()
+    ) -> None:
         self._to_bytes, self._from_bytes, self._ends = to_bytes, from_bytes, array("q", [0])
         self._file = SpooledTemporaryFile(2**24)  # noqa: SIM115, as it lives as long as the rows do
         weakref.finalize(self, self._file.close)
+        for row in rows:
+            self.append(row)
 
     def append(self, row: _Row) -> None:
         self._ends.append(self._ends[-1] + self._file.write(self._to_bytes(row)))

@@ -24,8 +24,8 @@ from jupyter_client.manager import AsyncKernelManager
 from tqdm import tqdm
 
 import shift140
-from ...inputs.corpus import EXAMPLE
-from ...models.snapshot import find_model
+from ...encode.snapshot import find_model
+from ..corpora.corpus import EXAMPLE
 from .catalogue import FAMILIES
 from .context import Run
 from .jobs import Job, plan

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...models.schedule import Schedule, WarmSchedule
-from ...recipes.features import FEATURES
+from ..recipes.features import FEATURES
+from ...train.schedule import Schedule, WarmSchedule
 
 # %% ../../../nbs/study/runs/catalogue.ipynb #97a1a9ee
 FAMILIES = ("gpt", "bert", "frozen", "pairs", "roberta")

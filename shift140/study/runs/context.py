@@ -17,11 +17,11 @@ from typing import Any
 
 import pandas as pd
 
-from ...inputs.cleaning import Whitespace, clean_tweet
-from ...inputs.corpus import Corpus
-from ...models.hardware import Hardware
-from ...models.snapshot import Snapshot, find_model
-from ...preferences.pairs import read_pairs
+from ...encode.hardware import Hardware
+from ...encode.snapshot import Snapshot, find_model
+from ..corpora.cleaning import Whitespace, clean_tweet
+from ..corpora.corpus import Corpus
+from ..preferences.pairs import read_pairs
 from .pipeline import STAGES
 from .profiles import DESIGNS, MINILM, PANELS, Profile
 from .splits import distinct_rows, sample

@@ -17,16 +17,16 @@ import numpy as np
 import psutil
 import torch
 
-from ...models.batching import shuffled_batches
-from ...models.finetune import Labelled, Trainer
-from ...models.hardware import Hardware
-from ...models.network import Network
-from ...models.probe import train_probes
-from ...models.readout import Readout
-from ...models.schedule import Schedule
-from ...models.snapshot import Snapshot
+from ...encode.batching import shuffled_batches
+from ...encode.hardware import Hardware
+from ...encode.network import Network
+from ...encode.readout import Readout
+from ...encode.snapshot import Snapshot
+from ..experiments.probe import train_probes
 from .context import Run
 from .splits import shuffled
+from ...train.finetune import Labelled, Trainer
+from ...train.schedule import Schedule
 
 # %% ../../../nbs/study/runs/cost.ipynb #7bb5e2b5
 def measure(work: Callable[[], object], device: torch.device) -> dict[str, float]:

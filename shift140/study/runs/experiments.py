@@ -17,18 +17,18 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from ...inputs.cleaning import Whitespace
-from ...models.encoder import Encoder
-from ...models.finetune import Labelled, Trainer, fine_tune
-from ...models.network import Network
-from ...models.probe import train_probes
-from ...models.readout import Readout
-from ...models.schedule import accuracy_by_epoch, best_epoch
+from ...encode.encoder import Encoder
+from ...encode.network import Network
+from ...encode.readout import Readout
+from ..corpora.cleaning import Whitespace
+from ..experiments.probe import train_probes
 from .context import Run
 from .profiles import DESIGNS
 from .splits import Split, bias_split, m_split, p_split, query_split, take_balanced
 from ...support.files import fingerprint
 from ...support.progress import progress_bar
+from ...train.finetune import Labelled, Trainer, fine_tune
+from ...train.schedule import accuracy_by_epoch, best_epoch
 
 # %% ../../../nbs/study/runs/experiments.ipynb #4276e09a
 def make_split(run: Run, experiment: str, seed: int) -> Split:

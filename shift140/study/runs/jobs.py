@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...inputs.corpus import load_corpus
-from ...models.hardware import detect_hardware
+from ...encode.hardware import detect_hardware
 from ..audit import fit_one_rule, measure_remainder
+from ..corpora.corpus import load_corpus
 from ..data import describe_data
 from ..pca_shift import measure_panel
 from .catalogue import FAMILIES, family_of

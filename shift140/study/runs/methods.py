@@ -16,20 +16,20 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import nn
 
-from ...models.finetune import Labelled, Trainer, fine_tune
-from ...models.hardware import Hardware
-from ...models.network import Head, Network, layers_of
-from ...models.probe import train_probes
-from ...models.readout import Readout
-from ...models.schedule import Schedule, accuracy_by_epoch
-from ...models.snapshot import Snapshot
-from ...recipes.features import FEATURES
-from ...recipes.first_layers import with_first_layers
-from ...recipes.frozen import FrozenNetwork
-from ...recipes.objectives import AuxiliaryTrainer, continue_pretraining
-from ...recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
-from ...recipes.zero_shot import LabelWords
+from ...encode.hardware import Hardware
+from ...encode.network import Head, Network, layers_of
+from ...encode.readout import Readout
+from ...encode.snapshot import Snapshot
+from ..experiments.probe import train_probes
+from ..recipes.features import FEATURES
+from ..recipes.first_layers import with_first_layers
+from ..recipes.frozen import FrozenNetwork
+from ..recipes.objectives import AuxiliaryTrainer, continue_pretraining
+from ..recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
+from ..recipes.zero_shot import LabelWords
 from .splits import Split
+from ...train.finetune import Labelled, Trainer, fine_tune
+from ...train.schedule import Schedule, accuracy_by_epoch
 
 # %% ../../../nbs/study/runs/methods.ipynb #8761e0bb
 @dataclass(frozen=True)

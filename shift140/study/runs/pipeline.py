@@ -9,8 +9,8 @@ __all__ = ['PENALTIES', 'STAGES', 'PAPER_PIPELINE', 'CPU_PIPELINE', 'SMOKE_PIPEL
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ...models.readout import DEFAULT_MODEL
-from ...models.schedule import Schedule, WarmSchedule
+from ...encode.readout import DEFAULT_MODEL
+from ...train.schedule import Schedule, WarmSchedule
 
 # %% ../../../nbs/study/runs/pipeline.ipynb #cdb3150e
 PENALTIES = {"rlhf_weak": 0.02, "rlhf_strong": 0.5}

@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ...inputs.cleaning import Whitespace
-from ...models.schedule import Schedule
+from ..corpora.cleaning import Whitespace
 from .catalogue import CPU_RECIPES, PAPER_RECIPES, SMOKE_RECIPES, Catalogue
 from .pipeline import CPU_PIPELINE, PAPER_PIPELINE, SMOKE_PIPELINE, STAGES, Pipeline
 from ...support.errors import InputError
+from ...train.schedule import Schedule
 
 # %% ../../../nbs/study/runs/profiles.ipynb #4a079b2c
 @dataclass(frozen=True)

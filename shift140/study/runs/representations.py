@@ -16,10 +16,10 @@ from sklearn.preprocessing import scale
 
 from ...advice.linear import fit_probe
 from ...detect.separation import held_out_auc
-from ...models.network import Network
-from ...models.readout import Readout
-from ...models.snapshot import find_model
-from ...recipes.frozen import every_layer
+from ...encode.network import Network
+from ...encode.readout import Readout
+from ...encode.snapshot import find_model
+from ..recipes.frozen import every_layer
 from .context import Run
 from .experiments import record_fit
 from .tasks import sentiment_split

@@ -15,12 +15,11 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import roc_auc_score
 
 from ...api import check
-from ...models.classifier import Classifier
-from ...models.snapshot import find_model
-from ...preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
-from ...preferences.policy import Exchange, Imitation, Policy
-from ...preferences.ppo import PPO
-from ...preferences.reward import RewardModel, ranked
+from ...encode.snapshot import find_model
+from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
+from ..preferences.policy import Exchange, Imitation, Policy
+from ..preferences.ppo import PPO
+from ..preferences.reward import RewardModel, ranked
 from .context import Run
 from .experiments import record_fit
 from .pipeline import PENALTIES
@@ -28,6 +27,7 @@ from .store import Result
 from .tasks import sentiment_split
 from ...support.files import write_text
 from ...support.progress import progress_bar, say
+from ...train.classifier import Classifier
 
 # %% ../../../nbs/study/runs/rlhf.ipynb #f52a87c6
 def preferences_of(run: Run, seed: int) -> Preferences:

@@ -8,7 +8,7 @@ __all__ = ['run_recipe', 'write_recipes']
 # %% ../../../nbs/study/runs/transfer.ipynb #ddd65eaf
 import pandas as pd
 
-from ...models.snapshot import find_model
+from ...encode.snapshot import find_model
 from .catalogue import family_of
 from .context import Run
 from .experiments import record_fit
