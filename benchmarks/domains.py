@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from cases import clinc, lines
-from harness import pool_of
 
 import shift140
-from shift140.advice.rows import Task, draw_task
-from shift140.inputs.sources import Side
+from shift140.advice.rows import Task, task_of
 from shift140.study.corpora.cleaning import clean_tweet
 from shift140.study.corpora.corpus import load_corpus
 
@@ -72,8 +70,7 @@ def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
     }
 
 
-def task_of(reference: pd.DataFrame, current: pd.DataFrame, precision: str | None = None) -> Task:
+def task_between(reference: pd.DataFrame, current: pd.DataFrame, precision: str | None = None) -> Task:
     """The rows that the check would draw from two labelled tables."""
-    first, second = (Side(None, [*table["text"]], labels=[*map(str, table["label"])]) for table in (reference, current))
     embed = partial(shift140.embed, precision=precision)
-    return draw_task(pool_of(first.texts, second.texts), (first, second), embed, 5000, seed=0)
+    return task_of(reference["text"], reference["label"], current["text"], current["label"], embed)

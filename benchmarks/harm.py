@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import other_pairs, sentiment_domains, task_of
-from harness import ALPHA, RESULTS, kept
+from domains import other_pairs, sentiment_domains, task_between
+from harness import ALPHA, PERMUTATIONS, RESULTS, kept
 
 import shift140
 from shift140.advice.harm import answers_of, assess
@@ -33,7 +33,7 @@ def with_few_labels(current: Answers, count: int) -> dict[str, float]:
 
 def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     """The truth for one pair, our guess's parts, and the baselines from the same probe."""
-    task = task_of(reference, current)
+    task = task_between(reference, current)
     raw = held_out(task)
     first, second = answers_of(task, *raw)
     opinion = second_opinion(task, partial(shift140.embed, model=SECOND_ENCODER), first, second)
@@ -100,9 +100,9 @@ def kinds(domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """How often each kind of shift is found, for each kind that was planted."""
     found = []
     for change, reference, current in planted(domains):
-        task = task_of(reference, current)
-        evidence = assess(task, *answers_of(task, *held_out(task)), np.random.default_rng(0))[0]["kinds"]
-        found.append((change, evidence["balance"] <= ALPHA, (evidence["meaning"] or 1) <= ALPHA))
+        task = task_between(reference, current)
+        evidence = assess(task, *answers_of(task, *held_out(task)), PERMUTATIONS, seed=0)[0].kinds
+        found.append((change, evidence.balance <= ALPHA, (evidence.meaning or 1) <= ALPHA))
     table = pd.DataFrame(found, columns=["change", "balance", "meaning"]).groupby("change", sort=False)
     return table.mean().assign(trials=table.size()).to_dict("index")
 

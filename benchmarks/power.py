@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import typer
 from cases import Case, lines, load_cases, pool
-from harness import ALPHA, RESULTS, alarms, embedded_once, kept, trial_pool
+from harness import ALPHA, RESULTS, alarms, digest_of, embedded_once, kept, trial_pool
 
 import shift140
 from shift140.study.corpora.cleaning import clean_tweet
@@ -62,12 +62,13 @@ def main(
     cases = load_cases(data)
     methods = {"power": ours, "power_float32": partial(ours, precision="float32")}
     methods |= {"peers": partial(peers, python=peer_python)} if peer_python else {}
+    peers_code = digest_of(*(Path(__file__).with_name(name) for name in ("cases.py", "peers.py")))
     rates: dict[str, dict[str, float]] = {name: {} for name in cases}
     for file, method in methods.items():
         for name, case in cases.items():
             if file == "power_float32" and not case.share:
                 continue
-            result = kept(out / f"{file}.json", name, partial(method, case))
+            result = kept(out / f"{file}.json", name, partial(method, case), peers_code if file == "peers" else None)
             rates[name] |= {tool: count / result["trials"] for tool, count in result["alarms"].items()}
     table = pd.DataFrame(rates).T
     table.loc["Mean power"] = table[[case.share > 0 for case in cases.values()]].mean()

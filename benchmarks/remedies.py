@@ -7,17 +7,17 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import sentiment_domains, task_of
+from domains import sentiment_domains, task_between
 from harness import RESULTS, kept
 
 from shift140.advice.linear import importance_weights, log_ratios
 from shift140.advice.picking import most_useful
 from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
 from shift140.advice.rows import Rows, Task
+from shift140.advice.tuning import tuned_remedies
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
-from shift140.flows.advise import tuned_remedies
 
 LABELS, DRAWS, SCORED = 100, 5, 300
 
@@ -51,7 +51,7 @@ def measure(task: Task, tuned: dict[str, Remedy]) -> dict[str, Any]:
 
 def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """Every pair that has this reference, which is fine-tuned on once."""
-    tasks = {other: task_of(domains[name], table, "float32") for other, table in domains.items() if other != name}
+    tasks = {other: task_between(domains[name], table, "float32") for other, table in domains.items() if other != name}
     encoder = open_encoder(find_model(DEFAULT_MODEL), Readout(), precision="float32")
     tuned = tuned_remedies(encoder, next(iter(tasks.values())).reference, 2, seed=0)
     return {other: measure(task, tuned) for other, task in tasks.items()}

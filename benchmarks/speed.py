@@ -36,7 +36,7 @@ ROWS, MOST_IN_FULL = (1600, 16_000, 160_000, 1_600_000), 160_000
 FEW = [("a shift", "few unlike", True), ("no shift", "few alike", False)]
 STAGES = {
     "Embedding": "_embed_new",
-    "Testing and sizing the shift": "_tested",
+    "Testing and sizing the shift": "compare",
     "Finding near copies": "near_copies_of_texts",
     "Naming topics": "changed_topics",
     "Naming words": "term_differences",

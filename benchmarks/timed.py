@@ -52,7 +52,7 @@ def embed(name: str, precision: str = "") -> Work:
 def test(reference: str, current: str, rows: str) -> Work:
     import shift140
 
-    import_module("shift140.detect.comparison")
+    import_module("shift140.flows.test")
     first, second = (np.load(f"{name}.npy")[: int(rows)] for name in (reference, current))
     return lambda: shift140.shift_test(first, second)
 
@@ -61,6 +61,7 @@ def check(reference: str, current: str, is_shifted: str) -> Work:
     import shift140
 
     import_module("shift140.flows.check")
+    import_module("shift140.render.result")
     first, second = _texts(reference), _texts(current)
 
     def work() -> None:

@@ -14,14 +14,15 @@ from scipy import stats
 from sklearn.linear_model import RidgeCV
 
 import shift140
-from shift140.detect.comparison import Pool, Sample
 from shift140.detect.effect import PENALTIES, effect_size
+from shift140.detect.sample import Sample
 from shift140.detect.separation import Separation
 from shift140.detect.units import Units
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
-from shift140.explain.repeats import changed_templates, draw_rows
+from shift140.explain.repeats import changed_templates, with_templates
+from shift140.inputs.pool import Pool
 
 TRIALS, INTERVALS = 1000, 200
 Draw = Callable[[np.random.Generator], Pool]
@@ -58,7 +59,7 @@ def false_alarms(texts: list[str], draw: Draw, trials: int = TRIALS) -> dict[str
     for trial in range(trials):
         pool = draw(rng := np.random.default_rng([1, trial]))
         by_p += (is_shifted := alarms(pool, embed, trial))
-        by_verdict += is_shifted or bool(changed_templates(draw_rows(pool, 5000, rng), ALPHA, lambda _: {})[0])
+        by_verdict += is_shifted or bool(changed_templates(pool, with_templates(pool, rng), ALPHA)[0])
     return {"trials": trials, "by p": by_p, "by verdict": by_verdict}
 
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 import transformers
+from sklearn.feature_extraction.text import HashingVectorizer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
@@ -39,6 +40,13 @@ def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
     monkeypatch.setattr(encoder, "bears_integers", lambda snapshot, readout: False)
+
+
+@pytest.fixture
+def hashed(monkeypatch, request):
+    """Hashed words stand in for the model's vectors, so that many tests can run. A file may set its own `WIDTH`."""
+    hashing = HashingVectorizer(n_features=getattr(request.module, "WIDTH", 32))
+    monkeypatch.setattr(encoder.Encoder, "embed", lambda _, texts: hashing.transform(["", *texts]).toarray()[1:])
 
 
 @pytest.fixture

@@ -13,18 +13,15 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
-from shift140 import InputError, advise, check, load_model
-from shift140.advice import tuning
+from shift140 import InputError, advise, check, load_model, shift_test
+from shift140.advice import choice, tuning
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
-from shift140.advice.rows import draw_task
-from shift140.detect.comparison import Pool
-from shift140.encode.encoder import Encoder
-from shift140.flows import advise as advising
+from shift140.advice.rows import task_of
 from shift140.flows import check as checking
-from shift140.inputs.sources import Side
 from shift140.train.schedule import Schedule
 
+WIDTH = 256
 WORDS = np.array(["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (132, 5))])
 CUES, OTHER_CUES, FILLER = WORDS[:6].reshape(3, 2), WORDS[6:12].reshape(3, 2), WORDS[12:]
 
@@ -43,12 +40,6 @@ def partly(frame, count):
 
 def harm(reference, current, **options):
     return check(reference, current, label_column="label", **options).to_dict()["harm"]
-
-
-@pytest.fixture
-def hashed(monkeypatch):
-    hashing = HashingVectorizer(n_features=256)
-    monkeypatch.setattr(Encoder, "embed", lambda _, texts: hashing.transform(["", *texts]).toarray()[1:])
 
 
 @pytest.fixture
@@ -108,15 +99,13 @@ def test_without_a_shift_copies_and_a_small_reference_seldom_show_a_change():
     for seed in range(30):
         frames = [table(count, [seed, count], cued=0.5) for count in (100, 600)]
         frames = [rows.loc[rows.index.repeat(1 + 3 * rows["label"])].sample(frac=1, random_state=0) for rows in frames]
-        labels = (
-            [*map(str, frames[0]["label"])],
-            [*map(str, frames[1]["label"][:300]), *[None] * (len(frames[1]) - 300)],
+        first, second = frames
+        some = [*second["label"][:300], *[None] * (len(second) - 300)]
+        task = task_of(
+            first["text"], first["label"], second["text"], some, lambda texts: hashing.transform(texts).toarray()
         )
-        first, second = (Side(None, [*rows["text"]], labels=names) for rows, names in zip(frames, labels, strict=True))
-        pool, _ = Pool.of(first.texts, second.texts)
-        task = draw_task(pool, (first, second), lambda texts: hashing.transform(texts).toarray(), 5000, 0)
-        result, _ = assess(task, *answers_of(task, *held_out(task)), np.random.default_rng(0))
-        found.append((bool(result["change"]), result["kinds"]["balance"] <= 0.05))
+        result, _ = assess(task, *answers_of(task, *held_out(task)), 999, seed=0)
+        found.append((bool(result.change), result.kinds.balance <= 0.05))
     assert np.sum(found, axis=0).max() <= 4
 
 
@@ -193,7 +182,7 @@ def test_unlike_texts_get_no_guess_and_no_verdict_on_meaning(hashed):
 def test_awkward_labels_are_explained_and_the_test_still_runs(hashed, tmp_path, reference, current, said):
     result = advise(reference, current, label_column="label", out=tmp_path)
     assert said in " ".join([*repr(result).split(), *result.warnings])
-    assert 0 < result.p_value <= 1
+    assert result.p_value == shift_test(reference["text"], current["text"]).p_value
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == json.loads(
         (tmp_path / "result.json").read_bytes()
     )
@@ -323,9 +312,9 @@ def test_weights_favour_the_rows_that_look_current(hashed, tmp_path):
 
 @pytest.mark.parametrize("chosen", ["ft", "ft_lp", "lp_ft"])
 def test_a_fine_tuned_model_learns_and_loads_whole(tiny, tmp_path, monkeypatch, capsys, chosen):
-    compare = advising.compare_remedies
+    compare = choice.compare_remedies
     monkeypatch.setattr(tuning, "SCHEDULE", Schedule(3e-3, epochs=8, batch_size=16, decay=True))
-    monkeypatch.setattr(advising, "compare_remedies", lambda *given: (compare(*given)[0], chosen))
+    monkeypatch.setattr(choice, "compare_remedies", lambda *given: (compare(*given)[0], chosen))
     reference, current, fresh = (
         table(count, seed, cued=1, shares=[1 / 3] * 3) for seed, count in enumerate([150, 60, 60])
     )

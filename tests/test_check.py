@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from shift140 import InputError, check, cli, shift_test
-from shift140.detect.comparison import Pool
 from shift140.encode.encoder import Encoder
-from shift140.explain.repeats import changed_templates, draw_rows
+from shift140.explain.repeats import changed_templates, with_templates
+from shift140.inputs.pool import Pool
+from shift140.inputs.reading import read
 from shift140.render import result as result_module
 from shift140.study.corpora.corpus import load_corpus
 
+WIDTH = 128
 WORDS = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (440, 5))]
 USUAL, UNUSUAL = WORDS[:400], WORDS[400:]
 
@@ -26,13 +27,6 @@ USUAL, UNUSUAL = WORDS[:400], WORDS[400:]
 def sentences(count, seed, words=USUAL, lengths=(8, 16)):
     rng = np.random.default_rng(seed)
     return [" ".join(rng.choice(words, rng.integers(*lengths))) for _ in range(count)]
-
-
-@pytest.fixture
-def hashed(monkeypatch):
-    """Hashed words stand in for the model's vectors, so that many tests can run."""
-    hashing = HashingVectorizer(n_features=128)
-    monkeypatch.setattr(Encoder, "embed", lambda _, texts: hashing.transform(texts).toarray())
 
 
 @pytest.fixture
@@ -137,9 +131,15 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
         if any(2 * side.max() >= side.sum() for side in np.split(sizes, [120])):
             continue  # a burst that fills half of a side is a shift by rule
         rows = np.repeat(texts, sizes).tolist()
-        pool, _ = Pool.of(rows[: sizes[:120].sum()], rows[sizes[:120].sum() :])
-        found += bool(changed_templates(draw_rows(pool, 5000, rng), 0.05, lambda _: {})[0])
+        pool = Pool(read(rows[: sizes[:120].sum()], "reference"), read(rows[sizes[:120].sum() :], "current"))
+        found += bool(changed_templates(pool, with_templates(pool, rng), 0.05)[0])
     assert found <= 5
+
+
+def test_a_smaller_alpha_brings_the_shuffles_that_it_needs(hashed):
+    result = check(sentences(30, 1), sentences(30, 2, UNUSUAL), alpha=0.0002)
+    assert (result.p_value, result.shifted, result.to_dict()["settings"]["permutations"]) == (0.0002, True, 4999)
+    assert "p at most 0.0002" in repr(result)
 
 
 def test_leakage_is_reported_by_row(hashed):

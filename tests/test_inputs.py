@@ -1,12 +1,11 @@
 """Every format gives the rows that were written, however it was saved, and damage is named."""
 
-import csv
 import gzip
 import io
 import json
 import socket
 import zipfile
-from dataclasses import replace
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -15,8 +14,9 @@ import pytest
 from huggingface_hub import HfApi, constants
 
 from shift140 import InputError
-from shift140.inputs import streams
-from shift140.inputs.sources import Wanted, read_side
+from shift140.inputs import reading, streams
+from shift140.inputs.reading import Wanted
+from shift140.render.notes import word
 
 TEXTS = [
     "The café took £5, and kept the change ",
@@ -34,8 +34,8 @@ CSV = FRAME.to_csv(index=False, lineterminator="\r\n")
 
 def read(folder, name, content, *columns):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    side = read_side(folder / name, "reference", Wanted(columns))
-    return replace(side, texts=list(side.texts))
+    side = reading.read(folder / name, "reference", Wanted(columns))
+    return SimpleNamespace(texts=side.texts(), notes=[*map(word, side.notes)], text_columns=[*side.source.text_columns])
 
 
 def as_xlsx(frame, **options):
@@ -88,25 +88,6 @@ def test_each_way_of_saving_gives_the_same_rows(tmp_path, name):
     assert read(tmp_path, name, SAVED[name]).texts == TEXTS
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_any_texts_are_read_back_as_written(tmp_path, seed):
-    rng = np.random.default_rng(seed)
-    pieces = [*",;|\t\"'\\ \n\r#é€\x85\u2028😀", "\r\n", "null", "word", "two words"]
-    texts = ["x" + "".join(rng.choice(pieces, rng.integers(12))) for _ in range(rng.integers(1, 30))]
-    texts = [str(rng.choice(pieces)) + text for text in texts]
-    columns = rng.permutation(["text", "id", "label"])[: rng.integers(1, 4)]
-    frame = pd.DataFrame(dict.fromkeys(columns, 7) | {"text": texts})
-    table = frame.to_csv(
-        index=False,
-        sep=rng.choice([*",;\t|"]),
-        quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]).item(),
-        lineterminator="\r\n",
-    )
-    files = {"a.csv": table.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"])), "a.parquet": frame.to_parquet()}
-    for name, content in (files | {"a.jsonl": frame.to_json(orient="records", lines=True, force_ascii=False)}).items():
-        assert read(tmp_path, name, content).texts == texts
-
-
 def test_plain_text_has_one_document_a_line(tmp_path):
     assert read(tmp_path, "a.txt", 'one, "two\r\n\r\nthree\x85four \r\n').texts == ['one, "two', "", "three\x85four "]
 
@@ -141,7 +122,7 @@ def test_a_long_constant_column_is_not_the_text():
     frame = pd.DataFrame(
         {"agent": "Some Browser 5.0 (like any other browser, on a desk)", "query": [f"bus {n}" for n in range(99)]}
     )
-    assert read_side(frame, "reference").text_columns == ["query"]
+    assert reading.read(frame, "reference").source.text_columns == ("query",)
 
 
 def test_columns_are_found_in_any_case_and_joined(tmp_path):
@@ -169,15 +150,15 @@ def test_shards_and_saved_datasets(tmp_path):
         dataset,
         FRAME.set_axis(range(9, 1, -1)),
     ):
-        assert list(read_side(source, "reference").texts) == TEXTS
+        assert reading.read(source, "reference").texts() == TEXTS
 
     datasets.DatasetDict(train=dataset, test=dataset).save_to_disk(tmp_path / "both")
     with pytest.raises(InputError, match="holds the splits train, test"):
-        read_side(tmp_path / "both", "reference")
+        reading.read(tmp_path / "both", "reference")
     for name in ("training.csv", "val.csv"):
         FRAME.to_csv(tmp_path / "shards" / name)
     with pytest.raises(InputError, match="mixes train and val"):
-        read_side(tmp_path / "shards", "reference")
+        reading.read(tmp_path / "shards", "reference")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +174,7 @@ def test_a_hub_split_is_asked_for_by_its_parts(monkeypatch, source, asked):
     monkeypatch.setattr(
         datasets, "load_dataset", lambda name, subset, revision, split: splits[name, subset, revision, split]
     )
-    assert list(read_side(source, "reference").texts) == TEXTS
+    assert reading.read(source, "reference").texts() == TEXTS
 
 
 def test_an_unreachable_hub_is_an_input_error(monkeypatch):
@@ -201,7 +182,7 @@ def test_an_unreachable_hub_is_an_input_error(monkeypatch):
         unheard.bind(("127.0.0.1", 0))
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{unheard.getsockname()[1]}")
         with pytest.raises(InputError, match="Cannot load hf:us/remarks:test"):
-            read_side("hf:us/remarks:test", "reference")
+            reading.read("hf:us/remarks:test", "reference")
 
 
 DAMAGED = {

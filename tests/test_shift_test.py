@@ -7,20 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from sklearn.feature_extraction.text import HashingVectorizer
 
-import shift140
 from shift140 import InputError, shift_test
 from shift140.detect import units
+from shift140.encode.encoder import Encoder
 
 VOCABULARY = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (400, 5))]
-
-
-@pytest.fixture
-def no_model(monkeypatch):
-    """Hashed words stand in for the model, so that many tests can run."""
-    hashing = HashingVectorizer(n_features=32)
-    monkeypatch.setattr(shift140.api, "embed", lambda texts, **_: hashing.transform(texts).toarray())
 
 
 def sentences(rng, count, words=VOCABULARY):
@@ -80,7 +72,7 @@ NO_SHIFT = {
 
 
 @pytest.mark.parametrize("case", NO_SHIFT)
-def test_p_is_uniform_without_a_shift(no_model, case):
+def test_p_is_uniform_without_a_shift(hashed, case):
     rng = np.random.default_rng(0)
     p_values = np.array([shift_test(**NO_SHIFT[case](rng), permutations=39).p_value for _ in range(360)])
     assert 0 < p_values.min() < p_values.max() <= 1
@@ -89,7 +81,7 @@ def test_p_is_uniform_without_a_shift(no_model, case):
 
 
 def test_tied_vectors_do_not_reveal_the_sampled_side(monkeypatch):
-    monkeypatch.setattr(shift140.api, "embed", lambda texts, **_: np.ones((len(texts), 4)))
+    monkeypatch.setattr(Encoder, "embed", lambda _, texts: np.ones((len(texts), 4)))
     rng = np.random.default_rng(0)
     results = [shift_test(sentences(rng, 400), sentences(rng, 30), max_rows=30, permutations=39) for _ in range(10)]
     assert sum(result.statistics["neighbourhoods"] <= 0.05 for result in results) <= 2
@@ -108,7 +100,7 @@ def test_a_large_shift_is_not_taken_for_near_copies(gap):
     assert (result.p_value, result.used) == (0.001, (50, 50))
 
 
-def test_a_long_shared_frame_does_not_make_copies(no_model):
+def test_a_long_shared_frame_does_not_make_copies(hashed):
     rng = np.random.default_rng(0)
     frame = " ".join(sentences(rng, 10)) + " &#" + "1" * 5000 + ";"
     sides = ([f"{frame} {text} {frame}" for text in sentences(rng, 10)] for _ in range(2))
@@ -141,7 +133,7 @@ def test_a_shift_between_groups_is_found():
         ("spelling", lambda text: " ".join(word[::-1] + text[0] for word in text.split())),
     ],
 )
-def test_a_change_in_a_few_rows_is_found_by_its_statistic(no_model, statistic, change):
+def test_a_change_in_a_few_rows_is_found_by_its_statistic(hashed, statistic, change):
     rng = np.random.default_rng(0)
     reference, current = sentences(rng, 400), sentences(rng, 60)
     assert shift_test(reference, current).p_value > 0.05
@@ -154,7 +146,7 @@ def test_the_model_tells_the_examples_two_sets_apart(example):
     assert result.p_value == result.statistics["mean vector"] == 0.001
 
 
-def test_row_order_index_and_blanks_change_nothing(no_model):
+def test_row_order_index_and_blanks_change_nothing(hashed):
     rng = np.random.default_rng(0)
     reference, current = with_near_copies(rng, 40), with_near_copies(rng, 20)
     current += reference[:10]
@@ -183,7 +175,7 @@ def test_the_scale_of_vectors_does_not_matter(scale):
 
 
 @pytest.mark.parametrize("other", ["ok", "bad"])
-def test_one_distinct_text_a_side_says_so(no_model, other):
+def test_one_distinct_text_a_side_says_so(hashed, other):
     result = shift_test(["ok"] * 50, [other] * 50)
     assert result.p_value == 1
     assert "copies" in result.warnings[0]
@@ -191,7 +183,7 @@ def test_one_distinct_text_a_side_says_so(no_model, other):
 
 
 @pytest.mark.parametrize(("count", "warning"), [(1, "reach 0.05"), (3, "reach 0.05"), (8, "only a large shift")])
-def test_few_rows_give_a_valid_p_and_a_warning(no_model, count, warning):
+def test_few_rows_give_a_valid_p_and_a_warning(hashed, count, warning):
     rng = np.random.default_rng(0)
     result = shift_test(sentences(rng, count, VOCABULARY[:12]), sentences(rng, count, VOCABULARY[12:24]))
     assert (result.p_value <= 0.05) == (count == 8)
@@ -206,7 +198,7 @@ def test_few_rows_give_a_valid_p_and_a_warning(no_model, count, warning):
         ({"reference": "train.csv"}, "not a str"),
         ({"reference": pd.DataFrame({"text": ["a"]})}, "not a DataFrame"),
         ({"reference": ["a", 7]}, r"reference\[1\] is 7"),
-        ({"reference": ["a", "b"]}, "texts and the other vectors"),
+        ({"reference": ["a", "b"]}, "texts and the other only vectors"),
         ({"reference": [["subject", "body"]]}, "one text or one vector"),
         ({"reference": [[1, 2], [3]]}, "one length"),
         ({"current": [[1, 2], [3, np.nan]]}, r"current\[1\] holds NaN"),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['balance_p_value', 'meaning_p_value']
 
-# %% ../../nbs/advice/kinds.ipynb #b1cf3b6a
+# %% ../../nbs/advice/kinds.ipynb #fab54130
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,26 @@ from .rows import Rows
 from .unlabelled import Answers
 from ..detect.intervals import jackknife
 from ..detect.permutation import split_p_values
-from ..explain.findings import PERMUTATIONS
 
-# %% ../../nbs/advice/kinds.ipynb #76d13b78
+# %% ../../nbs/advice/kinds.ipynb #c3183452
 def _p_value(
     values: NDArray[Any],
     column: NDArray[Any],
     is_current: NDArray[np.bool_],
     strata: NDArray[Any],
+    permutations: int,
     rng: np.random.Generator,
 ) -> float:
     """Whether the sides differ within strata, in values that are summed apart for each column."""
     order = strata.argsort(kind="stable")
     centred = (values - pd.Series(values).groupby(strata).transform("mean").to_numpy())[order]
-    shuffles = [np.lexsort([rng.random(len(order)), strata[order]]) for _ in range(PERMUTATIONS)]
+    shuffles = [np.lexsort([rng.random(len(order)), strata[order]]) for _ in range(permutations)]
     splits = is_current[order][np.array([np.arange(len(order)), *shuffles])]
     return float(
         split_p_values(np.square(splits @ (np.eye(column.max() + 1)[column[order]] * centred[:, None])).sum(axis=1))[0]
     )
 
-# %% ../../nbs/advice/kinds.ipynb #a02a6ddb
+# %% ../../nbs/advice/kinds.ipynb #14eebe70
 def _effective_counts(rows: Rows, n_classes: int) -> NDArray[np.intp]:
     members, size = np.eye(n_classes)[rows.labels].T, len(rows)
     if len(np.unique(rows.clusters)) < len(rows):
@@ -44,21 +44,23 @@ def _effective_counts(rows: Rows, n_classes: int) -> NDArray[np.intp]:
     return np.asarray(np.rint(size * members.mean(axis=1)), dtype=int)
 
 
-def balance_p_value(reference: Rows, current: Rows, n_classes: int, rng: np.random.Generator) -> float:
+def balance_p_value(
+    reference: Rows, current: Rows, n_classes: int, permutations: int, rng: np.random.Generator
+) -> float:
     """Whether two sides' labels come in the same shares."""
     first, second = (_effective_counts(rows, n_classes) for rows in (reference, current))
     if not (first.any() and second.any()):
         return 1.0
     sizes, second = (first + second)[first + second > 0], second[first + second > 0]
-    counts = np.vstack([second, rng.multivariate_hypergeometric(sizes, second.sum(), PERMUTATIONS)])
+    counts = np.vstack([second, rng.multivariate_hypergeometric(sizes, second.sum(), permutations)])
     expected = sizes * second.sum() / sizes.sum()
     return float(split_p_values((np.square(counts - expected) / expected).sum(axis=1))[0])
 
-# %% ../../nbs/advice/kinds.ipynb #b4f2251a
+# %% ../../nbs/advice/kinds.ipynb #de558dac
 _FEWEST_SHARED, _FEWEST_IN_STRATUM = 30, 10
 
 
-def meaning_p_value(reference: Answers, current: Answers, rng: np.random.Generator) -> float | None:
+def meaning_p_value(reference: Answers, current: Answers, permutations: int, rng: np.random.Generator) -> float | None:
     """Whether like texts get other labels; None if the sides share too few."""
     current = current[current.rows.labels <= reference.rows.labels.max()]
     is_current = np.arange(len(reference.rows) + len(current.rows)) >= len(reference.rows)
@@ -74,6 +76,6 @@ def meaning_p_value(reference: Answers, current: Answers, rng: np.random.Generat
     predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
     sure = np.searchsorted(np.quantile(confidence, [0.2, 0.4, 0.6, 0.8]), confidence)
     return max(
-        _p_value(probabilities[np.arange(len(labels)), labels], labels, is_current, strata(labels), rng),
-        _p_value(1.0 * (predicted == labels), predicted, is_current, strata(predicted, sure), rng),
+        _p_value(probabilities[np.arange(len(labels)), labels], labels, is_current, strata(labels), permutations, rng),
+        _p_value(1.0 * (predicted == labels), predicted, is_current, strata(predicted, sure), permutations, rng),
     )

@@ -6,7 +6,7 @@
 __all__ = ['SECOND_ENCODER', 'ALLOWANCE', 'ALLOWANCE_ALONE', 'LEAST_OVERLAP', 'Answers', 'calibrated', 'thresholded',
            'by_neighbours', 'second_opinion', 'Guess', 'guess', 'overlap']
 
-# %% ../../nbs/advice/unlabelled.ipynb #9397bafa
+# %% ../../nbs/advice/unlabelled.ipynb #0546b0e0
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,9 +18,9 @@ from sklearn.preprocessing import normalize
 
 from .linear import held_out
 from .rows import Rows, Task
-from ..detect.comparison import Embed
 from ..detect.intervals import jackknife
 from ..detect.separation import auc_and_variance
+from ..inputs.dataset import Embed
 
 # %% ../../nbs/advice/unlabelled.ipynb #c36fc01d
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['PENALTIES', 'effect_size', 'detectable_auc']
 
-# %% ../../nbs/detect/effect.ipynb #fab5b307
+# %% ../../nbs/detect/effect.ipynb #af33bba6
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from .comparison import Sample
 from .evidence import WEIGHTS
 from .geometry import principal_axes, sketch
 from .intervals import wilson
+from .sample import Sample
 from .separation import Separation
 from .statistics import normal_scores
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['delimited_records']
 
-# %% ../../nbs/inputs/delimited.ipynb #443124f2
+# %% ../../nbs/inputs/delimited.ipynb #cd8cbc07
 import csv
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from typing import Any
 from .headers import HEAD, TEXT_NAMES, Record, folded, table_records
 from .passages import LONGEST_TEXT
 from .streams import File
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/delimited.ipynb #0ea0505a
 _NO_SEPARATOR = "\x1f"
@@ -40,7 +40,7 @@ def _separator(lines: list[str], names: Collection[str], *, is_table: bool) -> s
     best = max(evenness, key=evenness.__getitem__)
     return best if evenness[best] > (0.5 if is_table or best == "\t" else 1.9) else None
 
-# %% ../../nbs/inputs/delimited.ipynb #c2f6d753
+# %% ../../nbs/inputs/delimited.ipynb #67c11460
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
@@ -74,10 +74,7 @@ def _rows(reader: Any, file: File) -> Iterator[list[str]]:
         for row in reader:
             n_more_lines = reader.line_num - start
             if n_more_lines >= 3 and _could_be_rows(row, reader.dialect.delimiter):
-                file.notes.append(
-                    f"{file.path}, line {start:,}: a stray quotation mark "
-                    f"may have joined {n_more_lines + 1:,} rows into one."
-                )
+                file.notes.append(Note("stray quote", source=file.path, line=start, rows=n_more_lines + 1))
             yield row
             start = reader.line_num + 1
     except csv.Error as error:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUFFIXES', 'flattened', 'file_records']
 
-# %% ../../nbs/inputs/formats.ipynb #04bdaf0d
+# %% ../../nbs/inputs/formats.ipynb #36fd4be0
 import json
 import re
 import warnings
@@ -18,7 +18,7 @@ import numpy as np
 from .delimited import delimited_records
 from .headers import Record, table_records
 from .streams import File, check_expansion
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/formats.ipynb #86eec72c
 _DEEPEST = 100
@@ -85,7 +85,7 @@ def _json_records(file: File) -> Iterator[Record]:
         except RecursionError as error:
             raise InputError(f"{file.path} is nested over {_DEEPEST} levels deep; save it as flat records.") from error
 
-# %% ../../nbs/inputs/formats.ipynb #8edf6442
+# %% ../../nbs/inputs/formats.ipynb #94c2a4c5
 def _parquet_records(file: File) -> Iterator[Record]:
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
@@ -124,7 +124,7 @@ def _xlsx_records(file: File, wanted: Collection[str]) -> Iterator[Record]:
             tables[sheet.title] = list(sheet.iter_rows(values_only=True))
     title = max(tables, key=lambda name: len(tables[name]))
     if sum(map(bool, tables.values())) > 1:
-        file.notes.append(f"{file.path} has several sheets; the longest, {title!r}, was read.")
+        file.notes.append(Note("sheets", source=file.path, sheet=title))
     width = max(map(len, tables[title]), default=0)
     rows = (
         [unescape(cell) if isinstance(cell, str) else cell for cell in row] + [None] * (width - len(row))

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Record', 'HEAD', 'TEXT_NAMES', 'folded', 'table_records', 'find_column', 'find_text_column']
 
-# %% ../../nbs/inputs/headers.ipynb #1000e6bb
+# %% ../../nbs/inputs/headers.ipynb #453db11f
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/headers.ipynb #1f82d24a
 Record = dict[str, Any]
@@ -27,7 +27,7 @@ def folded(name: object) -> str:
     """A column's name, without its case or the spaces around it."""
     return str(name).strip().casefold()
 
-# %% ../../nbs/inputs/headers.ipynb #51d4b07c
+# %% ../../nbs/inputs/headers.ipynb #1f0aa2d5
 _MOST_TITLE_ROWS = 10
 
 
@@ -99,7 +99,7 @@ def _column_names(header: Sequence[Any]) -> list[str]:
 
 
 def table_records(
-    rows: Iterable[Sequence[Any]], wanted: Collection[str], notes: list[str], source: object
+    rows: Iterable[Sequence[Any]], wanted: Collection[str], notes: list[Note], source: object
 ) -> Iterator[Record]:
     """Records from rows of cells. Empty rows are skipped, and a row of the wrong width is an error."""
     rows = (row for row in rows if len(row) == 1 or any(cell is not None and str(cell).strip() for cell in row))
@@ -108,7 +108,7 @@ def table_records(
         return
     n_titles, has_header = _find_start([_cells(row) for row in head], TEXT_NAMES | set(map(folded, wanted)))
     if n_titles:
-        notes.append(f"{source}: rows skipped as a title: {n_titles}.")
+        notes.append(Note("title", source=source, rows=n_titles))
     names = _column_names(head[n_titles] if has_header else [None] * len(head[n_titles]))
     header = list(head[n_titles]) if has_header and len(names) > 1 else None
     needed = min(len(names), Counter(map(len, head)).most_common(1)[0][0])  # a header may end in a separator

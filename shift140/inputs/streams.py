@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_expansion', 'File']
 
-# %% ../../nbs/inputs/streams.ipynb #0244c0de
+# %% ../../nbs/inputs/streams.ipynb #fad181f4
 import codecs
 import gzip
 import io
@@ -17,7 +17,7 @@ from typing import IO, Any, cast
 
 import charset_normalizer
 
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/streams.ipynb #32291280
 _BLOCK, _FREE_EXPANSION, _LARGEST_RATIO = 1 << 20, 1 << 28, 200
@@ -34,7 +34,7 @@ def check_expansion(path: Path, expanded_bytes: int) -> None:
     if expanded_bytes > max(_FREE_EXPANSION, _LARGEST_RATIO * path.stat().st_size):
         raise InputError(f"{path} expands to over {_LARGEST_RATIO} times its size; if you trust it, unpack it first.")
 
-# %% ../../nbs/inputs/streams.ipynb #469a824d
+# %% ../../nbs/inputs/streams.ipynb #8b1e8157
 _WESTERN = "UTF-8 where it is valid and Windows-1252 elsewhere"
 
 
@@ -62,7 +62,7 @@ class File:
     """A file that can be read many times. What the reader had to guess or skip goes into `notes`."""
 
     path: Path
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def suffix(self) -> str:
@@ -100,7 +100,7 @@ class File:
             raise InputError(
                 f"{self.path} is not text in a known encoding; save it as UTF-8 CSV, JSON Lines or Parquet."
             )
-        self.notes.append(f"{self.path} is not valid UTF-8, and was read as {encoding}.")
+        self.notes.append(Note("encoding", source=self.path, encoding=encoding))
         return encoding
 
     def open_text(self) -> IO[str]:

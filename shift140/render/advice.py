@@ -5,60 +5,52 @@
 # %% auto #0
 __all__ = ['REMEDIES', 'harm_sentences', 'kind_sentences', 'gain_text', 'recommendation', 'curve_sentences']
 
-# %% ../../nbs/render/advice.ipynb #1b21fae8
-from .wording import Data, p_text, percent, visible
+# %% ../../nbs/render/advice.ipynb #9983b66f
+from ..advice.choice import Advice
+from ..advice.remedies import Gain
+from .figures import p_text, percent, visible
+from .notes import word
+from ..results.findings import Findings
 
-# %% ../../nbs/render/advice.ipynb #cab68795
-def _points(share: float) -> str:
-    return f"{round(100 * share, 1) + 0.0:+.1f}"
-
-
-def harm_sentences(harm: Data) -> list[str]:
+# %% ../../nbs/render/advice.ipynb #3b0ba963
+def harm_sentences(findings: Findings) -> list[str]:
     """The accuracy on each side, and how far to trust it."""
-    model = "a probe on the reference" if harm["model"] == "probe" else "your model"
-    if harm["current_accuracy"] is None:
-        start = (
-            ""
-            if harm["reference_accuracy"] is None
-            else f" On the reference, {model} scores {harm['reference_accuracy']:.1%}."
-        )
-        return [f"No estimate. {visible(harm['reason'])}{start}"]
-    before, now, bounds = (
-        harm["reference_accuracy"],
-        harm["current_accuracy"],
-        f"{harm['low']:.1%} to {harm['high']:.1%}",
-    )
-    outcome = (harm["change"] or "no clear change").capitalize()
-    if harm["method"] == "label-free":
-        return [
-            f"{outcome}: {model} goes from {before:.1%} right to about {now:.0%} "
-            f"({harm['low']:.0%} to {harm['high']:.0%}).",
-            "That is a guess without labels. It cannot see a change in what they mean.",
-        ]
+    if not (harm := findings.harm):
+        return []
+    is_own, before = findings.settings.classifier or findings.settings.probability_columns, harm.reference_accuracy
+    model, now = "your model" if is_own else "a probe on the reference", harm.current_accuracy
+    if harm.reason:
+        known = "" if before is None else f" On the reference, {model} scores {before:.1%}."
+        return [f"No estimate. {visible(word(harm.reason))}{known}"]
+    start = f"{(harm.change or 'no clear change').capitalize()}: {model} goes from {before:.1%} right to"
+    if harm.method == "label-free":
+        caveat = "That is a guess without labels. It cannot see a change in what they mean."
+        return [f"{start} about {now:.0%} ({harm.low:.0%} to {harm.high:.0%}).", caveat]
+    how = "measured on" if harm.method == "measured" else "estimated from"
     return [
-        f"{outcome}: {model} goes from {before:.1%} right to {now:.1%} (95% interval {bounds}), "
-        f"{'measured on' if harm['method'] == 'measured' else 'estimated from'} {harm['labelled']:,} labelled rows."
+        f"{start} {now:.1%} (95% interval {harm.low:.1%} to {harm.high:.1%}), {how} {harm.labelled:,} labelled rows."
     ]
 
 
-def kind_sentences(data: Data) -> list[str]:
+def kind_sentences(findings: Findings) -> list[str]:
     """The evidence for each kind of shift, where current rows have labels."""
-    if not (kinds := data["harm"]["kinds"]):
+    if not (findings.harm and (kinds := findings.harm.kinds)):
         return []
 
     def evidence(p_value: float) -> str:
-        return f"{'changed' if p_value <= data['settings']['alpha'] else 'no change found'}, {p_text(p_value)}"
+        outcome = "changed" if p_value <= findings.settings.alpha else "no change found"
+        return f"{outcome}, {p_text(p_value, findings.settings.permutations)}"
 
-    moved = kinds["classes"][0]
-    example = f'; "{visible(moved["name"]):.30}" {percent(moved["reference"])} -> {percent(moved["current"])}'
-    meaning = "cannot tell; too few labelled rows are alike" if kinds["meaning"] is None else evidence(kinds["meaning"])
+    moved = kinds.classes[0]
+    example = f'"{visible(moved.name):.30}" {percent(moved.reference)} -> {percent(moved.current)}'
+    meaning = "cannot tell; too few labelled rows are alike" if kinds.meaning is None else evidence(kinds.meaning)
     return [
-        f"Class balance: {evidence(kinds['balance'])}{example}.",
-        f"Inputs: {evidence(kinds['inputs'])}.",
+        f"Class balance: {evidence(kinds.balance)}; {example}.",
+        f"Inputs: {evidence(findings.test.p_value)}.",
         f"Meaning of the labels: {meaning}.",
     ]
 
-# %% ../../nbs/render/advice.ipynb #f5c2825a
+# %% ../../nbs/render/advice.ipynb #4c11e978
 REMEDIES = {
     "own": "your model",
     "reference": "a probe on the reference",
@@ -71,42 +63,39 @@ REMEDIES = {
 }
 
 
-def gain_text(remedy: Data) -> str:
+def gain_text(gain: Gain | None) -> str:
     """A remedy's gain over doing nothing, in points."""
-    if remedy["gain"] is None:
+    if not gain:
         return "doing nothing"
-    return f"{_points(remedy['gain'])} ({_points(remedy['low'])} to {_points(remedy['high'])})"
+    points = (round(100 * share, 1) + 0.0 for share in (gain.gain, gain.low, gain.high))  # adding 0.0 mends a -0.0
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*points)
 
 
-def recommendation(advice: Data, *, is_shifted: bool) -> str:
-    """What to do, and why."""
-    next_step = (
-        f"label the {advice['to_label']:,} rows of to_label.csv and run again with --current-labels and a new --out"
-    )
-    if advice["chosen"] is None:
-        return f"No model can be fitted. {advice['reason']}"
-    if not advice["remedies"]:
-        return f"{advice['reason']} Keep {REMEDIES[advice['chosen']]}" + (
-            f", {next_step}." if advice["to_label"] else "."
-        )
-    remedies = {remedy["name"]: remedy for remedy in advice["remedies"]}
-    if remedies[advice["chosen"]]["gain"] is not None:
-        chosen = remedies[advice["chosen"]]
+def recommendation(findings: Findings) -> str:
+    """What to do, and why; nothing, if advice was not asked for."""
+    if not (advice := findings.advice):
+        return ""
+    label = f"label the {advice.to_label:,} rows of to_label.csv and run again with --current-labels and a new --out"
+    if advice.reason and not advice.chosen:
+        return f"No model can be fitted. {word(advice.reason)}"
+    if advice.reason and advice.chosen:
+        return f"{word(advice.reason)} Keep {REMEDIES[advice.chosen]}" + (f", {label}." if advice.to_label else ".")
+    (chosen,) = (remedy for remedy in advice.remedies if remedy.name == advice.chosen)
+    if chosen.gain:
         return (
-            f"Use {REMEDIES[chosen['name']]}: it gets {chosen['accuracy']:.1%} of held-out current rows right, "
-            f"{gain_text(chosen)} points over doing nothing."
+            f"Use {REMEDIES[chosen.name]}: it gets {chosen.accuracy:.1%} of held-out current rows right, "
+            f"{gain_text(chosen.gain)} points over doing nothing."
         )
-    unclear = f"On {advice['scored']:,} rows, the data cannot tell that new labels or training beat doing nothing"
-    if not is_shifted and "ft" not in remedies:
+    unclear = f"On {advice.scored:,} rows, the data cannot tell that new labels or training beat doing nothing"
+    was_tuned = any(remedy.name == "ft" for remedy in advice.remedies)
+    if findings.verdict == "no shift found" and not was_tuned:
         return f"{unclear}; no shift was found, so if the probe is not good enough, try --fine-tune."
-    more = next_step if advice["to_label"] else "collect and label more rows like the current ones"
-    return f"{unclear}; {more}" + ("." if "ft" in remedies else ", or try --fine-tune.")
+    more = label if advice.to_label else "collect and label more rows like the current ones"
+    return f"{unclear}; {more}" + ("." if was_tuned else ", or try --fine-tune.")
 
 
-def curve_sentences(advice: Data) -> list[str]:
+def curve_sentences(advice: Advice) -> list[str]:
     """The learning curves, as text."""
-    if not (curve := advice["curve"]):
-        return []
-    current, both = (", ".join(f"{point[name]:.1%}" for point in curve) for name in ("current", "both"))
-    sizes = ", ".join(str(point["rows"]) for point in curve)
-    return [f"With {sizes} current labels", f"alone: {current}", f"with the reference: {both}"]
+    sizes = ", ".join(str(point.rows) for point in advice.curve)
+    alone, both = (", ".join(f"{getattr(point, name):.1%}" for point in advice.curve) for name in ("current", "both"))
+    return [f"With {sizes} current labels", f"alone: {alone}", f"with the reference: {both}"] if advice.curve else []

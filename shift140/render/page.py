@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['page']
 
-# %% ../../nbs/render/page.ipynb #0ef7a297
+# %% ../../nbs/render/page.ipynb #11c54b7a
 import base64
 import io
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,10 +17,12 @@ import matplotlib
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from . import advice, wording
+from ..advice.choice import Advice
+from . import advice, figures, wording
 from .plots import BLUE, GREY, ORANGE, STYLE, draw_sets
+from ..results.findings import Findings
 
-# %% ../../nbs/render/page.ipynb #6d071477
+# %% ../../nbs/render/page.ipynb #cebbbcd6
 def _encoded(figure: Figure) -> str:
     figure.savefig(image := io.BytesIO(), format="png", dpi=200)
     return base64.b64encode(image.getvalue()).decode()
@@ -34,25 +37,31 @@ def _picture(points: dict[str, NDArray[Any]]) -> str:
         return _encoded(figure)
 
 
-def _curve(advised: wording.Data) -> str:
+def _curve(advised: Advice) -> str:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5, 3.6))
-        axes, rows = figure.subplots(), [point["rows"] for point in advised["curve"]]
-        axes.axhline(100 * advised["remedies"][0]["accuracy"], color=GREY, linestyle="--", label="Doing nothing")
+        axes, rows = figure.subplots(), [point.rows for point in advised.curve]
+        axes.axhline(100 * advised.remedies[0].accuracy, color=GREY, linestyle="--", label="Doing nothing")
         for name, label, colour in (("both", "Both", BLUE), ("current", "Current alone", ORANGE)):
-            axes.plot(rows, [100 * point[name] for point in advised["curve"]], "o-", color=colour, label=label)
+            axes.plot(rows, [100 * getattr(point, name) for point in advised.curve], "o-", color=colour, label=label)
         axes.set(xlabel="Labelled current rows trained on", ylabel="Held-out accuracy, %", xticks=rows)
         figure.legend(loc="outside upper center", ncols=3)
         return _encoded(figure)
 
 
-def page(data: wording.Data, points: dict[str, NDArray[Any]]) -> str:
-    """The report, from a result's data and each side's points in the plane."""
+def page(findings: Findings, warnings: list[str], points: dict[str, NDArray[Any]]) -> str:
+    """The report, from the findings, their warnings in words, and each side's points in the plane."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters |= {"visible": figures.visible, "percent": figures.percent}
     template = environment.from_string(files("shift140").joinpath("assets/report.html").read_text(encoding="utf-8"))
-    curve = _curve(data["advice"]) if data.get("advice", {}).get("curve") else None
     return template.render(
-        data=data, say=wording, advise=advice, curve=curve, picture=_picture(points) if points else None
+        data=findings,
+        warnings=warnings,
+        say=wording,
+        advise=advice,
+        p_text=partial(figures.p_text, permutations=findings.settings.permutations),
+        curve=_curve(findings.advice) if findings.advice and findings.advice.curve else None,
+        picture=_picture(points) if points else None,
     )

@@ -5,54 +5,65 @@
 # %% auto #0
 __all__ = ['summary']
 
-# %% ../../nbs/render/terminal.ipynb #390cd52a
+# %% ../../nbs/render/terminal.ipynb #591f3cad
+from collections.abc import Sequence
+
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from ..explain.differences import Feature, Term
+from ..explain.topics import Topic
 from . import wording
-from .advice import REMEDIES, curve_sentences, gain_text, harm_sentences, kind_sentences
-from .wording import Data, percent, rate_text, visible
+from .advice import REMEDIES, curve_sentences, gain_text, harm_sentences, kind_sentences, recommendation
+from .figures import p_text, percent, visible
+from .wording import rate_text
+from ..results.findings import Findings
 
-# %% ../../nbs/render/terminal.ipynb #d65f44f4
-def _changes(differences: list[Data], count: int, quote: str = '"') -> str:
+# %% ../../nbs/render/terminal.ipynb #b84485e8
+def _changes(differences: Sequence[Term | Feature], quote: str = '"') -> str:
     return ", ".join(
-        f"{quote}{visible(each['name']):.40}{quote} {rate_text(each, 'reference')} -> {rate_text(each, 'current')}"
-        for each in differences[:count]
+        f"{quote}{visible(each.name):.40}{quote} {rate_text(each, each.reference)} -> {rate_text(each, each.current)}"
+        for each in differences
     )
 
 
-def _topic(topic: Data) -> str:
-    example = topic["examples"][0]
-    about = ", ".join(topic["words"][:3]) or f"like {example['side']} row {example['row']:,}"
-    return f"{topic['change']}, {percent(topic['reference'])} -> {percent(topic['current'])}: {visible(about):.40}"
+def _topic(topic: Topic) -> str:
+    about = ", ".join(map(visible, topic.words[:3])) or f"like {topic.examples[0].side} row {topic.examples[0].row:,}"
+    return f"{topic.change}, {percent(topic.reference)} -> {percent(topic.current)}: {about:.40}"
 
 
-def summary(data: Data) -> Group:
-    """The result, for a Rich console."""
-    words = data["words"]
-    lines = {
-        "Reference": [wording.side_text(data["reference"])],
-        "Current": [wording.side_text(data["current"])],
-        "Evidence": [f"{wording.p_text(data['p_value'])}, with seed {data['settings']['seed']}"],
-        "Size": [f"{wording.auc_text(data['effect'])}; 0.5 is alike, 1 is wholly apart"],
-        "Formatting": wording.retest_sentences(data),
-        "Surface": [_changes([feature], 1, quote="") for feature in data["surface"][:2]],
-        "More of": [_changes([word for word in words if word["current"] > word["reference"]], 3)],
-        "Less of": [_changes([word for word in words if word["current"] < word["reference"]], 3)],
-        "Topics": [_topic(topic) for topic in data["topics"][:3]],
-        "Novel rows": [", ".join(str(row["row"]) for row in data["novel_rows"][:5])],
-        "Repeats": wording.repeat_sentences(data),
+def _explanation(findings: Findings) -> dict[str, list[str]]:
+    found = findings.explanation
+    return {
+        "Formatting": wording.retest_sentences(findings),
+        "Surface": [_changes([feature], quote="") for feature in found.surface[:2]],
+        "More of": [_changes([word for word in found.words if word.current > word.reference][:3])],
+        "Less of": [_changes([word for word in found.words if word.current < word.reference][:3])],
+        "Topics": [_topic(topic) for topic in found.topics[:3]],
+        "Novel rows": [", ".join(str(novel.row) for novel in found.novel_rows[:5])],
+        "Repeats": wording.repeat_sentences(findings),
     }
-    if data["harm"]:
-        lines |= {"Accuracy": harm_sentences(data["harm"]), "Kind": kind_sentences(data)}
-    if advice := data.get("advice"):
-        lines = {label: lines[label] for label in ("Reference", "Current", "Evidence", "Size", "Accuracy", "Kind")} | {
-            "Remedies": [
-                f"{each['accuracy']:.1%} {gain_text(each):22} {REMEDIES[each['name']]}" for each in advice["remedies"]
-            ],
+
+
+def summary(findings: Findings) -> Group:
+    """The findings, for a Rich console."""
+    test, settings, advice = findings.test, findings.settings, findings.advice
+    lines = {
+        "Reference": [wording.side_text(findings.reference)],
+        "Current": [wording.side_text(findings.current)],
+        "Evidence": [f"{p_text(test.p_value, settings.permutations)}, with seed {settings.seed}"],
+        "Size": [f"{wording.auc_text(test.effect)}; 0.5 is alike, 1 is wholly apart"],
+        **({} if advice else _explanation(findings)),
+        "Accuracy": harm_sentences(findings),
+        "Kind": kind_sentences(findings),
+    }
+    if advice:
+        remedies = [f"{each.accuracy:.1%} {gain_text(each.gain):22} {REMEDIES[each.name]}" for each in advice.remedies]
+        lines |= {
+            "Remedies": remedies,
             "Learning": curve_sentences(advice),
-            "Advice": [visible(advice["recommendation"])],
+            "Advice": [visible(recommendation(findings))],
         }
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
@@ -60,5 +71,5 @@ def summary(data: Data) -> Group:
     for label, texts in lines.items():
         if any(texts):
             table.add_row(Text(label), Text("\n".join(texts)))
-    verdict = Text(wording.headline(data), style=f"bold {wording.tone(data)}")
-    return Group(verdict, *map(Text, wording.caveats(data)), Text(), table)
+    verdict = Text(wording.headline(findings), style=f"bold {wording.tone(findings)}")
+    return Group(verdict, *map(Text, wording.caveats(findings)), Text(), table)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/study/05_audit.ipynb #3d8f636b
+# %% ../../nbs/study/05_audit.ipynb #7bba95b2
 import re
 from typing import Any
 
 import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
-from shift140.api import check
+from shift140 import check
 from shift140.detect.features import SURFACE, surface_form
 from shift140.explain.retests import matched_in_length
 from shift140.inputs.copies import normalise

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['probe_accuracy', 'run_demo']
 
-# %% ../../nbs/study/demo.ipynb #0373dea8
+# %% ../../nbs/study/demo.ipynb #1ec4d250
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ..api import check
+from .. import check
 from ..detect.separation import held_out_auc, principal_components
 from ..encode.encoder import Encoder
 from ..encode.hardware import detect_hardware

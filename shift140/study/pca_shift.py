@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/study/02_pca_shift.ipynb #27ebce69
+# %% ../../nbs/study/02_pca_shift.ipynb #0769595b
 from dataclasses import asdict
 from math import ceil
 from typing import Any
@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import stats
 
-from shift140.api import shift_test
+from shift140 import shift_test
 from shift140.detect.separation import held_out_auc, principal_components
 from shift140.encode.encoder import Encoder
 from shift140.encode.readout import Readout

@@ -19,7 +19,7 @@ from platformdirs import user_cache_path
 
 from .errors import InputError
 
-# %% ../../nbs/support/files.ipynb #0209387e
+# %% ../../nbs/support/files.ipynb #3a1fa97c
 def cache_folder() -> Path:
     """`SHIFT140_CACHE` if it is set, otherwise the platform's cache folder."""
     return Path(os.environ.get("SHIFT140_CACHE") or user_cache_path("shift140")).expanduser()
@@ -35,7 +35,7 @@ def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-
+# %% ../../nbs/support/files.ipynb #570fefa9
 def writable_folder(folder: Path) -> Path:
     """Create `folder` and prove that it takes a file, so that long work cannot fail at its last step."""
     try:

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'FEWEST_PAIRS', 'joined', 'read_pairs', 'pairs_from_labels', 'Preferences', 'responses', 'hold_out']
 
-# %% ../../../nbs/study/preferences/pairs.ipynb #3b34006f
+# %% ../../../nbs/study/preferences/pairs.ipynb #be1c2718
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from ...inputs.columns import is_missing
-from ...inputs.sources import Wanted, read_side, well_formed
+from ...inputs.reading import Wanted, read, well_formed
 from ...support.errors import InputError
 from ...support.progress import say
 
-# %% ../../../nbs/study/preferences/pairs.ipynb #1d87e460
+# %% ../../../nbs/study/preferences/pairs.ipynb #928af697
 COLUMNS = ("prompt", "chosen", "rejected")
 FEWEST_PAIRS = 20
 
@@ -28,7 +28,7 @@ def joined(prompt: str, response: str) -> str:
 
 def read_pairs(source: str | Path) -> pd.DataFrame:
     """The distinct pairs of any table that the check reads. A prompt may be blank."""
-    columns = read_side(source, "preferences", Wanted(text=["chosen"], required=COLUMNS)).columns
+    columns = read(source, "preferences", Wanted(text=["chosen"], required=COLUMNS)).columns
 
     def text(name: str, row: int, cell: object) -> str:
         if isinstance(cell, bytes) or not pd.api.types.is_scalar(cell):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure_layers', 'similarity', 'measure_instruct']
 
-# %% ../../../nbs/study/runs/representations.ipynb #feecccd8
+# %% ../../../nbs/study/runs/representations.ipynb #0e95a51a
 from dataclasses import asdict
 from typing import Any
 
@@ -14,7 +14,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.preprocessing import scale
 
-from ...advice.linear import fit_probe
 from ...detect.separation import held_out_auc
 from ...encode.network import Network
 from ...encode.readout import Readout
@@ -24,6 +23,7 @@ from .context import Run
 from .experiments import record_fit
 from .tasks import sentiment_split
 from ...support.progress import progress_bar
+from ...train.probe import fit_probe
 
 # %% ../../../nbs/study/runs/representations.ipynb #b2f4e1ad
 class _Tweets:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['preferences_of', 'require_usable', 'Stages', 'commonest_words', 'run_stages', 'curves', 'write_rlhf']
 
-# %% ../../../nbs/study/runs/rlhf.ipynb #0c1eeb63
+# %% ../../../nbs/study/runs/rlhf.ipynb #208b9f9a
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import roc_auc_score
 
-from ...api import check
+from ... import check
 from ...encode.snapshot import find_model
 from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
 from ..preferences.policy import Exchange, Imitation, Policy

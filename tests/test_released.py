@@ -1,0 +1,101 @@
+"""What a release offered still works, and what it stored still opens. `released/make.py` made the fixtures."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from released.make import flags, signatures
+
+import shift140
+from shift140.encode.bert import Bert
+
+RELEASED = Path(__file__).with_name("released")
+SIDES = "reference.csv current.csv --precision int8"
+
+
+@pytest.fixture
+def call(call, tmp_path, monkeypatch):
+    """The shared fixture, given one string and run among copies of the fixtures, with their cache."""
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("study"))
+    monkeypatch.chdir(tmp_path)
+    return lambda command: call(*command.split())
+
+
+def stored(name):
+    return json.loads((RELEASED / name).read_bytes())
+
+
+def assert_holds(now, before, path=""):
+    """Every released key is still there, with its value. Other processors round otherwise, and so may break a tie."""
+    if isinstance(before, dict):
+        for key in before.keys() - {"version"}:
+            assert_holds(now[key], before[key], f"{path}.{key}")
+    elif isinstance(before, list):
+        assert len(now) == len(before), path
+        for place, pair in enumerate(zip(now, before, strict=True)):
+            assert_holds(*pair, f"{path}[{place}]")
+    else:
+        assert type(now) is type(before), path
+        assert now == (
+            pytest.approx(before, rel=1e-3, abs=0.003 if "statistics" in path else 1e-6)
+            if isinstance(before, float)
+            else before
+        ), path
+
+
+@pytest.mark.parametrize(("part", "now"), [("signatures", signatures), ("flags", flags)])
+def test_every_parameter_and_flag_is_still_offered(part, now):
+    assert_holds(now(), stored("interface.json")[part])
+
+
+def test_arguments_keep_their_order_and_nothing_new_is_required():
+    def positional(parameters):
+        return [name for name, (kind, default) in parameters.items() if "POSITIONAL" in kind or "empty" in default]
+
+    def arguments(parameters):
+        return [name for name, (_, is_required, *_) in parameters.items() if is_required or not name.startswith("-")]
+
+    for part, now, needed in [("signatures", signatures(), positional), ("flags", flags(), arguments)]:
+        for name, parameters in stored("interface.json")[part].items():
+            assert needed(now[name]) == needed(parameters)
+
+
+def test_check_gives_the_released_json(call):
+    assert_holds(json.loads(call(f"check {SIDES} --label-column label --json")[1]), stored("check.json"))
+
+
+def test_advise_reads_a_released_sheet_and_gives_the_released_files(call):
+    assert call(f"advise {SIDES} --current-labels filled.csv --to-label 6 --out again")[0] == 0
+    assert_holds(json.loads(Path("again/result.json").read_bytes()), stored("advice/result.json"))
+    assert Path("again/to_label.csv").read_bytes() == Path("advice/to_label.csv").read_bytes()
+    pd.testing.assert_frame_equal(pd.read_csv("again/weights.csv"), pd.read_csv("advice/weights.csv"), rtol=0.01)
+
+
+def test_a_released_model_predicts_the_same_without_torch(call, own_cache):
+    program = "import atexit as a, sys, shift140.cli as c; a.register(lambda: print('torch' in sys.modules)); c.main()"
+    command = [sys.executable, "-c", program, "predict", "advice", "current.csv", "--device", "cpu"]
+    table, _, has_torch = subprocess.check_output(command, text=True).strip().rpartition("\n")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table)), pd.read_csv("predictions.csv"), atol=2e-4)
+    assert has_torch == "False"
+    assert shift140.load_model("advice").classes_.tolist() == ["negative", "positive"]
+
+
+def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):
+    found, before = json.loads(call("check reference.csv vectors --json")[1]), stored("check.json")
+    assert (found["current"]["vector_column"], found["current"]["rows"]) == ("embedding", 52)
+    assert_holds(found, {key: before[key] for key in ("p_value", "effect", "words", "novel_rows", "leakage")})
+    assert "2 of 2 shards are done" in call("embed current.csv --out vectors")[2]
+
+
+def test_a_released_cache_is_read(call, monkeypatch):
+    monkeypatch.setattr(Bert, "embed", None)
+    rows, settings = pd.read_parquet("vectors"), stored("check.json")["settings"]
+    vectors = shift140.embed(rows["text"], model="{model}@{revision}".format(**settings), precision="int8")
+    assert (vectors == np.stack(rows["embedding"])).all()
+    assert "all-MiniLM-L6-v2  int8" in call("cache")[1]
