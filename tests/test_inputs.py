@@ -101,7 +101,7 @@ def test_another_script_is_not_read_as_western(tmp_path):
     texts = ["Автобус снова опоздал на двадцать минут", "Кофе был холодный, но официант очень вежливый"] * 5
     side = read(tmp_path, "a.txt", "\n".join(texts).encode("cp1251"))
     assert side.texts == texts
-    assert "read as cp1251" in side.notes[0]
+    assert "read as Windows-1251" in side.notes[0]
 
 
 def test_one_stray_byte_garbles_nothing_else(tmp_path):

@@ -5,28 +5,21 @@
 # %% auto #0
 __all__ = ['check_expansion', 'File']
 
-# %% ../../nbs/inputs/streams.ipynb #fad181f4
+# %% ../../nbs/inputs/streams.ipynb #89bed2c0
 import codecs
 import gzip
 import io
-import re
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-import charset_normalizer
+import chardet
 
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/streams.ipynb #32291280
+# %% ../../nbs/inputs/streams.ipynb #2c6641bd
 _BLOCK, _FREE_EXPANSION, _LARGEST_RATIO = 1 << 20, 1 << 28, 200
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def check_expansion(path: Path, expanded_bytes: int) -> None:
@@ -34,19 +27,9 @@ def check_expansion(path: Path, expanded_bytes: int) -> None:
     if expanded_bytes > max(_FREE_EXPANSION, _LARGEST_RATIO * path.stat().st_size):
         raise InputError(f"{path} expands to over {_LARGEST_RATIO} times its size; if you trust it, unpack it first.")
 
-# %% ../../nbs/inputs/streams.ipynb #8b1e8157
+# %% ../../nbs/inputs/streams.ipynb #5b142583
 _WESTERN = "UTF-8 where it is valid and Windows-1252 elsewhere"
-
-
-def _guess_encoding(sample: bytes) -> str | None:
-    if b"\0" not in sample:
-        runs = re.findall(r"[^\x00-\x7f]+", sample.decode(errors="surrogateescape"))
-        n_in_invalid_words = sum(len(run) for run in runs if len(run) >= 3 and re.search("[\udc80-\udcff]", run))
-        if n_in_invalid_words <= max(20, sum(map(len, runs)) / 2):
-            return _WESTERN
-        sample = b" ".join(word for word in re.split(rb"[\s,;]", sample) if not word.isascii())
-    match = charset_normalizer.from_bytes(sample).best()
-    return match.encoding if match else None
+_LEAST_CONFIDENCE = 0.1  # one short sentence in another code page gives 0.15 or more
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:
@@ -56,7 +39,7 @@ def _as_windows_1252(error: Any) -> tuple[str, int]:
 
 codecs.register_error("shift140.cp1252", _as_windows_1252)
 
-
+# %% ../../nbs/inputs/streams.ipynb #d4053eba
 @dataclass
 class File:
     """A file that can be read many times. What the reader had to guess or skip goes into `notes`."""
@@ -81,29 +64,35 @@ class File:
     def open_bytes(self) -> IO[bytes]:
         return cast(IO[bytes], gzip.open(self.path)) if self._is_gzipped else self.path.open("rb")
 
-    @cached_property
-    def _encoding(self) -> str:
+    def _first_odd_block(self) -> bytes:
         decoder = codecs.getincrementaldecoder("utf-8")()
         with self.open_bytes() as stream:
-            for number, block in enumerate(iter(partial(stream.read, _BLOCK), b"")):
-                if not number and (marked := [name for mark, name in _MARKS.items() if block.startswith(mark)]):
-                    return marked[0]
+            for block in iter(partial(stream.read, _BLOCK), b""):
                 try:
-                    if "\0" in decoder.decode(block, final=len(block) < _BLOCK) and block.count(0) > len(block) / 10:
-                        break
+                    if decoder.decode(block, final=len(block) < _BLOCK).count("\0") > len(block) / 10:
+                        return block  # UTF-16 with no mark is valid UTF-8 too
                 except UnicodeDecodeError:
-                    break
-            else:
-                return "utf-8"
-        encoding = _guess_encoding(block)
-        if encoding is None or (b"\0" in block and not encoding.startswith(("utf_16", "utf_32"))):
+                    return block
+        return b""
+
+    @cached_property
+    def _encoding(self) -> str:
+        if not (block := self._first_odd_block()):
+            return "utf-8-sig"
+        guess = chardet.detect(block, max_bytes=_BLOCK, prefer_superset=True, exclude_encodings=["iso8859-15"])
+        if not (encoding := guess["encoding"]):
             raise InputError(
                 f"{self.path} is not text in a known encoding; save it as UTF-8 CSV, JSON Lines or Parquet."
             )
-        self.notes.append(Note("encoding", source=self.path, encoding=encoding))
+        if guess["confidence"] < _LEAST_CONFIDENCE or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "cp1252"):
+            encoding = _WESTERN
+        if encoding not in ("UTF-16", "UTF-32"):  # which a byte-order mark settles
+            self.notes.append(Note("encoding", source=self.path, encoding=encoding))
         return encoding
 
     def open_text(self) -> IO[str]:
         """The characters, with line ends as they were written."""
-        encoding, errors = ("utf-8", "shift140.cp1252") if self._encoding == _WESTERN else (self._encoding, "strict")
+        encoding, errors = (
+            ("utf-8-sig", "shift140.cp1252") if self._encoding == _WESTERN else (self._encoding, "strict")
+        )
         return io.TextIOWrapper(self.open_bytes(), encoding, errors, newline="")
