@@ -29,7 +29,7 @@ from ..support.errors import InputError, first_line
 if TYPE_CHECKING:
     from shift140.render.result import CheckResult
 
-# %% ../../nbs/cli/program.ipynb #ea40b930
+# %% ../../nbs/cli/program.ipynb #8daec0c4
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
@@ -285,13 +285,13 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.SHOW) -
     from shift140.support.files import cache_folder
 
     contents = cache_contents()
-    count, size = (sum(entry[key] for entry in contents) for key in ("vectors", "bytes"))
+    count, size = sum(each.vectors for each in contents), sum(each.bytes for each in contents)
     total = f"{count:,} vectors, {size / 1e6:,.1f} MB, in {visible(cache_folder())}"
     if action == CacheAction.CLEAR:
         clear_cache()
         _print(f"Cleared {total}\n")
         return
-    rows = [(visible(each["model"]), each["precision"], each["vectors"], each["bytes"] / 1e6) for each in contents]
+    rows = [(visible(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
     table = (
         tabulate(rows, ["Model", "Precision", "Vectors", "MB"], intfmt=",", floatfmt=",.1f") + "\n\n" if rows else ""
     )

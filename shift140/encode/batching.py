@@ -21,18 +21,22 @@ def budget_batches(lengths: Sequence[int], token_budget: int) -> Iterator[NDArra
         yield order[start : start + size]
         start += size
 
-# %% ../../nbs/encode/batching.ipynb #e726e551
+# %% ../../nbs/encode/batching.ipynb #9951aa74
 def unpadded_batches(lengths: Sequence[int], token_budget: int) -> Iterator[NDArray[np.intp]]:
     """Positions of the texts in each batch, longest first."""
     sizes = np.asarray(lengths)
     for length in np.unique(sizes)[::-1]:
         positions = np.flatnonzero(sizes == length)
-        yield from np.array_split(positions, -(-len(positions) // max(1, token_budget // length)))
+        most_texts = max(1, token_budget // length)
+        yield from np.array_split(positions, np.ceil(len(positions) / most_texts))
 
-# %% ../../nbs/encode/batching.ipynb #2f2ca9eb
+# %% ../../nbs/encode/batching.ipynb #206f0a7f
+_BATCHES_IN_A_RUN = 50  # enough to find texts of like length, and few enough to vary a text's neighbours
+
+
 def shuffled_batches(lengths: Sequence[int], batch_size: int, rng: np.random.Generator) -> list[NDArray[np.intp]]:
     """Positions of the texts in each batch of one epoch."""
     order = rng.permutation(len(lengths))
-    runs = np.arange(len(order)) // (50 * batch_size)
+    runs = np.arange(len(order)) // (_BATCHES_IN_A_RUN * batch_size)
     order = order[np.lexsort((np.asarray(lengths)[order], runs))]
     return [order[start : start + batch_size] for start in rng.permutation(np.arange(0, len(order), batch_size))]

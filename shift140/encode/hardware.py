@@ -15,7 +15,7 @@ from typing import Literal
 
 from ..support.errors import InputError
 
-# %% ../../nbs/encode/hardware.ipynb #4b9ddfe7
+# %% ../../nbs/encode/hardware.ipynb #1fcfd3c5
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 
@@ -38,11 +38,13 @@ class Hardware:
             return torch.cuda.get_device_name(self.device)
         return f"{_cpu_capabilities().get('cpu_name') or platform.machine()}, {torch.get_num_threads()} threads"
 
+# %% ../../nbs/encode/hardware.ipynb #634933ce
+_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, WSL's and AMD's
+
 
 def _may_have_gpu() -> bool:
-    if sys.platform == "darwin" or version("torch").endswith("+cpu"):
-        return sys.platform == "darwin"
-    return sys.platform != "linux" or any(Path("/dev", driver).exists() for driver in ("nvidiactl", "dxg", "kfd"))
+    has_driver = sys.platform != "linux" or any(Path(driver).exists() for driver in _GPU_DRIVERS)
+    return sys.platform == "darwin" or (has_driver and not version("torch").endswith("+cpu"))
 
 
 def find_device(device: str | None = None) -> str:
@@ -57,7 +59,10 @@ def find_device(device: str | None = None) -> str:
         raise InputError(f"There is no device {device!r} here; choose from {', '.join(present)}.")
     return device or present[0]
 
-# %% ../../nbs/encode/hardware.ipynb #ab6480bc
+# %% ../../nbs/encode/hardware.ipynb #0a90864a
+_AMPERE = 8  # the compute capability of NVIDIA's first GPUs with bfloat16
+
+
 def _cpu_capabilities() -> dict[str, object]:
     import torch
 
@@ -69,7 +74,7 @@ def _has_bfloat16(device: str) -> bool:
     import torch
 
     if device.startswith("cuda"):
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.cuda.get_device_capability(device)[0] >= _AMPERE
     return device == "cpu" and any(_cpu_capabilities().get(flag) for flag in ("amx_bf16", "avx512_bf16"))
 
 

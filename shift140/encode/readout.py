@@ -31,7 +31,7 @@ class Readout:
         if self.pooling not in (None, *get_args(Pooling)):
             raise InputError(f"pooling must be 'last', 'first' or 'mean', not {self.pooling!r}.")
 
-# %% ../../nbs/encode/readout.ipynb #250203ed
+# %% ../../nbs/encode/readout.ipynb #a056dd3f
 @dataclass(frozen=True)
 class SentenceRecipe:
     """How a model's authors turn a text into a vector."""
@@ -46,8 +46,7 @@ class SentenceRecipe:
         """What the tokenizer is given for a text."""
         return (self.prompt + text).lower() if self.lower_case else self.prompt + text
 
-
-# Older models set flags, and join the chosen modes in this order.
+# %% ../../nbs/encode/readout.ipynb #586cd65c
 _MODE_FLAGS = {
     "cls_token": "cls",
     "max_tokens": "max",
@@ -69,12 +68,10 @@ def _modes(config: dict[str, Any]) -> tuple[str, ...]:
     ]
     modes = [named] if isinstance(named, str) else named
     if not modes or set(modes) - set(_MODE_FLAGS.values()):
-        raise InputError(
-            f"The model's pooling settings are missing or unknown ({modes}); download it again or use another."
-        )
+        raise InputError(f"The model's pooling is missing or unknown ({modes}); download it again or use another.")
     return tuple({"cls": "first", "lasttoken": "last"}.get(mode, mode) for mode in modes)
 
-
+# %% ../../nbs/encode/readout.ipynb #5a835afc
 def read_recipe(folder: Path) -> SentenceRecipe:
     """The sentence-transformers settings in a model's folder, if it has any."""
     general = read_json(folder / "config_sentence_transformers.json")
@@ -93,8 +90,6 @@ def read_recipe(folder: Path) -> SentenceRecipe:
         elif kind == "Normalize":
             steps.append(None)
         elif kind != "Transformer":
-            raise InputError(
-                f"The model has a sentence-transformers {kind} module, which is not supported; use another."
-            )
+            raise InputError(f"The model's sentence-transformers {kind} module is not supported; use another.")
     text = read_json(folder / "sentence_bert_config.json")
     return SentenceRecipe(modes, tuple(steps), text.get("max_seq_length"), text.get("do_lower_case", False), prompt)

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Snapshot', 'find_model', 'find_revision']
 
-# %% ../../nbs/encode/snapshot.ipynb #a7c980c8
-import json
+# %% ../../nbs/encode/snapshot.ipynb #b528b3b4
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,11 @@ from typing import Any
 from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
+from .readout import read_json
 from ..support.errors import InputError, UnavailableError, first_line
 from ..support.files import file_sha256, fingerprint
 
-# %% ../../nbs/encode/snapshot.ipynb #de226494
-_WANTED = ["*.json", "*.txt", "*.model", "*.codes", "model*.safetensors", "*/model*.safetensors"]
-_UNWANTED = ["onnx/*", "openvino/*", "coreml/*", "original/*"]
-
-
+# %% ../../nbs/encode/snapshot.ipynb #0456012b
 @dataclass(frozen=True)
 class Snapshot:
     """One revision of a model, on disk."""
@@ -37,11 +33,10 @@ class Snapshot:
         """The name to store, which finds the model again from any working folder."""
         return str(self.folder.resolve()) if Path(self.name).expanduser().is_dir() else self.name
 
-
-def _has_weights(folder: Path) -> bool:
-    index = folder / "model.safetensors.index.json"
-    weights = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
-    return all((folder / name).exists() for name in {"config.json", *weights})
+# %% ../../nbs/encode/snapshot.ipynb #48f09081
+_WANTED = ["*.json", "*.txt", "*.model", "*.codes", "model*.safetensors", "*/model*.safetensors"]
+_UNWANTED = ["onnx/*", "openvino/*", "coreml/*", "original/*"]  # the same weights again, for other runtimes
+_HUB_SECONDS = 10  # so that an unreachable Hub fails soon
 
 
 @cache
@@ -49,14 +44,13 @@ def _from_hub(model: str) -> Path:
     name, _, revision = model.partition("@")
     patterns: dict[str, Any] = {"allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
     download = partial(snapshot_download, name, revision=revision or None, **patterns)
-    try:
+    cached = None
+    with suppress(OSError, ValueError):
         cached = Path(download(local_files_only=True))
-    except (OSError, ValueError):
-        cached = None
     try:
-        # Asked first because it takes a timeout, which the download does not. Another program may have cached only
-        # some of the files, so we look for each.
-        latest = HfApi().model_info(name, revision=revision or None, timeout=10)
+        # Asked first because it takes a timeout, which the download does not.
+        latest = HfApi().model_info(name, revision=revision or None, timeout=_HUB_SECONDS)
+        # Another program may have cached only some of the files, so we look for each.
         needed = filter_repo_objects([file.rfilename for file in latest.siblings or []], **patterns)
         if cached and cached.name == latest.sha and all((cached / file).exists() for file in needed):
             return cached
@@ -68,6 +62,11 @@ def _from_hub(model: str) -> Path:
             f"Model {model} is not a folder, is not cached and cannot be downloaded ({first_line(error, 80)}). "
             f"Check the name, run `hf auth login` if it is gated, or fetch it while online: `hf download {name}`."
         ) from error
+
+# %% ../../nbs/encode/snapshot.ipynb #5071592f
+def _has_weights(folder: Path) -> bool:
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
+    return all((folder / name).exists() for name in {"config.json", *(shards or ["model.safetensors"])})
 
 
 def find_model(model: str) -> Snapshot:
@@ -82,10 +81,10 @@ def find_model(model: str) -> Snapshot:
     if not is_local:
         return Snapshot(model, folder, folder.name)
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    digests = {name: file_sha256(folder / name) for name in names if any(fnmatch(name, wanted) for wanted in _WANTED)}
+    digests = {name: file_sha256(folder / name) for name in filter_repo_objects(names, allow_patterns=_WANTED)}
     return Snapshot(model, folder, fingerprint(digests))
 
-
+# %% ../../nbs/encode/snapshot.ipynb #bd20abb0
 def find_revision(address: str, revision: str) -> Snapshot:
     """The very model that made some stored vectors or weights."""
     snapshot = find_model(address if Path(address).is_absolute() else f"{address.partition('@')[0]}@{revision}")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SCHEMA', 'Settings', 'Judged', 'Checked', 'run_check']
 
-# %% ../../nbs/flows/check.ipynb #13743fe2
+# %% ../../nbs/flows/check.ipynb #067620b9
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -24,8 +24,7 @@ from ..advice.rows import Task, draw_task
 from ..advice.unlabelled import SECOND_ENCODER
 from ..detect.comparison import Embed, Pool, Sample, draw_sample, recalling
 from ..detect.separation import principal_components
-from ..encode.coverage import is_cut, is_foreign
-from ..encode.encoder import Encoder, open_encoder, reopen_encoder
+from ..encode.encoder import Encoder, is_cut, is_foreign, open_encoder, reopen_encoder
 from ..encode.hardware import detect_hardware
 from ..encode.readout import DEFAULT_MODEL, Readout
 from ..encode.snapshot import find_model

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Local', 'OnRay', 'require_usable', 'embed_dataset']
 
-# %% ../../nbs/flows/embed.ipynb #f1019b1b
+# %% ../../nbs/flows/embed.ipynb #33f8e3f8
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
@@ -19,8 +19,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from ..encode.coverage import is_cut, is_foreign
-from ..encode.encoder import open_encoder, reopen_encoder
+from ..encode.encoder import is_cut, is_foreign, open_encoder, reopen_encoder
 from ..encode.readout import Readout
 from ..encode.snapshot import find_model
 from ..inputs.columns import is_missing

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from .errors import InputError, first_line
 
-# %% ../../nbs/support/cluster.ipynb #a77cff07
+# %% ../../nbs/support/cluster.ipynb #e41a51a2
 @dataclass(frozen=True)
 class Cluster:
     """The kind of device that the work runs on, how many of them there are, and the cores of the smallest node."""
@@ -30,14 +30,16 @@ class Cluster:
         """Ray's options for one piece of work: a GPU, or up to so many cores."""
         return {"num_gpus": 1, "num_cpus": 1} if self.device == "cuda" else {"num_cpus": min(cores, self.fewest_cores)}
 
+# %% ../../nbs/support/cluster.ipynb #79afdb4b
+_CONNECT_SECONDS = 5  # ample within a cluster
+
 
 def _require_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
     try:
         place = urlsplit(f"//{address}")
         if "://" in address or not place.port:
             raise ValueError("it is not HOST:PORT")
-        socket.create_connection((place.hostname, place.port), timeout=5).close()
+        socket.create_connection((place.hostname, place.port), timeout=_CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot reach a Ray cluster at {address} ({first_line(error)}). "
@@ -50,7 +52,7 @@ def _require_reachable(address: str) -> None:
         except OSError:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, 0 means loopback on any system
 
-
+# %% ../../nbs/support/cluster.ipynb #c0fe853b
 @contextmanager
 def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
     """Join the cluster at `address`. Without one, Ray joins this machine's cluster, or starts one."""
@@ -62,9 +64,7 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
     try:
         import ray
     except ImportError as error:
-        raise InputError(
-            "--engine ray needs Ray; install shift140 with its extra, as in `pip install '.[ray]'`."
-        ) from error
+        raise InputError("--engine ray needs Ray; install the extra, as in `pip install '.[ray]'`.") from error
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     except ConnectionError as error:
@@ -72,9 +72,10 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
     try:
         resources = ray.cluster_resources()
         device = device or ("cuda" if resources.get("GPU") else "cpu")
-        if not (count := int(resources.get(kind := "GPU" if device == "cuda" else "CPU", 0))):
+        kind = "GPU" if device == "cuda" else "CPU"
+        if not resources.get(kind):
             raise InputError(f"The Ray cluster has no {kind}; start a node that has one.")
         cores = (node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"])
-        yield Cluster(device, count, int(min(filter(None, cores), default=1)))
+        yield Cluster(device, int(resources[kind]), int(min(filter(None, cores), default=1)))
     finally:
         ray.shutdown()

@@ -5,62 +5,48 @@
 # %% auto #0
 __all__ = ['Classifier']
 
-# %% ../../nbs/train/classifier.ipynb #4f2f95bc
+# %% ../../nbs/train/classifier.ipynb #e0e9da33
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 import transformers
-from safetensors import SafetensorError
 
-from ..encode.batching import budget_batches
+from ..encode.batching import unpadded_batches
 from ..encode.hardware import Hardware
-from ..encode.network import length_limit, quiet_transformers
+from ..encode.network import SAFELY, length_limit, loading
 from ..encode.snapshot import Snapshot
-from ..support.errors import InputError, first_line
+from ..support.errors import InputError
 from ..support.progress import progress_bar
 
-# %% ../../nbs/train/classifier.ipynb #48a26532
+# %% ../../nbs/train/classifier.ipynb #3709dce9
+_TOKEN_BUDGET = 2048  # in a batch; small enough for a large model in float32
+
+
 class Classifier:
     """A model with a trained classification head."""
 
     def __init__(self, snapshot: Snapshot, hardware: Hardware) -> None:
-        try:
-            with quiet_transformers():
-                self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
-                    snapshot.folder, trust_remote_code=False
-                )
-                model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-                    snapshot.folder,
-                    dtype=torch.float32,
-                    use_safetensors=True,
-                    trust_remote_code=False,
-                    output_loading_info=True,
-                )
-            if report["missing_keys"]:
-                raise ValueError("it has no trained classification head")
-        except (OSError, ValueError, SafetensorError) as error:
-            raise InputError(
-                f"Cannot use {snapshot.name} as a classifier: {first_line(error)}. Name another."
-            ) from error
-        self.model: Any = model.to(hardware.device).eval()
+        with loading(snapshot) as self.tokenizer:
+            auto = transformers.AutoModelForSequenceClassification
+            model, report = auto.from_pretrained(snapshot.folder, dtype=torch.float32, **SAFELY)
+        if report["missing_keys"]:
+            raise InputError(f"Model {snapshot.name} has no trained classification head; name another classifier.")
+        self.model = model.to(hardware.device).eval()
         if self.model.config.pad_token_id is None:
-            self.model.config.pad_token_id = -1
+            self.model.config.pad_token_id = -1  # a decoder refuses a batch without one, padded or not
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> pd.DataFrame:
         """A column of probabilities for each of the model's labels."""
         limit = min(self.tokenizer.model_max_length, length_limit(self.model.base_model, self.tokenizer))
         tokens = self.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
-        lengths, logits = np.array([*map(len, tokens)]), torch.zeros(len(texts), self.model.config.num_labels)
+        logits = torch.zeros(len(texts), self.model.config.num_labels)
         with progress_bar("Classifying", len(texts), "text") as bar:
-            for alike in (np.flatnonzero(lengths == length) for length in np.unique(lengths)):
-                for batch in (alike[part].tolist() for part in budget_batches(lengths[alike].tolist(), 2048)):
-                    ids = torch.tensor([tokens[at] for at in batch], device=self.model.device)
-                    logits[batch] = self.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits.cpu()
-                    bar.update(len(batch))
+            for batch in unpadded_batches([len(ids) for ids in tokens], _TOKEN_BUDGET):
+                ids = torch.tensor([tokens[at] for at in batch], device=self.model.device)
+                logits[batch.tolist()] = self.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits.cpu()
+                bar.update(len(batch))
         names = [str(self.model.config.id2label[at]) for at in range(logits.shape[1])]
         if len(names) == 1:  # one logit, for one class of two
             names, logits = ["", *names], torch.cat([torch.zeros_like(logits), logits], dim=1)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Labelled', 'Trainer', 'fine_tune']
 
-# %% ../../nbs/train/finetune.ipynb #fcd3ec3d
+# %% ../../nbs/train/finetune.ipynb #9f1da64d
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +24,7 @@ from ..support.files import atomic_path
 from ..support.progress import progress_bar, say
 from .schedule import ADAM_BETAS, ADAM_EPSILON, HEAD_STD, MAX_GRADIENT_NORM, Schedule, best_epoch
 
-# %% ../../nbs/train/finetune.ipynb #f6b52bc5
+# %% ../../nbs/train/finetune.ipynb #c62d2f1e
 @dataclass(frozen=True)
 class Labelled:
     """Texts, or pairs of them, and the numbers of their classes."""
@@ -31,7 +32,7 @@ class Labelled:
     texts: Sequence[Any]
     labels: NDArray[Any]
 
-
+# %% ../../nbs/train/finetune.ipynb #97ba0d0d
 class Trainer:
     """A trainable network, a linear head, fresh unless `start` is given, and their optimiser."""
 
@@ -79,41 +80,34 @@ class Trainer:
             return torch.from_numpy(self.network.embed(texts, advance=bar.update)) @ self.head.detach().cpu()
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy of the weights, on the CPU."""
+        """A copy of the weights, on the CPU, named by their places."""
         return {str(index): weight.detach().to("cpu", copy=True) for index, weight in enumerate(self.parameters)}
 
-    @torch.no_grad()
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         for index, weight in enumerate(self.parameters):
-            weight.copy_(weights[str(index)])
+            weight.data.copy_(weights[str(index)])
 
-    def moments(self) -> dict[str, Tensor]:
-        """Adam's running averages and step counts."""
-        state = self.optimizer.state_dict()["state"]
-        return {f"{index}.{name}": value for index, values in state.items() for name, value in values.items()}
-
-    def load_moments(self, moments: Mapping[str, Tensor]) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in moments.items():
-            index, name = key.split(".")
-            state.setdefault(int(index), {})[name] = value
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-
-# %% ../../nbs/train/finetune.ipynb #6e351edb
-def _save(path: Path, **sections: Mapping[str, Tensor]) -> None:
+# %% ../../nbs/train/finetune.ipynb #58a2bc8f
+def _save(path: Path, trainer: Trainer, **sections: dict[str, Tensor]) -> None:
     tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
+    for index, moments in trainer.optimizer.state_dict()["state"].items():
+        tensors |= {f"moments/{index}.{name}": tensor for name, tensor in moments.items()}
     with atomic_path(path) as partial:
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
 
 
-def _load(path: Path) -> dict[str, dict[str, Tensor]]:
-    sections: dict[str, dict[str, Tensor]] = {}
+def _resume(path: Path, trainer: Trainer) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Restore the trainer, and return the logits and the best weights so far."""
+    sections: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in load_file(path).items():
-        section, name = key.split("/")
-        sections.setdefault(section, {})[name] = tensor.clone()  # off the file, which is about to be replaced
-    return sections
+        section, name = key.replace(".", "/").rsplit("/", 1)
+        sections[section][name] = tensor.clone()  # off the file, which is about to be replaced
+    trainer.load_weights(sections["weights"])
+    state = {index: sections[f"moments/{index}"] for index in range(len(trainer.parameters))}
+    trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": state})
+    return sections["logits"], sections["best"] or sections["weights"]
 
-
+# %% ../../nbs/train/finetune.ipynb #bcebaaa0
 def fine_tune(
     trainer: Trainer, train: Labelled, scored: Mapping[str, Labelled], *, pick_on: str, checkpoint: Path | None = None
 ) -> dict[str, NDArray[np.float32]]:
@@ -124,10 +118,7 @@ def fine_tune(
     logits = {name: torch.empty(0, len(part.texts)) for name, part in scored.items()}
     best: dict[str, Tensor] = {}
     if checkpoint and checkpoint.exists():
-        saved = _load(checkpoint)
-        logits, best = saved["logits"], saved.get("best", saved["weights"])
-        trainer.load_weights(saved.pop("weights"))
-        trainer.load_moments(saved.pop("moments"))
+        logits, best = _resume(checkpoint, trainer)
         say(f"Resuming after epoch {len(logits[pick_on])}.")
     for epoch in range(len(logits[pick_on]), trainer.schedule.epochs):
         trainer.train_epoch(train, epoch)
@@ -136,7 +127,6 @@ def fine_tune(
         if best_epoch(logits[pick_on].numpy(), scored[pick_on].labels) == epoch:
             best = weights
         if checkpoint:
-            earlier = {} if best is weights else best
-            _save(checkpoint, weights=weights, best=earlier, moments=trainer.moments(), logits=logits)
+            _save(checkpoint, trainer, weights=weights, best={} if best is weights else best, logits=logits)
     trainer.load_weights(best)
     return {name: values.numpy() for name, values in logits.items()}

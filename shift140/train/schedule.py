@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../../nbs/train/schedule.ipynb #91a95186
+# %% ../../nbs/train/schedule.ipynb #dc29b1dc
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 MAX_GRADIENT_NORM = 1.0
 HEAD_STD = 0.02
+_RAMP_START, _RAMP_RISE, _RAMP_EPOCHS = 0.33, 0.67, 5
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Schedule:
         """The learning rate once `share_done` of `epoch`, counted from 0, has passed."""
         if self.decay:
             return self.learning_rate * (1 - (epoch + share_done) / self.epochs)
-        return self.learning_rate * (0.33 + 0.67 * min(epoch, 5) / 5)
+        return self.learning_rate * (_RAMP_START + _RAMP_RISE * min(epoch, _RAMP_EPOCHS) / _RAMP_EPOCHS)
 
-# %% ../../nbs/train/schedule.ipynb #cda61c30
+# %% ../../nbs/train/schedule.ipynb #08a09e17
 @dataclass(frozen=True)
 class WarmSchedule(Schedule):
     """A schedule whose rate first rises from zero, over `warm_up` of all the steps."""
@@ -43,7 +44,8 @@ class WarmSchedule(Schedule):
     warm_up: float = 0.1
 
     def rate(self, epoch: int, share_done: float) -> float:
-        return super().rate(epoch, share_done) * min(1, (epoch + share_done) / self.epochs / self.warm_up)
+        progress = (epoch + share_done) / self.epochs
+        return super().rate(epoch, share_done) * min(1, progress / self.warm_up)
 
 # %% ../../nbs/train/schedule.ipynb #d1759717
 def accuracy_by_epoch(logits: NDArray[Any], labels: NDArray[Any]) -> NDArray[np.float64]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FrozenNetwork', 'every_layer']
 
-# %% ../../../nbs/study/recipes/frozen.ipynb #30fe8e72
+# %% ../../../nbs/study/recipes/frozen.ipynb #8547107c
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...encode.hardware import Hardware
-from ...encode.network import Network
-from ...encode.pooling import pool
+from ...encode.network import Network, pool
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from .features import FEATURES, Features
