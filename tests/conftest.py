@@ -42,6 +42,15 @@ def float32(monkeypatch):
 
 
 @pytest.fixture
+def one_thread():
+    """A tiny model gains nothing from torch's threads, which wait long for each other when the cores are shared."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def call(monkeypatch, capsys):
     """Run the program in this process; returns its status, output and errors."""
     monkeypatch.setattr(os, "environ", os.environ.copy())

@@ -25,7 +25,7 @@ from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
 from shift140.study.runs.profiles import GPT2, MINILM
 
-pytestmark = pytest.mark.usefixtures("float32")
+pytestmark = pytest.mark.usefixtures("float32", "one_thread")
 
 TEXTS = ["ok", "The tram was late again, and then it began to rain on all of us", "ends in a space ", "café £5", "ok"]
 POOLINGS = {"last": lambda states: states[-1], "first": lambda states: states[0], "mean": lambda states: states.mean(0)}
@@ -33,7 +33,8 @@ POOLINGS = {"last": lambda states: states[-1], "first": lambda states: states[0]
 
 @torch.no_grad()
 def one_at_a_time(model, texts, pooling, layer=-1):
-    tokenizer, body = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model)
+    folder = find_model(model).folder
+    tokenizer, body = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
     body = body.get_encoder() if body.config.is_encoder_decoder else body
     outputs = [body(tokenizer(text, return_tensors="pt")["input_ids"], output_hidden_states=True) for text in texts]
     return np.stack([POOLINGS[pooling](output.hidden_states[layer][0]) for output in outputs])
@@ -60,7 +61,8 @@ def test_matches_the_real_gpt2():
 
 
 def test_matches_the_real_minilm_beyond_its_length_limit():
-    texts, reference = [*TEXTS, "", "word " * 300 + "and an ending that is cut"], SentenceTransformer(MINILM)
+    texts = [*TEXTS, "", "word " * 300 + "and an ending that is cut"]
+    reference = SentenceTransformer(str(find_model(MINILM).folder), local_files_only=True)
     np.testing.assert_allclose(embed(texts), [reference.encode(text) for text in texts], atol=1e-5)
 
 
@@ -90,9 +92,10 @@ def test_empty_and_overlong_texts_get_vectors(tiny, architecture):
 
 def test_batch_size_does_not_matter(tiny, example):
     network = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware())
-    vectors = []
-    for network.token_budget in (1, 200, 5000):
-        vectors.append(network.embed(example.m["text"].tolist()))
+    vectors, sizes = [], [[], [], []]
+    for network.token_budget, batches in zip((1, 200, 5000), sizes, strict=True):
+        vectors.append(network.embed(example.m["text"].tolist(), advance=batches.append))
+    assert 1 == max(sizes[0]) < max(sizes[1]) < max(sizes[2])
     np.testing.assert_allclose(vectors[1:], [vectors[0]] * 2, atol=1e-4)
 
 
@@ -121,7 +124,8 @@ def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
         assert (np.vstack(parts) == np.vstack([rounded[:size], rounded[50 : 50 + size]])).all()
 
 
-def test_a_model_that_integers_would_spoil_is_not_given_them(tiny, tmp_path):
+def test_a_model_that_integers_would_spoil_is_not_given_them(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("shift140.encode.encoder.bears_integers", bears_integers)  # which `float32` replaces
     folder = shutil.copytree(tiny["bert"], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
     for name in weights:
@@ -131,8 +135,8 @@ def test_a_model_that_integers_would_spoil_is_not_given_them(tiny, tmp_path):
     for role in ("query", "key", "value"):
         weights[f"encoder.layer.0.attention.self.{role}.weight"][:, 0] = 0
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    assert bears_integers(find_model(tiny["bert"]), Readout())
-    assert not bears_integers(find_model(str(folder)), Readout())
+    encoders = [open_encoder(find_model(str(model)), Readout(), "cpu") for model in (tiny["bert"], folder)]
+    assert [encoder.hardware.precision for encoder in encoders] == ["int8", "float32"]
 
 
 def test_layers_after_the_one_that_is_read_are_dropped():
@@ -181,7 +185,9 @@ def test_the_cache_embeds_only_what_is_new_and_holds_no_text(tiny, monkeypatch, 
     second = embed(["new", *TEXTS], model=tiny["gpt2"])
     assert seen == ["new"]
     assert (second[1:] == first).all()
-    assert not any(b"tram" in path.read_bytes() for path in own_cache.rglob("*") if path.is_file())
+    stored = [path.read_bytes() for path in own_cache.rglob("*") if path.is_file()]
+    assert len(stored) == 3  # the settings and two shards
+    assert not any(b"tram" in content for content in stored)
 
 
 @pytest.mark.parametrize("setting", [{"pooling": "mean"}, {"layer": 1}, {"max_length": 2}, {"random_seed": 0}])

@@ -15,6 +15,8 @@ from shift140.train import finetune
 from shift140.train.finetune import Labelled, Trainer, fine_tune
 from shift140.train.schedule import Schedule, accuracy_by_epoch, best_epoch
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 
 def train_plainly(parameters, logit_of, labels, orders, learning_rate):
     """The study's loop. Yields after each epoch."""
