@@ -14,7 +14,7 @@ import typer
 from .flags import emit
 from ..render.figures import visible
 
-# %% ../../nbs/cli/cache.ipynb #8165b665
+# %% ../../nbs/cli/cache.ipynb #d7704bfa
 class CacheAction(StrEnum):
     """What to do with the cache."""
 
@@ -30,13 +30,13 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.SHOW) -
     from shift140.support.files import cache_folder
 
     contents = cache_contents()
-    count, size = (sum(entry[key] for entry in contents) for key in ("vectors", "bytes"))
+    count, size = sum(each.vectors for each in contents), sum(each.bytes for each in contents)
     total = f"{count:,} vectors, {size / 1e6:,.1f} MB, in {visible(cache_folder())}"
     if action == CacheAction.CLEAR:
         clear_cache()
         emit(f"Cleared {total}\n")
         return
-    rows = [(visible(each["model"]), each["precision"], each["vectors"], each["bytes"] / 1e6) for each in contents]
+    rows = [(visible(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
     table = (
         tabulate(rows, ["Model", "Precision", "Vectors", "MB"], intfmt=",", floatfmt=",.1f") + "\n\n" if rows else ""
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Local', 'OnRay', 'write_shard']
 
-# %% ../../nbs/encode/shards.ipynb #9b1429de
+# %% ../../nbs/encode/shards.ipynb #78a211aa
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .coverage import is_cut, is_foreign
-from .encoder import open_encoder, reopen_encoder
+from .encoder import is_cut, is_foreign, open_encoder, reopen_encoder
 from .readout import Readout
 from .snapshot import find_model
 from ..inputs.embedded import ROW, VECTOR, Origin

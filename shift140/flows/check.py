@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Checked', 'run_check', 'Judged']
 
-# %% ../../nbs/flows/check.ipynb #4e8a938f
+# %% ../../nbs/flows/check.ipynb #286af339
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -25,8 +25,7 @@ from ..detect.comparison import compare, permutations_for
 from ..detect.effect import detectable_auc
 from ..detect.sample import Sample, draw_sample, group_notes, sample_notes
 from ..detect.separation import principal_components
-from ..encode.coverage import is_cut, is_foreign
-from ..encode.encoder import Encoder
+from ..encode.encoder import Encoder, is_cut, is_foreign
 from ..encode.readout import DEFAULT_MODEL
 from ..encode.stored import Encoding, embedder, shared_origin
 from ..explain.explanation import Explanation, explain
