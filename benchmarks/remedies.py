@@ -11,9 +11,9 @@ from domains import sentiment_domains, task_of
 from harness import RESULTS, kept
 
 from shift140.advice.linear import importance_weights, log_ratios
-from shift140.advice.picking import most_useful
 from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
 from shift140.advice.rows import Rows, Task
+from shift140.advice.unlabelled import most_useful
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model

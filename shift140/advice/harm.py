@@ -88,7 +88,7 @@ def match_outputs(task: Task, probabilities: pd.DataFrame) -> tuple[list[str], l
     pairs = _named([f"{column} = {name}" for column, name in zip(matched, classes, strict=True) if column])
     return matched, [f"The model's outputs were matched to the classes that they best predict: {pairs}."]
 
-# %% ../../nbs/advice/harm.ipynb #4f7cba00
+# %% ../../nbs/advice/harm.ipynb #889b2b2b
 def _one_a_cluster(answers: Answers) -> Answers:
     return answers[np.unique(answers.rows.clusters, return_index=True)[1]]
 
@@ -99,8 +99,8 @@ def _kinds(task: Task, reference: Answers, scored: Answers, rng: np.random.Gener
     ]
     first, second = _one_a_cluster(reference), _one_a_cluster(scored)
     return {
-        "balance": balance_p_value(reference.rows, scored.rows, len(task.classes), rng),
-        "meaning": meaning_p_value(first, second, rng),
+        "balance": balance_p_value(reference.rows, scored.rows, len(task.classes), 999, rng),
+        "meaning": meaning_p_value(first, second, 999, rng),
         "classes": [
             {"name": task.classes[at], "reference": float(shares[0][at]), "current": float(shares[1][at])}
             for at in np.argsort(-abs(shares[1] - shares[0]), kind="stable")

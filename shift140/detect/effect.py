@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PENALTIES', 'effect_size', 'detectable_auc']
 
-# %% ../../nbs/detect/effect.ipynb #fab5b307
+# %% ../../nbs/detect/effect.ipynb #fbad431d
 from typing import Any
 
 import numpy as np
@@ -14,84 +14,78 @@ from scipy import optimize, stats
 
 from .comparison import Sample
 from .evidence import WEIGHTS
-from .geometry import principal_axes, sketch
+from .geometry import Vectors, principal_axes, sketch
 from .intervals import wilson
-from .separation import Separation
+from .separation import Separation, delong_variance, placements
 from .statistics import normal_scores
 
-# %% ../../nbs/detect/effect.ipynb #f461ea12
+# %% ../../nbs/detect/effect.ipynb #d189be0d
 PENALTIES = np.logspace(-1, 3, 9)
-_FOLDS, _FEWEST_UNITS = 5, 4
+_RUN_COLUMNS, _RUN_SCALE, _SURFACE_SCALE = 256, 0.7, 0.15
 
 
-def _features(sample: Sample, rng: np.random.Generator) -> NDArray[np.float32]:
-    vectors: NDArray[np.float32] = sample.vectors / (np.sqrt(sample.vectors.var(axis=0).sum()) or 1)
+def _features(sample: Sample, rng: np.random.Generator) -> Vectors:
+    vectors: Vectors = sample.vectors / (np.sqrt(sample.vectors.var(axis=0).sum()) or 1)
     if not sample.texts:
         return vectors
-    return np.hstack(
-        [vectors, 0.7 * sketch(sample.writing.runs, 256, rng), 0.15 * normal_scores(sample.writing.surface)]
-    )
+    runs, surface = sketch(sample.writing.runs, _RUN_COLUMNS, rng), normal_scores(sample.writing.surface)
+    return np.hstack([vectors, _RUN_SCALE * runs, _SURFACE_SCALE * surface])
 
 
-def _ridge(features: NDArray[np.float32], targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:
+def _ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:
     """The slopes at the penalty of least leave-one-out error."""
     shares, roots = (weights / weights.sum()).astype(np.float32), np.sqrt(weights, dtype=np.float32)
     centred, aims = roots[:, None] * (features - shares @ features), roots * (targets - shares @ targets)
     coordinates, spreads = principal_axes(centred, centre=False)
-    shrinking = (1 / (spreads[:, None] + PENALTIES)).astype(np.float32)
-    residuals = aims[:, None] - coordinates @ (shrinking * (aims @ coordinates)[:, None])
-    best = np.square(residuals / (1 - shares[:, None] - np.square(coordinates) @ shrinking)).sum(axis=0).argmin()
+    inverses = (1 / (spreads[:, None] + PENALTIES)).astype(np.float32)  # as (axis, penalty)
+    residuals = aims[:, None] - coordinates @ (inverses * (aims @ coordinates)[:, None])
+    left_out = residuals / (1 - shares[:, None] - np.square(coordinates) @ inverses)
+    best = np.square(left_out).sum(axis=0).argmin()
     return np.asarray(residuals[:, best] @ centred / PENALTIES[best], dtype=np.float32)
 
-
-def _wins(scores: NDArray[Any], rivals: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
-    """For each score, the weighted share of rivals below it. A tie counts as half."""
-    order = rivals.argsort()
-    shares = np.append(0, weights[order].cumsum()) / weights.sum()
-    below, up_to = (shares[np.searchsorted(rivals[order], scores, side)] for side in ("left", "right"))
-    return np.asarray((below + up_to) / 2)
+# %% ../../nbs/detect/effect.ipynb #3f18dc2e
+_FOLDS, _FEWEST_UNITS, _NO_VARIANCE = 5, 4, 1e-12
 
 
-def _placements(sample: Sample, rng: np.random.Generator) -> NDArray[np.float64]:
+def _held_out_placements(sample: Sample, rng: np.random.Generator) -> NDArray[np.float64]:
     """For each unit, how often its rows are ranked the right way round against the other side's, when held out."""
     units, is_current, features = sample.units, sample.is_current, _features(sample, rng)
     n_folds = min(_FOLDS, min(units.counts) // 2)
-    # Units come in random order, so dealing each side's out in turn makes stratified folds.
-    fold = (np.where(units.is_current, units.is_current.cumsum(), (~units.is_current).cumsum()) % n_folds)[units.unit]
-    weights, placements = units.weights, np.zeros(len(fold))
-    for is_held_out in fold == np.arange(n_folds)[:, None]:
-        scores = features @ _ridge(features[~is_held_out], is_current[~is_held_out], weights[~is_held_out])
-        first, second = is_held_out & ~is_current, is_held_out & is_current
-        placements[first] = 1 - _wins(scores[first], scores[second], weights[second])
-        placements[second] = _wins(scores[second], scores[first], weights[first])
-    return np.asarray(np.bincount(units.unit, weights * placements))
+    turn = np.where(units.is_current, units.is_current.cumsum(), (~units.is_current).cumsum())
+    placed = np.zeros(len(features))
+    for fold in range(n_folds):
+        held = turn[units.unit] % n_folds == fold
+        scores = features @ _ridge(features[~held], is_current[~held], units.weights[~held])
+        placed[held] = placements(scores[held], is_current[held], units.weights[held])
+    return np.asarray(np.bincount(units.unit, units.weights * placed))
 
-# %% ../../nbs/detect/effect.ipynb #395c7ad0
+
 def effect_size(sample: Sample, rng: np.random.Generator) -> Separation:
     """The held-out AUC. With under four units on a side nothing can be learned, and the interval is 0 to 1."""
-    units = sample.units
-    fewer = min(units.counts)
+    is_current, fewer = sample.units.is_current, min(sample.units.counts)
     if fewer < _FEWEST_UNITS:
         return Separation(0.5, 0.0, 1.0)
-    placements = _placements(sample, rng)
-    sides = placements[~units.is_current], placements[units.is_current]
-    auc = float(np.clip(min(sides, key=len).mean(), 0, 1))
-    variance = 2 * sum(side.var(ddof=1) / len(side) for side in sides)
-    size = auc * (1 - auc) / variance if variance > 1e-12 else fewer
+    placed = _held_out_placements(sample, rng)
+    auc = float(np.clip(min(placed[~is_current], placed[is_current], key=len).mean(), 0, 1))
+    variance = 2 * delong_variance(placed, is_current)
+    size = auc * (1 - auc) / variance if variance > _NO_VARIANCE else fewer
     low, high = wilson(auc, size, fewer - 1)
     return Separation(auc, low, max(high, 0.5))
 
-# %% ../../nbs/detect/effect.ipynb #31876b27
+# %% ../../nbs/detect/effect.ipynb #35f1cf04
+_POWER, _MOST_ROWS, _NONCENTRALITIES = 0.8, 1000, (1e-6, 1e4)  # the last is where the solution is sought
+
+
 def detectable_auc(sample: Sample, alpha: float) -> float:
     """The best AUC of the smallest broad shift that the test would find four times in five."""
     units = sample.units
-    vectors = sample.vectors[units.leaders[:1000]].astype(np.float64)
+    vectors = sample.vectors[units.leaders[:_MOST_ROWS]].astype(np.float64)
     products = vectors @ vectors.T
     if min(units.counts) < _FEWEST_UNITS or units.smallest_p > alpha or not products.any():
         return 1.0
-    # Products of two different rows estimate the trace of the squared covariance, however few the rows.
-    spread = products[np.triu_indices(len(vectors), 1)].var()
-    freedom = np.clip(vectors.var(axis=0, ddof=1).sum() ** 2 / max(spread, 1e-12), 1, vectors.shape[1])
+    trace, trace_of_square = vectors.var(axis=0, ddof=1).sum(), products[np.triu_indices(len(vectors), 1)].var()
+    freedom = np.clip(trace**2 / max(trace_of_square, _NO_VARIANCE), 1, vectors.shape[1])
     critical = stats.chi2.isf(alpha * WEIGHTS["mean vector"] / sum(WEIGHTS.values()), freedom)
-    needed = optimize.brentq(lambda noncentrality: stats.ncx2.sf(critical, freedom, noncentrality) - 0.8, 1e-6, 1e4)
-    return float(stats.norm.cdf(np.sqrt(needed * sum(1 / count for count in units.counts) / 2)))
+    noncentrality = optimize.brentq(lambda value: stats.ncx2.sf(critical, freedom, value) - _POWER, *_NONCENTRALITIES)
+    squared_move = noncentrality * sum(1 / count for count in units.counts)
+    return float(stats.norm.cdf(np.sqrt(squared_move / 2)))

@@ -22,30 +22,31 @@ def jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
     moves = np.bincount(cluster, centred) / (len(centred) - sizes)
     return (len(sizes) - 1) * moves.var(), max(1, len(centred) ** 2 / np.square(sizes).sum() - 1)
 
-# %% ../../nbs/detect/intervals.ipynb #2fee8e3e
+# %% ../../nbs/detect/intervals.ipynb #9ad37bd1
 def wilson(share: float, size: float, freedom: float) -> tuple[float, float]:
     """The 95% interval of a share of `size` independent rows."""
-    ratio = stats.t.ppf(0.975, freedom) ** 2 / max(size, 1e-9)
-    centre, margin = (
-        (share + ratio / 2) / (1 + ratio),
-        np.sqrt(ratio * share * (1 - share) + ratio**2 / 4) / (1 + ratio),
-    )
+    ratio = stats.t.ppf(0.975, freedom) ** 2 / max(size, 1e-9)  # a size of 0 gives the interval from 0 to 1
+    centre = (share + ratio / 2) / (1 + ratio)
+    margin = np.sqrt(ratio * share * (1 - share) + ratio**2 / 4) / (1 + ratio)
     return float(np.clip(centre - margin, 0, share)), float(np.clip(centre + margin, share, 1))
 
-# %% ../../nbs/detect/intervals.ipynb #798ef5c5
+# %% ../../nbs/detect/intervals.ipynb #b262307a
+_HALF_TRUST = 5
+
+
 def powered_share(
     outcomes: NDArray[Any], is_known: NDArray[np.bool_], guesses: NDArray[Any], clusters: NDArray[Any]
 ) -> tuple[float, float, float]:
     """The share of all rows whose outcome is 1, with its 95% interval, when only a random part's are known."""
     known, few, others = outcomes[is_known].astype(float), guesses[is_known], guesses[~is_known]
     plain, freedom = jackknife(known, clusters[is_known])
-    share, variance, rarer = known.mean(), plain, min(known.sum(), (1 - known).sum())
-    if len(np.unique(clusters[~is_known])) > 1 and few.var() > 0 and 0 < plain < np.inf:
+    share, variance, varies = known.mean(), plain, 0 < plain < np.inf
+    if varies and few.var() > 0 and len(np.unique(clusters[~is_known])) > 1:
         slope = np.clip(np.cov(known, few)[0, 1] / guesses.var(), 0, 1) * (~is_known).mean()
         share = np.clip(share + slope * (others.mean() - few.mean()), 0, 1)
-        powered = (
-            jackknife(known - slope * few, clusters[is_known])[0] + jackknife(slope * others, clusters[~is_known])[0]
-        )
-        variance += (powered - plain) * rarer / (rarer + 5)
-    size = known.var(ddof=1) / variance if 0 < plain < np.inf else freedom + 1
+        of_few, _ = jackknife(known - slope * few, clusters[is_known])
+        of_others, _ = jackknife(slope * others, clusters[~is_known])
+        n_rarer = min(known.sum(), (1 - known).sum())
+        variance += (of_few + of_others - plain) * n_rarer / (n_rarer + _HALF_TRUST)
+    size = known.var(ddof=1) / variance if varies else freedom + 1
     return float(share), *wilson(float(share), size, freedom)

@@ -16,32 +16,35 @@ from scipy import sparse
 
 from ..inputs.passages import Reach
 
-# %% ../../nbs/detect/style.ipynb #cec737d2
-_WIDEST, _COLUMNS = 4, 2**16
+# %% ../../nbs/detect/style.ipynb #f4a49e4e
+_WIDEST, _CHARACTER_BITS, _PADDING, _END = 4, 21, "\0", "\3"
 
 
 def _owners(texts: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """For each position, its text and whether it is padding."""
     lengths = np.array([_WIDEST + len(text) for text in texts])
-    owner = np.repeat(np.arange(len(texts)), lengths)
-    return owner, np.arange(len(owner)) - (lengths.cumsum() - lengths)[owner] < _WIDEST - 1
+    owner, starts = np.repeat(np.arange(len(texts)), lengths), lengths.cumsum() - lengths
+    return owner, np.arange(len(owner)) - starts[owner] < _WIDEST - 1
 
 
 def _runs(texts: Sequence[str]) -> Iterator[NDArray[np.intp]]:
     """For each width, a number for the run that ends at each position."""
-    joined = "".join("\0" * (_WIDEST - 1) + f"{text}\3" for text in texts)
+    joined = "".join(_PADDING * (_WIDEST - 1) + text + _END for text in texts)
     codes = np.frombuffer(joined.encode("utf-32-le"), "<u4")
     runs = np.zeros(len(codes), np.int64)
     for _ in range(_WIDEST):
-        yield (runs := pd.factorize(np.roll(runs, 1) << 21 | codes)[0])
+        runs = pd.factorize(np.roll(runs, 1) << _CHARACTER_BITS | codes)[0]
+        yield runs
 
-# %% ../../nbs/detect/style.ipynb #cafa46f6
-_LETTERS, _DIGIT = re.compile(r"[^\W\d_]+"), re.compile(r"\d")
+# %% ../../nbs/detect/style.ipynb #759f1d4d
+_LETTERS, _DIGIT, _COLUMNS = re.compile(r"[^\W\d_]+"), re.compile(r"\d"), 2**16
 
 
 def _case(letters: re.Match[str]) -> str:
     word = letters[0]
-    return "a" if word == word.lower() else "AA"[: len(word)] if word.isupper() else "Aa" if word.istitle() else "aA"
+    if word == word.lower():
+        return "a"
+    return "AA"[: len(word)] if word.isupper() else "Aa" if word.istitle() else "aA"
 
 
 def shape(text: str) -> str:
@@ -53,23 +56,24 @@ def shape_presence(texts: Sequence[str]) -> sparse.csr_array:
     """Which runs each text's shape holds, as (text, run)."""
     shapes = [shape(text) for text in texts]
     owner, is_padding = _owners(shapes)
-    rows = owner[~is_padding]
-    widths = [(np.ones(len(rows)), (rows, pd.factorize(runs[~is_padding])[0] % _COLUMNS)) for runs in _runs(shapes)]
-    return sparse.csr_array(sparse.hstack([sparse.csr_array(each) for each in widths]) > 0, dtype=np.float32)
+    rows, columns = owner[~is_padding], (pd.factorize(runs[~is_padding])[0] % _COLUMNS for runs in _runs(shapes))
+    counts = [sparse.csr_array((np.ones(len(rows)), (rows, of_one_width))) for of_one_width in columns]
+    return sparse.csr_array(sparse.hstack(counts) > 0, dtype=np.float32)
 
-# %% ../../nbs/detect/style.ipynb #ab6af189
-_PRIOR, _STARTLING = 3, 6
+# %% ../../nbs/detect/style.ipynb #c760264d
+_PRIOR, _ALPHABET, _STARTLING = 3, 256, 6
 
 
 def surprisal(texts: Sequence[str]) -> NDArray[np.float64]:
-    """The two measures, as (text, measure)."""
+    """The mean surprisal of each text, and its startling part, as (text, measure)."""
     parts = [Reach.STYLE.of(text) for text in texts]
     owner, is_padding = _owners(parts)
-    chance, contexts = np.full(len(owner), 1 / 256), len(owner) - np.bincount(owner)[owner]
+    chance, contexts = np.full(len(owner), 1 / _ALPHABET), len(owner) - np.bincount(owner)[owner]
     for runs in _runs(parts):
-        own = pd.factorize(runs * len(parts) + owner)[0]
+        own = pd.factorize(runs * len(parts) + owner)[0]  # a number for each pair of a run and a text
         elsewhere = np.bincount(runs)[runs] - np.bincount(own)[own]
-        chance, contexts = (elsewhere + _PRIOR * chance) / (contexts + _PRIOR), np.roll(elsewhere, 1)
+        chance = (elsewhere + _PRIOR * chance) / (contexts + _PRIOR)
+        contexts = np.roll(elsewhere, 1)
     nats, owner = -np.log(chance[~is_padding]), owner[~is_padding]
     lengths, startling = np.bincount(owner), np.maximum(nats - _STARTLING, 0)
     return np.column_stack([np.bincount(owner, nats) / lengths, np.bincount(owner, startling) / np.sqrt(lengths)])

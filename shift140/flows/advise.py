@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FILES', 'tuned_remedies', 'AdviceResult', 'run_advice']
 
-# %% ../../nbs/flows/advise.ipynb #bbe3a8bc
+# %% ../../nbs/flows/advise.ipynb #25996436
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from ..advice.harm import FEWEST_ROWS
 from ..advice.linear import fit_probe, importance_weights
-from ..advice.picking import most_useful
 from ..advice.remedies import Remedy, compare_remedies, learning_curve, probe_remedies
 from ..advice.rows import Rows, Task
 from ..advice.tuning import fine_tuned, seconds_to_fine_tune
+from ..advice.unlabelled import most_useful
 from ..encode.encoder import Encoder
 from .check import Checked
 from ..inputs.sheet import RANDOM, TRAINING, write_sheet
