@@ -142,8 +142,9 @@ def guess(reference: Answers, current: Answers, opinion: float | None) -> Guess:
     before, noise = float(reference.is_right.mean()), float(_NORMAL_95 * np.sqrt(variance))
     return Guess(before, estimates, opinion, noise, max(0, 2 * auc - 1))
 
-# %% ../../nbs/advice/unlabelled.ipynb #5abbe4bd
-LEAST_OVERLAP, _NEAREST, _REACH, _MOST_SEARCHED = 0.1, 5, 0.99, 5000
+# %% ../../nbs/advice/unlabelled.ipynb #05807145
+LEAST_OVERLAP = 0.1
+_NEAREST, _REACH, _MOST_SEARCHED = 5, 0.99, 5000
 
 
 def overlap(reference: Rows, current: Rows) -> float:

@@ -43,8 +43,9 @@ def _ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> N
     best = np.square(left_out).sum(axis=0).argmin()
     return np.asarray(residuals[:, best] @ centred / PENALTIES[best], dtype=np.float32)
 
-# %% ../../nbs/detect/effect.ipynb #3f18dc2e
-_FOLDS, _FEWEST_UNITS, _NO_VARIANCE = 5, 4, 1e-12
+# %% ../../nbs/detect/effect.ipynb #1faa4bdd
+_FOLDS, _FEWEST_UNITS = 5, 4
+_NO_VARIANCE = 1e-12  # any less is rounding
 
 
 def _held_out_placements(sample: Sample, rng: np.random.Generator) -> NDArray[np.float64]:
@@ -72,8 +73,9 @@ def effect_size(sample: Sample, rng: np.random.Generator) -> Separation:
     low, high = wilson(auc, size, fewer - 1)
     return Separation(auc, low, max(high, 0.5))
 
-# %% ../../nbs/detect/effect.ipynb #35f1cf04
-_POWER, _MOST_ROWS, _NONCENTRALITIES = 0.8, 1000, (1e-6, 1e4)  # the last is where the solution is sought
+# %% ../../nbs/detect/effect.ipynb #7601ecb1
+_POWER, _MOST_ROWS = 0.8, 1000
+_NONCENTRALITIES = (1e-6, 1e4)  # where the solution is sought
 
 
 def detectable_auc(sample: Sample, alpha: float) -> float:

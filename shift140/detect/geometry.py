@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Vectors', 'principal_axes', 'sketch', 'nearest', 'branches', 'row_sets']
 
-# %% ../../nbs/detect/geometry.ipynb #ab5d0ef9
+# %% ../../nbs/detect/geometry.ipynb #a7be75e1
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +17,11 @@ from sklearn.preprocessing import normalize
 
 Vectors = NDArray[np.float32]
 _BLOCK = 2048  # rows at a time; all their distances take 16 MB
-_FLAT, _ENTRIES, _POWER_STEPS = 1e-6, 8, 8
 
-# %% ../../nbs/detect/geometry.ipynb #331b53d6
+# %% ../../nbs/detect/geometry.ipynb #d4e31cc5
+_FLAT = 1e-6
+
+
 def principal_axes(vectors: Vectors, *, centre: bool = True) -> tuple[Vectors, NDArray[np.float32]]:
     """Coordinates on each axis along which the vectors vary, leading axes last, and the sums of their squares."""
     centred = vectors - vectors.mean(axis=0) if centre else vectors
@@ -29,7 +31,10 @@ def principal_axes(vectors: Vectors, *, centre: bool = True) -> tuple[Vectors, N
     spreads, axes = spreads[varies], axes[:, varies]
     return axes * np.sqrt(spreads) if is_wide else centred @ axes, spreads
 
-# %% ../../nbs/detect/geometry.ipynb #61d5d7df
+# %% ../../nbs/detect/geometry.ipynb #aabd9a0e
+_ENTRIES = 8
+
+
 def sketch(features: sparse.csr_array, width: int, rng: np.random.Generator) -> Vectors:
     """A random projection of sparse rows to unit vectors, which keeps their cosines to about 1 / sqrt(width)."""
     entries = np.repeat(np.arange(features.shape[1]), _ENTRIES)
@@ -40,7 +45,10 @@ def sketch(features: sparse.csr_array, width: int, rng: np.random.Generator) -> 
         sketched[start : start + _BLOCK] = normalize((features[start : start + _BLOCK] @ projection).toarray())
     return sketched
 
-# %% ../../nbs/detect/geometry.ipynb #198efbeb
+# %% ../../nbs/detect/geometry.ipynb #58f22a67
+_POWER_STEPS = 8
+
+
 def _squared_distances(vectors: Vectors) -> NDArray[np.float32]:
     """Between every two rows, and infinite from a row to itself."""
     norms, distances = np.square(vectors).sum(axis=1), vectors @ vectors.T

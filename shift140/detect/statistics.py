@@ -79,15 +79,18 @@ def lopsidedness(sets: sparse.csr_array, splits: Splits, weights: NDArray[Any] |
         total += np.einsum("s,sb->b", shares[block], surprises.take(starts[block, None] + n_current))
     return total
 
-# %% ../../nbs/detect/statistics.ipynb #44ea0ca3
+# %% ../../nbs/detect/statistics.ipynb #6e34fef5
+_LEAST_POWER = 2
+
+
 def normal_scores(measures: NDArray[Any]) -> NDArray[np.float32]:
     """Each column's ranks, as quantiles of a normal distribution."""
     return np.asarray(stats.norm.ppf(stats.rankdata(measures, axis=0) / (len(measures) + 1)), dtype=np.float32)
 
 
-def _extremes(values: NDArray[Any], least_power: int = 2) -> sparse.csr_array:
+def _extremes(values: NDArray[Any]) -> sparse.csr_array:
     """The distinct sets of the highest and of the lowest values, as (set, unit)."""
-    ordered, sizes = np.sort(values), 2 ** np.arange(least_power, int(np.log2(len(values))))
+    ordered, sizes = np.sort(values), 2 ** np.arange(_LEAST_POWER, int(np.log2(len(values))))
     highest = values >= np.unique(ordered[-sizes])[:, None]
     lowest = values <= np.unique(ordered[sizes - 1])[:, None]
     sets = np.vstack([highest, lowest])

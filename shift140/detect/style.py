@@ -16,8 +16,9 @@ from scipy import sparse
 
 from ..inputs.passages import Reach
 
-# %% ../../nbs/detect/style.ipynb #f4a49e4e
-_WIDEST, _CHARACTER_BITS, _PADDING, _END = 4, 21, "\0", "\3"
+# %% ../../nbs/detect/style.ipynb #3ce482e7
+_WIDEST, _CHARACTER_BITS = 4, 21
+_PADDING, _END = "\0", "\3"
 
 
 def _owners(texts: Sequence[str]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
@@ -36,8 +37,9 @@ def _runs(texts: Sequence[str]) -> Iterator[NDArray[np.intp]]:
         runs = pd.factorize(np.roll(runs, 1) << _CHARACTER_BITS | codes)[0]
         yield runs
 
-# %% ../../nbs/detect/style.ipynb #759f1d4d
-_LETTERS, _DIGIT, _COLUMNS = re.compile(r"[^\W\d_]+"), re.compile(r"\d"), 2**16
+# %% ../../nbs/detect/style.ipynb #f18471b0
+_LETTERS, _DIGIT = re.compile(r"[^\W\d_]+"), re.compile(r"\d")
+_COLUMNS = 2**16
 
 
 def _case(letters: re.Match[str]) -> str:
