@@ -10,8 +10,8 @@ import typer
 from domains import sentiment_domains, task_between
 from harness import RESULTS, kept
 
+from shift140.advice.choice import most_useful
 from shift140.advice.linear import importance_weights, log_ratios
-from shift140.advice.picking import most_useful
 from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
 from shift140.advice.rows import Rows, Task
 from shift140.advice.tuning import tuned_remedies

@@ -81,7 +81,7 @@ def cluster_for(engine: Engine, address: str | None, device: str | None) -> "Abs
         raise InputError("--address names a Ray cluster; give --engine ray too.")
     return ray_cluster(address, device) if engine == Engine.RAY else nullcontext()
 
-# %% ../../nbs/cli/flags.ipynb #c77e6079
+# %% ../../nbs/cli/flags.ipynb #8e15652c
 def emit(text: str) -> None:
     """Print a result, in whatever characters the terminal has."""
     try:
@@ -97,6 +97,6 @@ def show(result: "CheckResult", as_json: bool) -> None:
 
     for warning in result.warnings:
         say(f"Warning: {visible(warning)}")
-    with (console := Console()).capture() as summary:
+    with (console := Console(force_jupyter=False)).capture() as summary:
         console.print(result)
     emit(json.dumps(result.to_dict(), indent=2) + "\n" if as_json else summary.get())
