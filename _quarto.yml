@@ -67,8 +67,17 @@ website:
       - section: The study's code
         contents:
           - experiment.ipynb
-          - study/claims.ipynb
-          - study/report.ipynb
-          - study/demo.ipynb
+          - section: Corpora
+            contents: study/corpora/*
+          - section: Recipes
+            contents: study/recipes/*
+          - section: Preferences
+            contents: study/preferences/*
           - section: Runs
             contents: study/runs/*
+          - section: Experiments
+            contents: study/experiments/*
+          - section: Analysis
+            contents: study/analysis/*
+          - section: The runner
+            contents: study/runner/*

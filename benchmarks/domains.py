@@ -12,8 +12,7 @@ from harness import pool_of
 import shift140
 from shift140.advice.rows import Task, draw_task
 from shift140.inputs.sources import Side
-from shift140.study.corpora.cleaning import clean_tweet
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 SIZE = 1000
 

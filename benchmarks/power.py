@@ -14,8 +14,7 @@ from cases import Case, lines, load_cases, pool
 from harness import ALPHA, RESULTS, alarms, embedded_once, kept, trial_pool
 
 import shift140
-from shift140.study.corpora.cleaning import clean_tweet
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from shift140.study.runs import gains
-from shift140.study.runs.simulation import as_answers
+from shift140.study.analysis import gains
+from shift140.study.analysis.simulation import as_answers
 
 # Points over the baseline, on held-out P and on M.
 PLANTED = {"gpt_ft": (0, 0), "gpt_same": (0, 0), "gpt_better": (0, 4), "gpt_mixed": (4, -4), "gpt_worse": (-4, -4)}

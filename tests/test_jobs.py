@@ -2,17 +2,24 @@
 
 from dataclasses import fields, replace
 
+import pandas as pd
 import pytest
+from studying import complete, missing, settings
 
 from shift140.encode.hardware import detect_hardware
 from shift140.encode.network import Network
 from shift140.study.corpora.corpus import Corpus
-from shift140.study.runs import batch, experiments
-from shift140.study.runs.context import Run
-from shift140.study.runs.jobs import parse_seeds, plan, run_job, select
-from shift140.study.runs.profiles import AUDITS, DESIGNS, EXPERIMENTS, MEASUREMENTS, PANELS, Panel, Profile, get_profile
+from shift140.study.experiments import cost, designs
+from shift140.study.experiments.designs import AUDITS, DESIGNS, STUDY
+from shift140.study.experiments.registry import parse_seeds, select
+from shift140.study.experiments.representations import PANELS, Panel
+from shift140.study.runner.jobs import plan, request
+from shift140.study.runner.reproduce import fetch_models
+from shift140.study.runs.experiment import Experiment, Run, chosen
+from shift140.study.runs.profiles import Profile, get_profile
 from shift140.study.runs.store import Store
-from shift140.support.errors import InputError
+from shift140.support.errors import InputError, UnavailableError
+from shift140.train.finetune import Trainer
 from shift140.train.schedule import Schedule
 
 
@@ -21,7 +28,8 @@ def run(tiny, example, tmp_path):
     paper = get_profile("paper", tiny["gpt2"])
     shrunk = replace(
         paper,
-        seeds=dict.fromkeys(DESIGNS, 2) | {"ft_lp": 3},
+        seeds=dict.fromkeys(paper.seeds, 2),
+        own_seeds={"ft_lp": 3},
         p_size=30,
         m_size=12,
         smaller_m_sizes=(6,),
@@ -31,18 +39,13 @@ def run(tiny, example, tmp_path):
     return Run(shrunk, example, replace(detect_hardware(), precision="float32"), Store(tmp_path / "out"))
 
 
-def complete(run, *only, seeds=None):
-    for job in plan(run.profile, select(run.profile, only, seeds)):
-        run_job(run, job)
-
-
 def test_the_paper_profile_is_the_studys_protocol():
     paper = get_profile("paper")
     assert paper.probe == Schedule(learning_rate=1e-2, epochs=10, batch_size=1, decay=False)
     assert paper.fine_tune_p == paper.fine_tune_m == Schedule(learning_rate=1e-5, epochs=10, batch_size=1, decay=False)
     assert (paper.pool_size, paper.scored_size, paper.exact_probes) == (None, None, True)
     assert (paper.p_size, paper.m_size, paper.bias_sizes) == (20_000, 300, (200, 160))
-    assert [paper.seeds[name] for name in EXPERIMENTS] == [10, 10, 10, 50, 50, 50, 20, 10, 10, 10]
+    assert [design.seeds(paper) for design in STUDY] == [10, 10, 10, 50, 50, 50, 20, 10, 10, 10]
     assert [PANELS[name].title for name in paper.panels] == [
         "BERT",
         "RoBERTa",
@@ -54,8 +57,9 @@ def test_the_paper_profile_is_the_studys_protocol():
 
 
 def test_all_ten_experiments_run_and_leave_no_checkpoint(run):
-    complete(run, *EXPERIMENTS)
-    assert run.store.write_summary()["seeds"].to_dict() == {name: run.profile.seeds[name] for name in EXPERIMENTS}
+    complete(run, *(design.name for design in STUDY))
+    summary = pd.read_csv(run.store.folder / "summary.csv", index_col="experiment")
+    assert summary["seeds"].to_dict() == {design.name: 2 for design in STUDY} | {"ft_lp": 3}
     assert [result["parent_seed"] for result in run.store.load("ft_lp")] == [0, 1, 0]
     assert not list(run.store.folder.rglob("*.safetensors"))
 
@@ -69,8 +73,9 @@ def test_all_ten_experiments_run_and_leave_no_checkpoint(run):
 
 def test_each_audit_changes_its_one_choice(run):
     run.profile = replace(run.profile, bias_sizes=(6, 20), m_size=80)
-    complete(run, "lp_m", "bias", "one_rule", *AUDITS, seeds=[0])
-    parts = {name: run.store.load(name)[0]["parts"] for name in ("lp_m", "bias", *AUDITS)}
+    names = ["lp_m", "bias", *(design.name for design in AUDITS)]
+    complete(run, "one_rule", *names, seeds=[0])
+    parts = {name: run.store.load(name)[0]["parts"] for name in names}
     query = run.m.set_index("row")["query"]
     for name in ("lp_m", "bias"):
         assert parts[f"{name}_mean"]["test"]["rows"] == parts[name]["test"]["rows"]
@@ -115,23 +120,47 @@ def test_a_seed_gives_the_same_result_alone_or_with_others(run, tmp_path, exact)
 
 def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(experiments, "run_probes", lambda *_, **__: 1 / 0)
+        patch.setattr(designs, "fit_probes", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             complete(run, "ft_p", seeds=[0])
-    monkeypatch.setattr(experiments.Trainer, "train_epoch", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(Trainer, "train_epoch", lambda *_: pytest.fail("trained again"))
+    complete(replace(run), "ft_p", seeds=[0])  # as in a new process, which has only the checkpoint
+    assert missing(run, "ft_lp", range(3)) == [1]
+
+
+def test_a_body_is_trained_once_for_all_that_build_on_it_and_is_then_let_go(run, monkeypatch):
+    trained, fine_tune = [], designs.fine_tune
+    monkeypatch.setattr(
+        designs, "fine_tune", lambda *given, **options: trained.append(1) or fine_tune(*given, **options)
+    )
     complete(run, "ft_p", seeds=[0])
-    assert run.done("ft_lp") == {0, 2}
+    assert (len(trained), run.made) == (1, {})
+    assert missing(run, "ft_bias", [0]) == []
+
+
+def test_a_new_experiment_needs_only_its_place_in_a_list(run, monkeypatch):
+    def doubled(run, seeds):
+        return ({"double": 2 * seed} for seed in seeds)
+
+    new = Experiment("doubled", doubled, chosen("m_size"), seeds=3, groups=("sums",))
+    monkeypatch.setattr(cost, "experiments", lambda profile: [new])
+    complete(run, "sums")
+    assert [(result["double"], result["settings"]["m_size"]) for result in run.store.load("doubled")] == [
+        (0, 12),
+        (2, 12),
+        (4, 12),
+    ]
 
 
 def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkeypatch):
     monkeypatch.setitem(PANELS, "pca_tiny", Panel("Tiny", tiny["bert"]))
-    names = [*({*MEASUREMENTS} - {"layers", "instruct"}), "pca_tiny", *DESIGNS]
-    before = [run.settings(name) for name in names]
+    names = ["data", "cost", "one_rule", "remainder", "pca_tiny", *DESIGNS]
+    before = settings(run, *names)
     elsewhere = {"recipes", "pipeline", "instruct"}  # in test_recipe_runs.py and test_rlhf_runs.py
-    for field in {field.name for field in fields(Profile)} - {"panels", *elsewhere}:
-        other = {"model": tiny["bert"], "seeds": {**run.profile.seeds, "ft_p": 7}}.get(field, "other")
-        changed = replace(run, profile=replace(run.profile, **{field: other}))
-        assert [changed.settings(name) for name in names] != before, field
+    others = {"model": tiny["bert"], "seeds": dict.fromkeys(run.profile.seeds, 7), "own_seeds": {"ft_p": 7}}
+    for field in {field.name for field in fields(Profile)} - {"panels", "shares_kernel", *elsewhere}:
+        changed = replace(run, profile=replace(run.profile, **{field: others.get(field, "other")}))
+        assert settings(changed, *names) != before, field
 
 
 def test_other_settings_are_refused_and_another_precision_is_not(run):
@@ -140,7 +169,7 @@ def test_other_settings_are_refused_and_another_precision_is_not(run):
     with pytest.raises(InputError, match=r"m_size: 12 there, 14 now.*--out"):
         complete(replace(run, profile=replace(run.profile, m_size=14)), "lp_m", seeds=[5])
     with pytest.raises(InputError, match="data_checksum"):
-        complete(replace(run, corpus=Corpus("example", run.corpus.p, run.corpus.m.iloc[1:])), "bias")
+        complete(replace(run, corpus=Corpus("example", run.corpus.source, run.corpus.target.iloc[1:])), "bias")
     complete(replace(run, hardware=replace(run.hardware, precision="bfloat16")), "lp_m")
     assert run.store.load("lp_m") == stored
 
@@ -160,13 +189,16 @@ def test_an_unreadable_result_is_named(run, content, message):
 def test_the_notebook_plans_the_job_it_is_sent(seeds):
     profile = get_profile("cpu")
     for job in plan(profile, select(profile, (), seeds)):
-        assert plan(profile, select(profile, *batch._request(profile, job))) == [job]
+        assert plan(profile, select(profile, *request(profile, job))) == [job]
 
 
 def test_a_panel_whose_model_cannot_be_had_is_skipped(run, tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(PANELS, "pca_bert", Panel("Tiny", tiny["bert"]))
     monkeypatch.setitem(PANELS, "pca_llama2_7b", Panel("Absent", str(tmp_path)))
-    assert list(batch.fetch_models(run, {"pca_bert": [0], "pca_llama2_7b": [0], "lp_m": [0]})) == ["pca_llama2_7b"]
+    wanted = {"pca_bert": [0], "pca_llama2_7b": [0], "lp_m": [0]}
+    assert list(fetch_models(run.profile, wanted)) == ["pca_llama2_7b"]
+    with pytest.raises(UnavailableError):
+        fetch_models(replace(run.profile, model=str(tmp_path)), wanted)
 
 
 @pytest.mark.parametrize("text", ["", "-1", "9-0", "1.5", "a", "0-99999999", "0,,1"])

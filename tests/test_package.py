@@ -9,8 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
+import transformers
 
-from shift140.study.runs.profiles import AUDITS, EXPERIMENTS, MEASUREMENTS
+from shift140.study.experiments.designs import STUDY
+from shift140.study.experiments.registry import select
+from shift140.study.runs.profiles import get_profile
 
 ROOT = Path(__file__).parents[1]
 
@@ -69,8 +73,18 @@ def test_the_demo_runs_from_the_wheel(installed, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def smoke(installed, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smoke")
+def smoke(installed, headed, tmp_path_factory):
+    """The whole profile. A folder takes the place of the Hub's model of that name, so its two largest can be tiny."""
+    folder, pipeline = tmp_path_factory.mktemp("smoke"), get_profile("smoke").pipeline
+    stand_ins = [
+        (pipeline.policy, headed["gpt2"], transformers.AutoModelForCausalLM),
+        (pipeline.judge, headed["bert"], transformers.AutoModelForSequenceClassification),
+    ]
+    torch.manual_seed(0)
+    for name, source, kind in stand_ins:
+        config = transformers.AutoConfig.from_pretrained(source, num_hidden_layers=4)
+        kind.from_config(config).save_pretrained(folder / name)
+        transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder / name)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
         assert "bundled example" in installed("reproduce", "--profile", "smoke", "--data", "example", cwd=folder)
@@ -79,10 +93,10 @@ def smoke(installed, tmp_path_factory):
 
 def test_the_smoke_profile_runs_from_the_wheel(smoke):
     summary = pd.read_csv(smoke / "summary.csv", index_col="experiment")
-    assert summary.index.tolist() == list(EXPERIMENTS)
+    assert summary.index.tolist() == [design.name for design in STUDY]
     assert summary.columns.tolist() == ["seeds", "train", "validation", "test", "test_se"]
     assert summary.loc["bias", "test"] > 80  # the example's two sets plainly differ
-    assert all((smoke / name / "seed-00.json").exists() for name in (*MEASUREMENTS, *AUDITS, "pca_minilm"))
+    assert all((smoke / name / "seed-00.json").exists() for name in select(get_profile("smoke")))
 
 
 def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smoke, tmp_path):

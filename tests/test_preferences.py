@@ -13,9 +13,8 @@ import torch
 from shift140.encode.hardware import Hardware
 from shift140.encode.snapshot import find_model
 from shift140.study.preferences.pairs import COLUMNS, read_pairs
-from shift140.study.preferences.policy import Exchange, Imitation, Policy
+from shift140.study.preferences.policy import Exchange, Imitation, Policy, Ranking, RewardModel, ranked
 from shift140.study.preferences.ppo import PPO, TRACE, advantages_of
-from shift140.study.preferences.reward import Ranking, RewardModel, ranked
 from shift140.support.errors import InputError
 from shift140.train.schedule import Schedule
 

@@ -5,40 +5,36 @@ from dataclasses import fields, replace
 import numpy as np
 import pandas as pd
 import pytest
+from studying import complete, settings
 from torch.utils.flop_counter import FlopCounterMode
 
 from shift140.encode.hardware import Hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
-from shift140.study.recipes.zero_shot import LabelWords
-from shift140.study.runs import batch, methods
-from shift140.study.runs.catalogue import SMOKE_RECIPES, Catalogue
-from shift140.study.runs.context import Run
-from shift140.study.runs.jobs import plan, run_job, select
-from shift140.study.runs.profiles import get_profile
+from shift140.study.experiments import methods
+from shift140.study.experiments.registry import select
+from shift140.study.experiments.transfer import recipes, sentiment_split
+from shift140.study.recipes.objectives import LabelWords
+from shift140.study.runner.reproduce import fetch_models
+from shift140.study.runs.experiment import Run
+from shift140.study.runs.profiles import Catalogue, get_profile
 from shift140.study.runs.store import Store
-from shift140.study.runs.tasks import sentiment_split
 from shift140.support.errors import InputError
 
 
 @pytest.fixture
 def run(headed, example, tmp_path):
     models = dict.fromkeys(("bert", "roberta"), headed["bert"])
-    catalogue = replace(SMOKE_RECIPES, gpt=headed["gpt2"], kept_layers=(1,), seeds=2, **models)
-    profile = replace(get_profile("smoke", headed["gpt2"]), recipes=catalogue)
+    smoke = get_profile("smoke", headed["gpt2"])
+    profile = replace(smoke, recipes=replace(smoke.recipes, gpt=headed["gpt2"], kept_layers=(1,), seeds=2, **models))
     return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
-
-
-def complete(run, *only, seeds=None):
-    for job in plan(run.profile, select(run.profile, only, seeds)):
-        run_job(run, job)
 
 
 def test_every_recipe_runs_and_the_table_is_the_mean_of_its_answers(run):
     complete(run, "recipes")
     table = pd.read_csv(run.store.folder / "recipes.csv", index_col="recipe")
-    assert table["seeds"].to_dict() == {name: each.seeds for name, each in run.profile.recipes.recipes().items()}
+    assert table["seeds"].to_dict() == {name: each.seeds for name, each in recipes(run.profile.recipes).items()}
     for name, row in table.iterrows():
         for column, part in [("p_accuracy", "held_out"), ("m_accuracy", "test")]:
             scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in run.store.load(name)]
@@ -63,19 +59,16 @@ def test_each_layers_probe_finds_a_planted_word_and_tells_the_sets_by_another(ru
 
 
 def test_lp_ft_starts_from_the_probe(run):
-    split, recipes = sentiment_split(run, 32, 0), run.profile.recipes.recipes()
-    trial = methods.Trial(find_model(run.profile.model), run.hardware, split, recipes["gpt_probe"].schedule, 0)
+    split, catalogue = sentiment_split(run, 32, 0), recipes(run.profile.recipes)
+    trial = methods.Trial(run, find_model(run.profile.model), split, catalogue["gpt_probe"].schedule, 0)
     still = replace(trial, schedule=replace(trial.schedule, learning_rate=0))
-    probed, started = (
-        methods.METHODS["probing"](trial),
-        methods.METHODS["probe_first"](still, **recipes["gpt_lp_ft"].options),
-    )
+    probed, started = methods.probing(trial), methods.probe_first(still, **catalogue["gpt_lp_ft"].options)
     np.testing.assert_allclose(started.logits["test"][-1], probed.logits["test"][-1], atol=1e-4)
 
 
 def test_zero_shot_says_positive_when_that_word_is_likelier_and_is_centred_on_validation_rows(run):
-    trial = methods.Trial(find_model(run.profile.model), run.hardware, sentiment_split(run, 0, 0), None, 0)
-    raw, centred = (methods.METHODS["zero_shot"](trial, centred=choice).logits for choice in (False, True))
+    trial = methods.Trial(run, find_model(run.profile.model), sentiment_split(run, 0, 0), None, 0)
+    raw, centred = (methods.zero_shot(trial, centred=choice).logits for choice in (False, True))
     positive, negative = (
         LabelWords(trial.snapshot, run.hardware, words=(" positive", " negative")).embed(trial.scored["test"].texts).T
     )
@@ -86,7 +79,6 @@ def test_zero_shot_says_positive_when_that_word_is_likelier_and_is_centred_on_va
 
 def test_a_recipe_gives_the_same_result_alone_or_in_its_family(run, tmp_path):
     complete(run, "frozen", "gpt", seeds=[1])
-    methods._frozen.cache_clear()
     complete(alone := replace(run, store=Store(tmp_path / "alone")), "frozen_sum_all_lstm", "gpt_auxiliary", seeds=[1])
     for name in ("frozen_sum_all_lstm", "gpt_auxiliary"):
         assert alone.store.load(name)[0]["parts"] == run.store.load(name)[0]["parts"]
@@ -129,7 +121,7 @@ def test_the_rate_is_chosen_on_validation_rows_alone(run, monkeypatch):
         sign = 1 if trial.schedule.learning_rate == 2e-5 else -1
         return methods.Outcome({name: sign * (part.labels[None] - 0.5) for name, part in trial.scored.items()}, 1)
 
-    monkeypatch.setattr(methods, "_fine_tuning", only_the_middle_rate_works)
+    monkeypatch.setattr(methods, "fine_tuning", only_the_middle_rate_works)
     complete(run, "roberta")
     assert seen == [
         *((rate, 32, ["validation"]) for rate in (1e-5, 2e-5, 3e-5)),
@@ -150,20 +142,19 @@ def test_the_counted_cost_is_what_torch_counts_in_matrix_products(headed):
     assert 3 * methods.operations(network.whole, network, texts) == products
 
 
-def test_every_choice_in_a_catalogue_is_a_setting_of_some_result():
-    def settings(catalogue):
-        return [catalogue.settings(name) for name in catalogue.recipes()]
-
-    for field in fields(Catalogue):
-        changed = replace(SMOKE_RECIPES, **{field.name: 2 * getattr(SMOKE_RECIPES, field.name)})
-        if field.name == "kept_layers":
-            changed = replace(changed, kept_layers=(1,))
-        assert (settings(changed) == settings(SMOKE_RECIPES)) == field.name.endswith("seeds"), field.name
+def test_every_choice_in_a_catalogue_is_a_setting_of_some_result(run, tiny):
+    catalogue, before = run.profile.recipes, settings(run, "recipes")
+    others = dict.fromkeys(("gpt", "bert", "roberta"), tiny["bert"]) | {"kept_layers": (2,)}
+    for name in (field.name for field in fields(Catalogue)):
+        run.profile = replace(
+            run.profile, recipes=replace(catalogue, **{name: others.get(name, 2 * getattr(catalogue, name))})
+        )
+        assert (settings(run, "recipes") == before) == name.endswith("seeds"), name
 
 
 def test_a_missing_model_costs_only_its_own_recipes(run, tmp_path):
     run.profile = replace(run.profile, recipes=replace(run.profile.recipes, roberta=str(tmp_path)))
-    assert list(batch.fetch_models(run, select(run.profile, ["recipes"]))) == ["roberta_ft"]
+    assert list(fetch_models(run.profile, select(run.profile, ["recipes"]))) == ["roberta_ft"]
 
 
 def test_a_misspelt_recipe_is_shown_its_family(run):

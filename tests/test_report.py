@@ -1,4 +1,4 @@
-"""The verdicts follow the results, whoever's they are, and a partial run still renders."""
+"""The verdicts follow the results, whoever's they are, and a partial run still has a report."""
 
 import json
 import shutil
@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from shift140 import InputError, cli
-from shift140.study.claims import judge, write_claims
-from shift140.study.report import write_report
-from shift140.study.runs.reading import Results
+from shift140.study.analysis.claims import judge, write_claims
+from shift140.study.analysis.results import Results
+from shift140.study.runner import report
 
 COMMITTED = Path(__file__).parents[1] / "results" / "cpu"
 
@@ -74,23 +74,26 @@ def test_one_seed_settles_nothing(run):
 
 
 @pytest.mark.parametrize("kept", [[], ["data", "lp_m", "bias", "pca_random_gpt2"]])
-def test_what_is_missing_reads_not_run(quarto, run, tmp_path, kept):
+def test_what_is_missing_reads_not_run(run, tmp_path, monkeypatch, kept):
+    """The pages are executed and not rendered, since `test_package.py` renders a whole report."""
+    monkeypatch.setattr(report.shutil, "which", lambda name: name)
+    monkeypatch.setattr(report, "_render", lambda quarto, project, pages: project)
     for folder in run.iterdir():
         if folder.is_dir() and folder.name not in kept:
             shutil.rmtree(folder)
-    index = write_report(run, tmp_path / "site")
+    site = report.write_report(run, tmp_path / "site").parent
     assert [claim for claim, verdict in verdicts(run).items() if verdict != "not run"] == ([3, 6] if kept else [])
     assert (run / "claims.csv").read_text().count("not run,not run") == (6 if kept else 8)
-    assert "It lacks some seeds" in index.read_text(encoding="utf-8")
-    page = (index.parent / "study" / "04_stats.html").read_text(encoding="utf-8")
-    assert "Not run." in page
-    assert "Traceback" not in page
+    pages = {path.stem: path.read_text(encoding="utf-8") for path in site.rglob("*.ipynb")}
+    assert "It lacks some seeds" in pages["index"]
+    assert "**Not run.**" in pages["04_stats"]
+    assert not [name for name, page in pages.items() if '"traceback"' in page]
 
 
 def test_without_quarto_or_a_run_nothing_is_started(run, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match="needs Quarto"):
-        write_report(run, tmp_path / "site")
+        report.write_report(run, tmp_path / "site")
     monkeypatch.setattr(sys, "argv", ["shift140", "report", "--results", str(tmp_path / "absent")])
     with pytest.raises(SystemExit, match="2"):
         cli.main()

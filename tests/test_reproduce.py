@@ -3,14 +3,17 @@
 import json
 import subprocess
 import sys
-import time
+from dataclasses import replace
 from pathlib import Path
 
+import nbformat
 import psutil
 import pytest
 from nbclient.exceptions import DeadKernelError
 
-from shift140.study.runs import batch
+from shift140.study.runner import batch
+from shift140.study.runs.profiles import PROFILES
+from shift140.study.runs.store import Store
 
 BIN = Path(sys.executable).parent
 
@@ -27,13 +30,13 @@ def results(out):
 
 def test_after_a_kill_two_processes_share_the_rest(command, tmp_path):
     command += ["--only", "lp_m,bias,ft_m"]
-    killed = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
-    assert any(line.strip() == "[2/3] bias-0-to-1" for line in killed.stderr)
-    while not killed.children():
-        time.sleep(0.05)
-    for process in [*killed.children(recursive=True), killed]:
-        process.kill()
-    killed.communicate()
+    # This keeps the second job from finishing, so that it is killed while it holds its own lock.
+    with Store(tmp_path / "out").lock("bias-0-training"):
+        killed = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert any(line.strip() == "[2/3] bias-0-to-1" for line in killed.stderr)
+        for process in [killed, *killed.children(recursive=True)]:
+            process.kill()
+        killed.communicate()
     before = results(tmp_path / "out")
     assert sorted(before) == ["lp_m/seed-00.json", "lp_m/seed-01.json"]
 
@@ -103,3 +106,30 @@ def test_a_failed_job_does_not_stop_the_others(command, call, monkeypatch):
     monkeypatch.setattr(batch.papermill, "execute_notebook", die)
     status, _, errors = call(*command[1:], "--only", "lp_m", "--only", "ft_m")
     assert (status, "lp_m-0-to-1, ft_m-0 failed" in errors) == (3, True)
+
+
+@pytest.mark.parametrize(("shares_kernel", "expected"), [(True, [0, 1, 1, 0, 1]), (False, [0] * 5)])
+def test_a_kernel_serves_the_next_job_only_if_the_profile_allows_and_the_last_succeeded(
+    command, call, monkeypatch, shares_kernel, expected
+):
+    is_running, found = [0], []
+
+    def execute(kernel, store, name, parameters):
+        found.append(is_running[0])
+        is_running[0] = 1
+        return "failed" if name == "lp_m-0-to-1" else None
+
+    monkeypatch.setitem(PROFILES, "smoke", replace(PROFILES["smoke"], shares_kernel=shares_kernel))
+    monkeypatch.setattr(batch, "_execute", execute)
+    monkeypatch.setattr(batch.Kernel, "close", lambda kernel: is_running.__setitem__(0, 0))
+    call(*command[1:], "--only", "data,lp_p,lp_m,bias,ft_m")
+    assert found == expected
+
+
+def test_after_a_kernel_dies_the_next_job_gets_a_new_one(command, call, monkeypatch, tmp_path):
+    notebook = nbformat.read(batch.notebook_path(), as_version=4)
+    notebook.cells[3:] = [nbformat.v4.new_code_cell("import os\nif experiment == 'lp_m':\n    os._exit(1)")]
+    nbformat.write(notebook, tmp_path / "dies.ipynb")
+    monkeypatch.setattr(batch, "notebook_path", lambda: tmp_path / "dies.ipynb")
+    status, _, errors = call(*command[1:], "--only", "lp_m,ft_m")
+    assert (status, "lp_m-0-to-1 lost its kernel" in errors, "ft_m-0 took" in errors) == (3, True, True)

@@ -5,17 +5,18 @@ from dataclasses import fields, replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import transformers
+from studying import complete, missing, settings
 
 from shift140.encode.hardware import Hardware
+from shift140.study.experiments import rlhf
+from shift140.study.experiments.rlhf import PENALTIES
+from shift140.study.experiments.transfer import sentiment_split
 from shift140.study.preferences.pairs import COLUMNS, joined, responses
-from shift140.study.runs import rlhf
-from shift140.study.runs.context import Run
-from shift140.study.runs.jobs import plan, run_job, select
-from shift140.study.runs.pipeline import PENALTIES, SMOKE_PIPELINE, STAGES, Pipeline
-from shift140.study.runs.profiles import get_profile
+from shift140.study.runs.experiment import Run
+from shift140.study.runs.profiles import Pipeline, get_profile
 from shift140.study.runs.store import Store
-from shift140.study.runs.tasks import sentiment_split
 from shift140.support.errors import InputError
 from shift140.train.schedule import Schedule
 
@@ -23,10 +24,12 @@ from shift140.train.schedule import Schedule
 @pytest.fixture
 def run(headed, tiny, example, tmp_path):
     config = transformers.AutoConfig.from_pretrained(headed["bert"])
+    torch.manual_seed(0)
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path / "judge")
     transformers.AutoTokenizer.from_pretrained(headed["bert"]).save_pretrained(tmp_path / "judge")
-    pipeline = replace(SMOKE_PIPELINE, policy=headed["gpt2"], judge=str(tmp_path / "judge"), encoder=tiny["bert"])
-    profile = replace(get_profile("smoke", tiny["gpt2"]), pipeline=pipeline, instruct=(tiny["llama"], tiny["gpt2"]))
+    smoke = get_profile("smoke", tiny["gpt2"], judge=str(tmp_path / "judge"))
+    pipeline = replace(smoke.pipeline, policy=headed["gpt2"], encoder=tiny["bert"])
+    profile = replace(smoke, pipeline=pipeline, instruct=(tiny["llama"], tiny["gpt2"]))
     return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
 
 
@@ -38,11 +41,6 @@ def with_own_pairs(run, path, count=40):
     rows = [(f"day {number}", "was good", "was bad") for number in range(count)]
     pd.DataFrame(rows, columns=COLUMNS).to_csv(path, index=False)
     return changed(run, preferences=str(path))
-
-
-def complete(run, *only, seeds=None):
-    for job in plan(run.profile, select(run.profile, only, seeds)):
-        run_job(run, job)
 
 
 def texts_of(table):
@@ -64,7 +62,7 @@ def test_the_table_is_the_mean_of_the_stored_samples(run):
 
 
 def test_a_penalty_gives_the_same_result_alone_or_after_the_other(run, tmp_path):
-    complete(run, "rlhf")
+    complete(run := changed(run, measured_every=5), "rlhf")
     complete(alone := replace(run, store=Store(tmp_path / "alone")), "rlhf_strong")
     assert alone.store.load("rlhf_strong")[0]["steps"] == run.store.load("rlhf_strong")[0]["steps"]
 
@@ -83,9 +81,9 @@ def test_a_users_pairs_are_learned_and_are_a_setting_by_content(run, tmp_path):
     assert set(rlhf.preferences_of(own, 0).demonstrations["response"]) == {"was good"}
     complete(own, "rlhf_reward")
     assert own.store.load("rlhf_reward")[0]["pairs"] == {"held_out": 8, "right": 8}
-    assert with_own_pairs(own, tmp_path / "moved.csv").done("rlhf_reward") == {0}
+    assert missing(with_own_pairs(own, tmp_path / "moved.csv"), "rlhf_reward", [0]) == []
     with pytest.raises(InputError, match="preferences_checksum"):
-        with_own_pairs(own, tmp_path / "a.csv", 41).done("rlhf_reward")
+        missing(with_own_pairs(own, tmp_path / "a.csv", 41), "rlhf_reward", [0])
 
 
 def test_a_policy_that_repeats_one_answer_is_not_said_to_show_no_shift(run):
@@ -101,10 +99,10 @@ def test_a_judge_with_no_head_is_refused_before_any_job(call, tiny, tmp_path):
     assert "no trained classification head" in errors
 
 
-def test_every_choice_in_a_pipeline_is_a_setting_of_some_result():
+def test_every_choice_in_a_pipeline_is_a_setting_of_some_result(run, tiny):
+    before = settings(run, "rlhf")
     for name in {field.name for field in fields(Pipeline)} - {"seeds", "preferences"}:
-        other = replace(SMOKE_PIPELINE, **{name: "other"})
-        assert [*map(other.settings, STAGES)] != [*map(SMOKE_PIPELINE.settings, STAGES)], name
+        assert settings(changed(run, **{name: tiny["roberta"]}), "rlhf") != before, name
 
 
 def test_a_model_is_wholly_similar_only_to_itself(run, tiny, tmp_path):

@@ -4,7 +4,9 @@ import csv
 import hashlib
 import io
 import json
+import socket
 import threading
+import time
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -13,8 +15,9 @@ import pandas as pd
 import pytest
 from huggingface_hub import constants
 
-from shift140.study.corpora import corpus, download
-from shift140.study.corpora.corpus import FILE_NAMES, load_corpus
+from shift140.study.corpora import sentiment140
+from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.sentiment140 import FILE_NAMES, HUB_NAME, HUB_REVISION
 from shift140.support.errors import InputError, UnavailableError
 
 P = [(0, "rain again "), (0, 'a "quoted", café £5'), (4, "NA"), (4, " sun  at last ")]
@@ -39,15 +42,15 @@ def archive(p=P, m=M, folder=""):
 
 
 def assert_is_the_imitation(loaded):
-    assert loaded.p["text"].to_dict() == {row: text for row, (_, text) in enumerate(P, start=1)}
-    assert loaded.p["label"].tolist() == [0, 0, 1, 1]
-    assert loaded.m["label"].to_dict() == {1: 1, 3: 0}
+    assert loaded.source["text"].to_dict() == {row: text for row, (_, text) in enumerate(P, start=1)}
+    assert loaded.source["label"].tolist() == [0, 0, 1, 1]
+    assert loaded.target["label"].to_dict() == {1: 1, 3: 0}
 
 
 @pytest.fixture(autouse=True)
 def small_shape(monkeypatch):
     monkeypatch.delenv("SHIFT140_DATA", raising=False)
-    monkeypatch.setattr(corpus, "LABEL_COUNTS", ({0: 2, 4: 2}, {0: 1, 2: 1, 4: 1}))
+    monkeypatch.setattr(sentiment140, "LABEL_COUNTS", ({0: 2, 4: 2}, {0: 1, 2: 1, 4: 1}))
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def pages(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(download, "ARCHIVE_URL", f"{address}/archive.zip")
+        monkeypatch.setattr(sentiment140, "ARCHIVE_URL", f"{address}/archive.zip")
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -124,7 +127,7 @@ def test_a_bad_local_copy_is_an_error_even_where_the_example_would_do(tmp_path, 
 def test_the_archive_is_downloaded_once(pages, monkeypatch):
     content = archive()
     pages["/archive.zip"] = (content, None)
-    monkeypatch.setattr(download, "ARCHIVE_SHA256", hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(sentiment140, "ARCHIVE_SHA256", hashlib.sha256(content).hexdigest())
     assert_is_the_imitation(load_corpus())
     pages.clear()
     assert_is_the_imitation(load_corpus())
@@ -142,6 +145,16 @@ def test_a_failed_download_keeps_nothing(pages, own_cache, page, cause):
     assert not any(path.is_file() for path in own_cache.rglob("*"))
 
 
+def test_a_host_that_says_nothing_is_given_up(pages, monkeypatch):
+    monkeypatch.setattr(sentiment140, "_TIMEOUT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(sentiment140, "ARCHIVE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/archive.zip")
+        start = time.monotonic()
+        with pytest.raises(UnavailableError, match="could not be reached"):
+            load_corpus()
+    assert time.monotonic() - start < 20  # pooch's own timeout is 30 seconds
+
+
 def test_the_example_stands_in_and_says_so(pages, capsys):
     assert load_corpus(fall_back=True).name == "example"
     assert "model-written and model-labelled" in capsys.readouterr().err
@@ -150,11 +163,11 @@ def test_the_example_stands_in_and_says_so(pages, capsys):
 def test_the_hub_is_tried_next_and_its_file_names_are_listed(pages, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
     names = {"sentiment140/train/0000.parquet": P, "sentiment140/test/unguessable.parquet": M}
-    listing = {"id": download.HUB_NAME, "siblings": [{"rfilename": name} for name in [".gitattributes", *names]]}
-    pages[f"/api/datasets/{download.HUB_NAME}/revision/{download.HUB_REVISION}"] = (json.dumps(listing).encode(), None)
+    listing = {"id": HUB_NAME, "siblings": [{"rfilename": name} for name in [".gitattributes", *names]]}
+    pages[f"/api/datasets/{HUB_NAME}/revision/{HUB_REVISION}"] = (json.dumps(listing).encode(), None)
     for name, rows in names.items():
         parquet = table(rows).rename(columns={"label": "sentiment"}).drop(columns="id").to_parquet()
-        pages[f"/datasets/{download.HUB_NAME}/resolve/{download.HUB_REVISION}/{name}"] = (parquet, None)
+        pages[f"/datasets/{HUB_NAME}/resolve/{HUB_REVISION}/{name}"] = (parquet, None)
     assert_is_the_imitation(load_corpus())
 
     pages.clear()

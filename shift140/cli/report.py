@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-# %% ../../nbs/cli/report.ipynb #d76f82a6
+# %% ../../nbs/cli/report.ipynb #8b7c0081
 def report(
     results: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `shift140 reproduce` wrote.")],
     out: Annotated[
@@ -19,7 +19,7 @@ def report(
     ] = None,
 ) -> None:
     """Execute the study's report on one run, and render it with Quarto. What the run lacks reads "not run"."""
-    from shift140.study.report import write_report
+    from shift140.study.runner.report import write_report
 
     folder = results.expanduser()
     print(f"The report starts at {write_report(folder, out.expanduser() if out else folder / 'report')}")

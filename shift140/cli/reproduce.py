@@ -5,23 +5,15 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/cli/reproduce.ipynb #66c29e5b
+# %% ../../nbs/cli/reproduce.ipynb #19917125
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from .flags import Address, Data, Device, Engine, EngineOption, cluster_for
-from ..support.errors import InputError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-# %% ../../nbs/cli/reproduce.ipynb #e63a06df
-def _summary_text(summary: "pd.DataFrame") -> str:
-    return str(summary.reset_index().to_string(index=False, na_rep="", float_format="{:.1f}".format))
-
-
+# %% ../../nbs/cli/reproduce.ipynb #9b254a01
 def reproduce(
     profile: Annotated[
         str,
@@ -52,50 +44,16 @@ def reproduce(
     address: Address = None,
 ) -> None:
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
-    from shift140.study.claims import write_claims
-    from shift140.study.runs import batch, jobs
-    from shift140.study.runs.pipeline import STAGES
+    from shift140.study.runner import reproduce as study
     from shift140.study.runs.profiles import get_profile
-    from shift140.study.runs.reading import Results
-    from shift140.study.runs.rlhf import require_usable, write_rlhf
-    from shift140.study.runs.transfer import write_recipes
-    from shift140.support.progress import say
 
-    names = [name.strip() for given in only or [] for name in given.split(",")]
-    wanted = jobs.select(get_profile(profile), names, None if seeds is None else jobs.parse_seeds(seeds))
-    if (preferences or judge) and wanted.keys().isdisjoint(STAGES):
-        raise InputError("--preferences and --judge are for the InstructGPT pipeline; give --only rlhf.")
-    run = jobs.open_run(
-        profile,
-        model=model,
-        data=data,
-        out=out or Path("runs", profile),
-        device="cpu" if engine == Engine.RAY else device,
-        preferences=preferences,
-        judge=judge,
-    )
-    if preferences or judge:
-        require_usable(run)
-    skipped = batch.fetch_models(run, wanted)
-    for name, reason in skipped.items():
-        say(f"Skipping {name}. {reason}")
+    chosen, own_device = get_profile(profile, model, preferences, judge), "cpu" if engine == Engine.RAY else device
+    run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device)
     if download_only:
-        print(f"Ready to run offline on {run.corpus.name}" + (f", except {', '.join(skipped)}." if skipped else "."))
+        print(f"Ready to run offline on {run.corpus.name}" + (f", except {skipped}." if skipped else "."))
         return
-
     with cluster_for(engine, address, device) as cluster:
-        failed = batch.reproduce(run, {name: wanted[name] for name in wanted if name not in skipped}, data, cluster)
-    summary = run.store.write_summary()
-    write_claims(Results(run.store.folder), run.store.folder)
-    if not summary.empty:
-        print(f"Accuracy in percent, {run.profile.model} on {run.corpus.description}\n{_summary_text(summary)}")
-    if not (recipes := write_recipes(run)).empty:
-        print(f"Transfer recipes\n{recipes.drop(columns='model').to_string(float_format='%.1f', index_names=False)}")
-    if not (steps := write_rlhf(run)).empty:
-        print(f"PPO\n{steps.round(2).to_string(index=False)}")
-    print(
-        f"Results are in {run.store.folder}."
-        + (f" Skipped for want of a model: {', '.join(skipped)}." if skipped else "")
-    )
+        failed = study.reproduce(run, wanted, data, cluster)
+    print(f"Results are in {run.store.folder}." + (f" Skipped for want of a model: {skipped}." if skipped else ""))
     if failed:
         raise RuntimeError(f"{', '.join(failed)} failed; the same command tries again")

@@ -46,20 +46,14 @@ def read_pairs(source: str | Path) -> pd.DataFrame:
         say(f"Left out {dropped:,} of the rows of {source}: repeats, and those without two different responses.")
     return kept
 
-# %% ../../../nbs/study/preferences/pairs.ipynb #a526258a
+# %% ../../../nbs/study/preferences/pairs.ipynb #13403044
 def pairs_from_labels(texts: pd.Series, labels: pd.Series) -> pd.DataFrame:
     """Pairs in which no text appears twice."""
-    parts = (
-        texts.str.extract(r"(?s)^(?P<prompt>\S+) (?P<response>.+)")
-        .assign(label=labels)
-        .dropna()
-        .drop_duplicates(["prompt", "response"])
-    )
+    parts = texts.str.extract(r"(?s)^(?P<prompt>\S+) (?P<response>.+)").assign(label=labels)
+    parts = parts.dropna().drop_duplicates(["prompt", "response"])
     parts["turn"] = parts.groupby(["prompt", "label"]).cumcount()
-    chosen, rejected = (
-        parts[parts["label"] == label].rename(columns={"response": name})
-        for label, name in [(1, "chosen"), (0, "rejected")]
-    )
+    chosen = parts[parts["label"] == 1].rename(columns={"response": "chosen"})
+    rejected = parts[parts["label"] == 0].rename(columns={"response": "rejected"})
     return chosen.merge(rejected, on=["prompt", "turn"])[[*COLUMNS]]
 
 # %% ../../../nbs/study/preferences/pairs.ipynb #24bed096

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CLIP', 'TRACE', 'advantages_of', 'Rollout', 'Actor', 'Critic', 'PPO']
 
-# %% ../../../nbs/study/preferences/ppo.ipynb #71c71739
+# %% ../../../nbs/study/preferences/ppo.ipynb #bb606c7a
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,11 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .policy import Exchange, Policy, Stage
-from .reward import RewardModel
+from .policy import Exchange, Policy, RewardModel, Stage
 from ...train.schedule import Schedule
 
-# %% ../../../nbs/study/preferences/ppo.ipynb #fd5b567e
+# %% ../../../nbs/study/preferences/ppo.ipynb #8e7833e6
 CLIP, TRACE = 0.2, 0.95
 
 
@@ -28,7 +27,7 @@ def advantages_of(rewards: Tensor, values: Tensor) -> Tensor:
     places = torch.arange(len(errors), device=errors.device)
     return (TRACE ** (places - places[:, None]).clamp(min=0)).triu() @ errors
 
-
+# %% ../../../nbs/study/preferences/ppo.ipynb #faa1cf96
 @dataclass(frozen=True)
 class Rollout:
     """A sampled exchange, with three numbers for each token of its response."""
@@ -63,12 +62,11 @@ class Critic(Stage):
         return [states @ self.head - self.level for states in self.network.states(exchanges)]
 
     def batch_loss(self, tokens: Sequence[Rollout], labels: Tensor) -> Tensor:
-        errors = torch.cat(self.values([each.exchange for each in tokens])) - torch.cat(
-            [each.returns for each in tokens]
-        )
-        return errors.square().sum() / len(tokens)
+        expected = torch.cat(self.values([each.exchange for each in tokens]))
+        earned = torch.cat([each.returns for each in tokens])
+        return (expected - earned).square().sum() / len(tokens)
 
-# %% ../../../nbs/study/preferences/ppo.ipynb #1ff31a4f
+# %% ../../../nbs/study/preferences/ppo.ipynb #237be1b2
 class PPO:
     """Trains `policy`, which begins as a copy of `start`. An epoch of the schedule is one step."""
 
@@ -81,9 +79,8 @@ class PPO:
 
     def divergences(self, exchanges: Sequence[Exchange]) -> Tensor:
         """A log-ratio for each of the policy's own samples. Their mean estimates the KL divergence from the start."""
-        return torch.stack(
-            [(now - then).sum() for now, then in zip(*self._log_probabilities(exchanges), strict=True)]
-        ).cpu()
+        both = zip(*self._log_probabilities(exchanges), strict=True)
+        return torch.stack([(now - then).sum() for now, then in both]).cpu()
 
     def rollouts(self, exchanges: Sequence[Exchange]) -> list[Rollout]:
         """The advantages are standardised over all the tokens."""
