@@ -14,7 +14,7 @@ import transformers
 
 from shift140.study.experiments.designs import STUDY
 from shift140.study.experiments.registry import select
-from shift140.study.runs.profiles import get_profile
+from shift140.study.runs.profiles import TINY_BERT, get_profile
 
 ROOT = Path(__file__).parents[1]
 
@@ -87,7 +87,8 @@ def smoke(installed, headed, tmp_path_factory):
         transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder / name)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
-        assert "bundled example" in installed("reproduce", "--profile", "smoke", "--data", "example", cwd=folder)
+        options = ["--profile=smoke", "--data=example", f"--model={TINY_BERT}"]
+        assert "bundled example" in installed("reproduce", *options, cwd=folder)
     return folder / "runs" / "smoke"
 
 
@@ -105,7 +106,7 @@ def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smo
     assert len(pages) == 8
     index = pages[smoke / "report" / "index.html"]
     assert "inconclusive on 120 tweets" in index
-    assert "MiniLM on the bundled example" in index
+    assert f"{Path(TINY_BERT).name} on the bundled example" in index
     for path, page in pages.items():
         assert not re.search(r"[Nn]ot run|\bnan\b|Traceback|\.ipynb", page), path
         assert 'class="img-fluid' in page

@@ -108,7 +108,7 @@ def _estimate(
             sources.append(jackknife(score, training))
     return _with_interval(float(tweets.groupby("set")["right"].mean().sum()), sources)
 
-# %% ../../../nbs/study/analysis/estimates.ipynb #4f519636
+# %% ../../../nbs/study/analysis/estimates.ipynb #fb35795d
 def _evenly(table: pd.DataFrame) -> dict[Any, float]:
     return dict.fromkeys(table["set"].unique(), 1 / table["set"].nunique())
 
@@ -123,12 +123,12 @@ def difference(
     first: pd.DataFrame, second: pd.DataFrame, *, by_query: bool = True, by_seed: bool = False, as_it_is: bool = False
 ) -> Estimate:
     """How much more accurate `first` is than `second`. Without `by_query`, tweets are taken to be independent."""
-    shared = [table[table["seed"].isin(other["seed"])] for table, other in ((first, second), (second, first))]
-    one, other = ({*zip(table["seed"], table["set"], table["row"], strict=True)} for table in shared)
+    one, other = first[first["seed"].isin(second["seed"])], second[second["seed"].isin(first["seed"])]
+    have_same_tweets = 0 < len(one) == len(other) == len(one.merge(other, on=["seed", "set", "row"]))
     is_drawn_by_seed = len(first) < first["seed"].nunique() * len(first.drop_duplicates(["set", "row"]))
     are_seeds_alike = by_seed and set(first["seed"]) == set(second["seed"])
-    if is_paired := (is_drawn_by_seed or are_seeds_alike) and bool(one) and one == other:
-        first, second = shared
+    if is_paired := (is_drawn_by_seed or are_seeds_alike) and have_same_tweets:
+        first, second = one, other
     return _estimate({1: first, -1: second}, _evenly(first), "query" if by_query else "row", is_paired, as_it_is)
 
 
