@@ -1,4 +1,4 @@
-"""Runs that were made by the first release still open, and count as done. None of this needs a model or the real data."""
+"""Runs that were made by the first release still open, and count as done."""
 
 import json
 import re

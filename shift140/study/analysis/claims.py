@@ -32,9 +32,9 @@ def _advantage(results: Results, ours: Estimate, theirs: float, over: float = 0)
         return NOT_TESTABLE
     return HOLDS if ours.low > over else NOT_SUPPORTED if ours.high < theirs else _inconclusive(results)
 
-# %% ../../../nbs/study/analysis/claims.ipynb #36a809d7
+# %% ../../../nbs/study/analysis/claims.ipynb #fd9b3dc9
 _THEIRS, _ALPHA, _FEWEST_MODELS = published.ACCURACY["test"], 0.05, 5
-_CLOUDS = "The picture shows two separate clouds for {} of {} models"
+_CLOUDS = "The picture separates P from M for {} of {} models"
 _RIGHT = "The probe names the right set for {} of tweets"
 
 
@@ -45,8 +45,8 @@ def _apart(results: Results) -> Finding:
     apart, still_apart = (sum(panel["auc"]["plane"]["auc"] >= APART for panel in panels) for panels in both)
     ours = (
         f"{_CLOUDS.format(apart, len(kept))}, and for {still_apart} of the {len(kept)} once stray spaces are removed. "
-        f"A statistical test detects the shift in the embeddings of {counted(found, 'model')}, "
-        f"and of {still_found} without the spaces."
+        f"A statistical test detects the shift for {found} of the {len(kept)} with those spaces, "
+        f"and for {still_found} of the {len(kept)} without them."
     )
     their_apart, their_models = published.MODELS_APART
     holds = still_found == len(kept) and still_apart >= len(kept) * their_apart / their_models

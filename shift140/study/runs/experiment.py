@@ -28,7 +28,7 @@ from .store import Result, Store
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
-# %% ../../../nbs/study/runs/experiment.ipynb #26815bf7
+# %% ../../../nbs/study/runs/experiment.ipynb #9e16477c
 _Made = TypeVar("_Made")
 
 
@@ -75,7 +75,7 @@ class Run:
             self.made[key] = make(self, *arguments)
         return cast(_Made, self.made[key])
 
-
+# %% ../../../nbs/study/runs/experiment.ipynb #5705f667
 def open_run(profile: Profile, data: str | None, out: str | Path | None = None, device: str | None = None) -> Run:
     """Check the arguments and load the data, cheapest first. Only `smoke` may fall back on the bundled example."""
     hardware = detect_hardware(device)
