@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['PARTS', 'BASELINES', 'score', 'gain', 'challengers', 'losers', 'winners']
 
-# %% ../../../nbs/study/analysis/gains.ipynb #7ad56e8d
-from collections.abc import Callable
+# %% ../../../nbs/study/analysis/gains.ipynb #e6dcdc16
+from functools import cache
 
 from .estimates import Estimate, accuracy, answers, difference
 from .results import Results
 from ..experiments.transfer import family_of
 
-# %% ../../../nbs/study/analysis/gains.ipynb #c6d5e182
+# %% ../../../nbs/study/analysis/gains.ipynb #b00e544b
 PARTS = {"held_out": "Held-out P", "test": "M"}
 BASELINES = {"gpt": "gpt_ft", "bert": "bert_ft", "frozen": "frozen_last_linear"}
 
@@ -22,6 +22,7 @@ def score(results: Results, name: str, part: str = "test") -> Estimate:
     return accuracy(answers(results, name, part=part), as_it_is=True)
 
 
+@cache
 def gain(results: Results, name: str, part: str = "test", over: str | None = None) -> Estimate:
     """Its gain over its baseline, or over another recipe."""
     other = over or BASELINES[family_of(name)]
@@ -35,17 +36,14 @@ def challengers(results: Results) -> list[str]:
     return results.present(*(name for name in names if name not in BASELINES.values()))
 
 
-def _where(results: Results, holds: Callable[[Estimate], bool]) -> dict[str, list[str]]:
-    found = {name: [part for part in PARTS if holds(gain(results, name, part))] for name in challengers(results)}
-    return {name: parts for name, parts in found.items() if parts}
-
-
 def losers(results: Results) -> dict[str, list[str]]:
     """Each recipe that clearly loses, and the parts on which it does."""
-    return _where(results, lambda found: found.high < 0)
+    found = {name: [part for part in PARTS if gain(results, name, part).high < 0] for name in challengers(results)}
+    return {name: parts for name, parts in found.items() if parts}
 
 
 def winners(results: Results) -> dict[str, list[str]]:
     """Each recipe that wins, and the parts on which it does."""
+    found = {name: [part for part in PARTS if gain(results, name, part).low > 0] for name in challengers(results)}
     lost = losers(results)
-    return {name: parts for name, parts in _where(results, lambda found: found.low > 0).items() if name not in lost}
+    return {name: parts for name, parts in found.items() if parts and name not in lost}

@@ -34,7 +34,7 @@ from ...support.cluster import Cluster
 from ...support.errors import first_line
 from ...support.progress import say
 
-# %% ../../../nbs/study/runner/batch.ipynb #e88b5d51
+# %% ../../../nbs/study/runner/batch.ipynb #dc7e5c54
 _LONGEST_SOCKET_PATH, START_SECONDS, SILENCE_SECONDS = 100, 300, 120
 
 
@@ -60,10 +60,10 @@ class Kernel(AsyncKernelManager):
 
     def close(self) -> None:
         """End the process. The next notebook starts a new one."""
-        while self._clients:
-            self._clients.pop().stop_channels()
         if self.has_kernel:
             run_sync(self.shutdown_kernel)(now=True)
+        while self._clients:
+            self._clients.pop().stop_channels()
 
 # %% ../../../nbs/study/runner/batch.ipynb #721752ce
 def _parameters(run: Run, job: Job, data: str | None, device: str) -> dict[str, Any]:

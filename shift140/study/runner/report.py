@@ -66,7 +66,7 @@ def _for_readers(notebook: Any, pages: list[str]) -> Any:
         notebook.cells.append(cell)
     return notebook
 
-# %% ../../../nbs/study/runner/report.ipynb #6b94df5d
+# %% ../../../nbs/study/runner/report.ipynb #372797ab
 def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     configuration = {
         "project": {"type": "website", "render": pages},
@@ -94,7 +94,7 @@ def write_report(folder: Path, out: Path) -> Path:
         )
     write_claims(results, writable_folder(out))
     with suppress(OSError):  # someone else's run may be read-only
-        write_text(folder / "claims.csv", (out / "claims.csv").read_text(encoding="utf-8"))
+        write_claims(results, folder)
 
     pages = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
     with tempfile.TemporaryDirectory(prefix="shift140-") as project:
