@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from shift140.study.corpora.cleaning import clean_tweet
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 POOL_SIZE = 3000
 
@@ -65,7 +64,7 @@ def clinc(data: Path, split: str = "train") -> pd.DataFrame:
 def load_cases(data: Path) -> dict[str, Case]:
     """Every case of the power table, by name."""
     corpus, rng = load_corpus(data / "sentiment140"), np.random.default_rng(0)
-    some = corpus.p.sample(20_000, random_state=0)
+    some = corpus.source.sample(20_000, random_state=0)
     p, requests = pool(some["text"], is_tweets=True), pool(clinc(data)["text"])
     negative = pool(some["text"][some["label"] == 0], without=p, is_tweets=True)
     lowered = [text.lower() for text in pool(some["text"], without=p, is_tweets=True)]
@@ -86,7 +85,7 @@ def load_cases(data: Path) -> dict[str, Case]:
         "No shift, 1,000 v 20": Case(p, [], 0, (1000, 20)),
         "No shift": Case(p, [], 0),
         "No shift, 200 v 50": Case(requests, [], 0, (200, 50)),
-        "Manual tweets, 25%": Case(p, pool(corpus.m["text"], is_tweets=True), 0.25),
+        "Manual tweets, 25%": Case(p, pool(corpus.target["text"], is_tweets=True), 0.25),
         "More negative, 70%": Case(p, negative, 0.7),
         "Yelp, 10% (500 v 100)": Case(amazon, yelp, 0.1, (500, 100)),
         "Hate test, 40%": Case(hate[0], hate[1], 0.4),

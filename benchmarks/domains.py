@@ -10,8 +10,7 @@ from cases import clinc, lines
 
 import shift140
 from shift140.advice.rows import Task, task_of
-from shift140.study.corpora.cleaning import clean_tweet
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 SIZE = 1000
 
@@ -32,10 +31,10 @@ def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
 def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
     """The seven domains, with 1 for positive and 0 for negative."""
     corpus, semeval = load_corpus(data / "sentiment140"), tweeteval(data, "sentiment", "test").query("label != 1")
-    p = corpus.p.sample(2 * SIZE, random_state=0)
+    p = corpus.source.sample(2 * SIZE, random_state=0)
     domains = {
         "P": domain(p["text"], p["label"], is_tweets=True),
-        "M": domain(corpus.m["text"], corpus.m["label"], is_tweets=True),
+        "M": domain(corpus.target["text"], corpus.target["label"], is_tweets=True),
         "TweetEval": domain(semeval["text"], semeval["label"] // 2, is_tweets=True),
     }
     for name, file in {"Amazon": "amazon_cells", "Yelp": "yelp", "IMDb": "imdb"}.items():

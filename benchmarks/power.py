@@ -14,8 +14,7 @@ from cases import Case, lines, load_cases, pool
 from harness import ALPHA, RESULTS, alarms, digest_of, embedded_once, kept, trial_pool
 
 import shift140
-from shift140.study.corpora.cleaning import clean_tweet
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
 
@@ -42,7 +41,7 @@ def peers(case: Case, python: Path) -> dict[str, Any]:
 
 def by_rows(data: Path) -> dict[str, Any]:
     """Alarms of the test on vectors as both sides grow, with and without 1% of tweets from another collection."""
-    tweets = load_corpus(data / "sentiment140").p["text"].sample(32_000, random_state=0)
+    tweets = load_corpus(data / "sentiment140").source["text"].sample(32_000, random_state=0)
     base = [clean_tweet(text, whitespace="collapse") for text in tweets]
     other = pool(lines(data / "tweeteval/sentiment/test_text.txt"), is_tweets=True)
     vectors, found = shift140.embed(base + other), {}

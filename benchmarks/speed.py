@@ -166,7 +166,7 @@ def main(
 ) -> None:
     """Print the machine, and the tables of speed and growth."""
     find_model(DEFAULT_MODEL)
-    tweets = load_corpus(data / "sentiment140").p[["text"]].sample(frac=1, random_state=0)
+    tweets = load_corpus(data / "sentiment140").source[["text"]].sample(frac=1, random_state=0)
     ours, others = tweets["text"].tail(10_500).tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
     texts = {"reference": ours[:5000], "alike": ours[5000:10_000], "few alike": ours[10_000:]}
     texts |= {"unlike": others[:5000], "few unlike": others[5000:5500]}

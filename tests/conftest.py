@@ -107,7 +107,7 @@ def tiny(tmp_path_factory, example):
         torch.manual_seed(99)
         config = transformers.AutoConfig.for_model(name, vocab_size=VOCABULARY, **sizes)
         transformers.AutoModel.from_config(config).save_pretrained(root / name)
-        make_tokenizer([*example.p["text"], *example.m["text"]], is_decoder=name in DECODERS).save_pretrained(
+        make_tokenizer([*example.source["text"], *example.target["text"]], is_decoder=name in DECODERS).save_pretrained(
             root / name
         )
     return {name: str(root / name) for name in ARCHITECTURES}
@@ -118,7 +118,11 @@ def headed(tmp_path_factory, example, tiny):
     """A tiny GPT-2 and a tiny BERT of five layers, with the heads and marks that they are pre-trained with."""
     root = tmp_path_factory.mktemp("headed")
     words = sorted(
-        {word for text in [*example.p["text"], *example.m["text"]] for word in re.findall(r"\w+|\S", text.lower())}
+        {
+            word
+            for text in [*example.source["text"], *example.target["text"]]
+            for word in re.findall(r"\w+|\S", text.lower())
+        }
     )
     vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(root / "bert")

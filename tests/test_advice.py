@@ -61,7 +61,7 @@ def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued)
 
 
 def test_the_guess_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
-    reference, current = example.p[["text", "label"]], example.m[["text"]]
+    reference, current = example.source[["text", "label"]], example.target[["text"]]
     with_second = check(reference, current, label_column="label").to_dict()
     monkeypatch.setattr(checking, "SECOND_ENCODER", str(Path(__file__).parent))
     alone = check(reference, current, label_column="label").to_dict()

@@ -283,8 +283,8 @@ def test_the_terminal_obeys_nothing_in_the_data(run):
 
 def test_a_fresh_process_in_an_ascii_locale_gives_the_same_numbers(tmp_path, example):
     paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
-    (example.p["text"][:40] + " café £5").to_csv(paths[0], index=False, encoding="cp1252", errors="replace")
-    example.m["text"][:40].to_csv(paths[1], index=False)
+    (example.source["text"][:40] + " café £5").to_csv(paths[0], index=False, encoding="cp1252", errors="replace")
+    example.target["text"][:40].to_csv(paths[1], index=False)
     command = [Path(sys.executable).with_name("shift140"), "check", *paths, "--out", tmp_path / "r.html"]
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert subprocess.check_output(command, env=environment).startswith(b"Shift")
@@ -296,6 +296,6 @@ def test_a_fresh_process_in_an_ascii_locale_gives_the_same_numbers(tmp_path, exa
 @pytest.mark.skipif(os.environ.get("SHIFT140_DATA", "example") == "example", reason="needs Sentiment140")
 def test_sentiment140_has_a_trailing_space_and_a_shift_under_it():
     corpus = load_corpus()
-    data = check(corpus.p["text"].sample(600, random_state=0), corpus.m["text"]).to_dict()
+    data = check(corpus.source["text"].sample(600, random_state=0), corpus.target["text"]).to_dict()
     assert (data["verdict"], data["surface"][0]["name"], data["formatting_only"]) == ("shift", "ends in a space", False)
     assert data["retests"]["length_matched"]["shifted"]

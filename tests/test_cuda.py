@@ -20,12 +20,12 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize("random_seed", [None, 0])
 def test_vectors_agree_with_the_cpus(tiny, example, architecture, random_seed):
     options = {"model": tiny[architecture], "random_seed": random_seed, "cache": False}
-    ours, theirs = (shift140.embed(example.m["text"], device=device, **options) for device in ("cuda", "cpu"))
+    ours, theirs = (shift140.embed(example.target["text"], device=device, **options) for device in ("cuda", "cpu"))
     assert torch.cosine_similarity(torch.tensor(ours), torch.tensor(theirs)).min() > 0.995
 
 
 def test_float16_and_a_small_memory_change_little(tiny, example):
-    texts = [f"{number} {text}" for number in range(40) for text in example.m["text"]]
+    texts = [f"{number} {text}" for number in range(40) for text in example.target["text"]]
     expected = shift140.embed(texts, model=tiny["bert"], device="cuda", precision="float32", cache=False)
     network = Network(find_model(tiny["bert"]), Readout(), Hardware("cuda", "float16"))
     network.embed(texts[:2])
@@ -42,7 +42,7 @@ def test_float16_and_a_small_memory_change_little(tiny, example):
 
 
 def test_fine_tuning_resumes_and_learns(tiny, example, tmp_path):
-    train = Labelled(example.m["text"].tolist(), example.m["label"].to_numpy())
+    train = Labelled(example.target["text"].tolist(), example.target["label"].to_numpy())
 
     def logits(epochs):
         network = Network(find_model(tiny["gpt2"]), Readout(), detect_hardware("cuda"), trainable=True)

@@ -19,8 +19,8 @@ from shift140.encode.bert import Bert
 def call(call, tmp_path, monkeypatch, example):
     """The shared fixture, given one string and run in a folder with p.csv and m.csv."""
     monkeypatch.chdir(tmp_path)
-    example.p.assign(text=example.p["text"].mask(example.p.index == 3)).to_csv("p.csv", index=False)
-    example.m.to_csv("m.csv", index=False)
+    example.source.assign(text=example.source["text"].mask(example.source.index == 3)).to_csv("p.csv", index=False)
+    example.target.to_csv("m.csv", index=False)
     return lambda command: call(*command.split())
 
 
@@ -174,7 +174,8 @@ def test_a_bad_vector_is_refused_with_its_row(last, message):
 
 def test_a_column_of_scores_is_not_taken_for_the_vectors(example):
     sides = [
-        pd.DataFrame({"complaint": side["text"], "scores": [[0.5, 0.5]] * len(side)}) for side in (example.p, example.m)
+        pd.DataFrame({"complaint": side["text"], "scores": [[0.5, 0.5]] * len(side)})
+        for side in (example.source, example.target)
     ]
     assert check(*sides).to_dict()["reference"]["text_columns"] == ["complaint"]
     data = check(*(side.assign(embedding=list(embed(side["complaint"]))) for side in sides)).to_dict()["current"]

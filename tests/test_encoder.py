@@ -94,7 +94,7 @@ def test_batch_size_does_not_matter(tiny, example):
     network = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware())
     vectors, sizes = [], [[], [], []]
     for network.token_budget, batches in zip((1, 200, 5000), sizes, strict=True):
-        vectors.append(network.embed(example.m["text"].tolist(), advance=batches.append))
+        vectors.append(network.embed(example.target["text"].tolist(), advance=batches.append))
     assert 1 == max(sizes[0]) < max(sizes[1]) < max(sizes[2])
     np.testing.assert_allclose(vectors[1:], [vectors[0]] * 2, atol=1e-4)
 
@@ -116,7 +116,7 @@ def test_the_graph_gives_torchs_vectors(options):
 
 
 def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
-    texts = example.m["text"].tolist()
+    texts = example.target["text"].tolist()
     exact, rounded = (embed(texts, precision=precision) for precision in ("float32", "int8"))
     assert 0.99 < np.median((exact * rounded).sum(axis=1)) < 0.9999
     for size in (1, 7):
@@ -146,7 +146,7 @@ def test_layers_after_the_one_that_is_read_are_dropped():
 
 
 def test_batches_shrink_when_memory_runs_out(tiny, example, monkeypatch):
-    network, texts = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware()), [*example.m["text"]]
+    network, texts = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware()), [*example.target["text"]]
     expected, forward, refused = network.embed(texts), network.forward, []
 
     def cramped(tokens):

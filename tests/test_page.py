@@ -25,7 +25,7 @@ def browser():
 
 
 def test_the_page_and_its_notebook_frame(browser, example, tmp_path):
-    result = check([*example.p["text"][:100], *HOSTILE], [*example.m["text"][:100], *HOSTILE])
+    result = check([*example.source["text"][:100], *HOSTILE], [*example.target["text"][:100], *HOSTILE])
     result.save(tmp_path / "report.html")
     (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{result._repr_html_()}', encoding="utf-8")
 

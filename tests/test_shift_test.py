@@ -142,7 +142,7 @@ def test_a_change_in_a_few_rows_is_found_by_its_statistic(hashed, statistic, cha
 
 
 def test_the_model_tells_the_examples_two_sets_apart(example):
-    result = shift_test(example.p["text"], example.m["text"])
+    result = shift_test(example.source["text"], example.target["text"])
     assert result.p_value == result.statistics["mean vector"] == 0.001
 
 

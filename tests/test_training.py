@@ -40,7 +40,7 @@ def make_trainer(model, schedule, precision="float32"):
 
 @pytest.fixture
 def reviews(example):
-    return Labelled(example.m["text"].tolist()[:20], example.m["label"].to_numpy()[:20])
+    return Labelled(example.target["text"].tolist()[:20], example.target["label"].to_numpy()[:20])
 
 
 def test_a_probe_takes_torchs_steps():
