@@ -233,7 +233,7 @@ def test_a_hugging_face_classifier_is_judged_as_its_pipeline_would(hashed, tiny,
     ("options", "message"),
     [
         ({"labels": [0]}, "1 labels for 30 rows"),
-        ({"labels": [[0, 1]] * 30}, "row 1: the label is a list"),
+        ({"labels": [{"class": 0}] * 30}, "row 1: the label is a record"),
         ({"labels": [0] * 30, "label_column": "label"}, "not both"),
         ({"current_labels": [0] * 30}, "needs the reference's labels"),
         ({"label_column": "class"}, "no column 'class'"),

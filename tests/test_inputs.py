@@ -153,11 +153,11 @@ def test_shards_and_saved_datasets(tmp_path):
         assert reading.read(source, "reference").texts() == TEXTS
 
     datasets.DatasetDict(train=dataset, test=dataset).save_to_disk(tmp_path / "both")
-    with pytest.raises(InputError, match="holds the splits train, test"):
+    with pytest.raises(InputError, match="holds the splits test, train"):
         reading.read(tmp_path / "both", "reference")
     for name in ("training.csv", "val.csv"):
         FRAME.to_csv(tmp_path / "shards" / name)
-    with pytest.raises(InputError, match="mixes train and val"):
+    with pytest.raises(InputError, match="holds the splits train, val"):
         reading.read(tmp_path / "shards", "reference")
 
 
@@ -191,12 +191,12 @@ DAMAGED = {
     "two texts.csv": ("premise,claim\nthe bus is late,the tram is early\n", "--text-column one of 'premise', 'claim'"),
     "header only.csv": ("text,stars\n", "holds no text"),
     "empty.csv": ("", "holds no text"),
-    "long.txt": ("x" * 10_000_001, "10000000"),
+    "long.txt": ("x" * 10_000_001, "row 1: its text is over 10,000,000"),
     "cut.jsonl": ('{"text": "fine"}\n{"text": "la', "cut.jsonl, line 2"),
     "cut.json": ('[{"text": "fine"},\n{"text": ', "cut.json, line 2"),
     "deep.json": ("[" * 100_000, "nested over 100"),
     "splits.json": ('{"train": [{"text": "a"}], "test": [{"text": "b"}]}', r"several lists \(train, test\)"),
-    "chat.jsonl": ('{"text": "a b"}\n{"text": ["a", "b"]}', "row 2: its text is a list"),
+    "chat.jsonl": ('{"text": "a b"}\n{"text": [1, 2]}', "row 2: its text is bytes or a list of numbers"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-20], "Cannot read .*cut.csv.gz"),
     "cut.parquet": (FRAME.to_parquet()[:-20], "Cannot read .*cut.parquet"),
     "cut.xlsx": (SAVED["plain.xlsx"][:-200], "Cannot read .*cut.xlsx"),

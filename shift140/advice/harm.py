@@ -21,8 +21,9 @@ from ..detect.intervals import powered_share
 from ..inputs.dataset import Embed
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/advice/harm.ipynb #89d39f87
+# %% ../../nbs/advice/harm.ipynb #fa0ae308
 FEWEST_ROWS = 20  # four to each of five folds
+_LEAST_SKILL = 0.1
 _FEWEST_SCORED = 10  # below this an interval says almost nothing
 
 
@@ -40,9 +41,16 @@ def obstacle(task: Task) -> Note | None:
     return None
 
 
-def label_notes(task: Task) -> list[Note]:
-    """What is odd about the current set's labels."""
-    notes, labels = [], task.current.labels[task.current.labels >= 0]
+def _near_chance(reference: Answers) -> list[Note]:
+    accuracy, commonest = reference.is_right.mean(), np.bincount(reference.rows.labels).max() / len(reference.rows)
+    noise = 2 * np.sqrt(commonest * (1 - commonest) / len(np.unique(reference.rows.clusters)))
+    is_near = accuracy - commonest < max(noise, _LEAST_SKILL * (1 - commonest))
+    return [Note("near chance", accuracy=float(accuracy), commonest=float(commonest))] if is_near else []
+
+
+def label_notes(task: Task, reference: Answers) -> list[Note]:
+    """What is odd about the labels."""
+    notes, labels = _near_chance(reference), task.current.labels[task.current.labels >= 0]
     if unseen := task.classes[task.n_known :]:
         notes.append(Note("new classes", classes=unseen, rows=int(np.sum(labels >= task.n_known))))
     if len(labels) > 1 and len(np.unique(labels)) == 1:

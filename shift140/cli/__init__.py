@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/program.ipynb #8c3534a6
+# %% ../../nbs/cli/program.ipynb #0ca6bd74
 import os
 import sys
 import traceback
@@ -16,8 +16,7 @@ import typer
 
 from .. import __version__
 from . import advise, cache, check, demo, embed, predict, report, reproduce
-from ..render.figures import visible
-from ..support.errors import InputError, first_line
+from ..support.errors import InputError, first_line, visible
 
 # %% ../../nbs/cli/program.ipynb #4e741a7a
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -48,11 +47,14 @@ def _options(
 ) -> None:
     """Check whether two text datasets differ, and replicate the Sentiment140 study of Vargas et al. (2023)."""
 
-# %% ../../nbs/cli/program.ipynb #337d98a2
+# %% ../../nbs/cli/program.ipynb #025d2599
 def main() -> None:
     """The `shift140` program."""
     # Through the environment, so that papermill's kernels inherit them. A log file cannot redraw a bar.
     os.environ.setdefault("TQDM_MININTERVAL", "0.5" if sys.stderr.isatty() else "30")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")
     try:
         app(prog_name="shift140")

@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['advise']
 
-# %% ../../nbs/cli/advise.ipynb #ed216bfb
+# %% ../../nbs/cli/advise.ipynb #342a5e88
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import shift140
-from .flags import FLAGS, AsJson, Current, Input, show, with_options
-from ..render.figures import visible
+from .flags import FLAGS, AsJson, Current, Input, Quiet, show, with_options
+from ..support.errors import visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/advise.ipynb #d09689e1
+# %% ../../nbs/cli/advise.ipynb #9bc7475d
 @with_options(*(name for name in FLAGS if name != "vector_column"), label_column="label")
 def advise(
     reference: Input,
@@ -27,9 +27,12 @@ def advise(
         Path, typer.Option(metavar="DIR", help="Folder for the model, the rows to label and the report.")
     ] = Path("shift140-advice"),
     as_json: AsJson = False,
+    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Run the check, compare ways to get a better model for the current set, and save the one chosen."""
+    if options["labels"] and options["label_column"] == "label":  # the default gives way
+        options["label_column"] = None
     result = shift140.advise(reference, current, out=out, fine_tune=fine_tune, to_label=to_label, **options)
     show(result, as_json)
     say(f"The {'report, the model and the rows to label are' if result.model else 'report is'} in {visible(out)}")

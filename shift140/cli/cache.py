@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['CacheAction', 'cache']
 
-# %% ../../nbs/cli/cache.ipynb #42dde2dd
+# %% ../../nbs/cli/cache.ipynb #e7a7d744
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from .flags import emit
-from ..render.figures import visible
+from ..support.errors import visible
 
 # %% ../../nbs/cli/cache.ipynb #d7704bfa
 class CacheAction(StrEnum):

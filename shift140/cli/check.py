@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GateTrippedError', 'FailOn', 'check']
 
-# %% ../../nbs/cli/check.ipynb #2a6fec99
+# %% ../../nbs/cli/check.ipynb #df50791b
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +13,11 @@ from typing import Annotated, Any
 import typer
 
 import shift140
-from .flags import FLAGS, AsJson, Current, Input, show, with_options
-from ..render.figures import visible
-from ..support.errors import InputError
+from .flags import FLAGS, AsJson, Current, Input, Quiet, show, with_options
+from ..support.errors import InputError, visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/check.ipynb #fe1150a9
+# %% ../../nbs/cli/check.ipynb #cd656474
 class GateTrippedError(Exception):
     """The one way to exit with 1."""
 
@@ -34,17 +33,19 @@ class FailOn(StrEnum):
 def check(
     reference: Input,
     current: Current,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write the full report.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report: .html, .md or .json.")] = None,
     as_json: AsJson = False,
     fail_on: Annotated[FailOn | None, typer.Option(help="Exit with 1 on this verdict or a worse one.")] = None,
+    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Say whether two text datasets differ, by how much, and how; and with labels, whether it hurts."""
     from shift140.inputs.sources import files_of
-    from shift140.support.files import writable_file
+    from shift140.support.files import report_path
 
     if out:
-        writable_file(out, files_of(reference) + files_of(current) + files_of(options["current_labels"]))
+        inputs = (reference, current, options["labels"], options["current_labels"])
+        report_path(out, [file for source in inputs for file in files_of(source)])
     show(result := shift140.check(reference, current, **options), as_json)
     if out:
         result.save(out)

@@ -5,20 +5,19 @@
 # %% auto #0
 __all__ = ['embed']
 
-# %% ../../nbs/cli/embed.ipynb #9812b909
+# %% ../../nbs/cli/embed.ipynb #c065ed36
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .flags import Address, Engine, EngineOption, Input, cluster_for, emit, with_options
-from ..flows.options import Options, names
-from ..render.figures import visible
-from ..render.notes import word
+from .flags import Address, Engine, EngineOption, Input, Quiet, announce, cluster_for, emit, with_options
+from ..flows.options import Options
+from ..support.errors import visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/embed.ipynb #b48be785
-@with_options("text_column", "model", "max_length", "device", "precision")
+# %% ../../nbs/cli/embed.ipynb #99b5caf3
+@with_options("text_column", "role", "encoding", "model", "max_length", "device", "precision")
 def embed(
     file: Input,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or one to resume.")],
@@ -29,12 +28,14 @@ def embed(
     shard_rows: Annotated[int, typer.Option(min=1, max=500_000, help="Rows in each file.")] = 8192,
     engine: EngineOption = Engine.LOCAL,
     address: Address = None,
+    quiet: Quiet = False,
     **given: Any,
 ) -> None:
     """Embed a dataset of any size to Parquet shards, which `check` reads. Run it again to resume."""
     from shift140.encode.shards import Local, OnRay
     from shift140.flows.embed import embed_dataset, require_usable
-    from shift140.inputs.reading import Wanted, read
+    from shift140.flows.sides import wanted
+    from shift140.inputs.reading import read
     from shift140.inputs.sources import files_of
     from shift140.support.files import writable_folder
 
@@ -42,12 +43,8 @@ def embed(
     files_of(file)
     require_usable(folder := writable_folder(out.expanduser()), keep_column or ())
     with cluster_for(engine, address, options.device) as cluster:
-        dataset = read(file, "file", Wanted(names(options.text_column), required=keep_column or ()))
-        for line in [
-            *map(word, dataset.notes),
-            f"Reading the column {' + '.join(dataset.source.text_columns)} of {file}.",
-        ]:
-            say(visible(line))
+        dataset = read(file, "file", wanted(options, required=keep_column or ()))
+        announce(dataset)
         manifest = embed_dataset(
             dataset, folder, OnRay(cluster) if cluster else Local(options.device), options, shard_rows
         )

@@ -5,35 +5,36 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/cli/predict.ipynb #5e1dc198
+# %% ../../nbs/cli/predict.ipynb #2c548f56
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import shift140
-from .flags import Input, emit, with_options
-from ..render.figures import visible
-from ..support.progress import say
+from .flags import Input, Quiet, announce, emit, with_options
+from ..flows.options import Options
 
-# %% ../../nbs/cli/predict.ipynb #305f0cb4
-@with_options("text_column", "device")
+# %% ../../nbs/cli/predict.ipynb #7f48707a
+@with_options("text_column", "role", "encoding", "device")
 def predict(
     model: Annotated[Path, typer.Argument(help="The folder that `shift140 advise` wrote, or its model.safetensors.")],
     file: Input,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Label each row of a file with the chosen model, as CSV: row, label, probability."""
-    from shift140.inputs.reading import Wanted, read
+    from shift140.flows.sides import wanted
+    from shift140.inputs.reading import read
     from shift140.inputs.sheet import safe_csv
     from shift140.support.files import writable_file, write_text
     from shift140.train.model import predictions
 
-    dataset = read(file, "file", Wanted(options["text_column"] or ()))
+    dataset = read(file, "file", wanted(Options(**options)))
     target = out and writable_file(out, [*dataset.source.files, model, *model.glob("*")])
     classifier = shift140.load_model(model, device=options["device"])
-    say(visible(f"Reading the column {' + '.join(dataset.source.text_columns)} of {file}."))
+    announce(dataset)
     table = safe_csv(predictions(classifier, dataset))
     if target:
         write_text(target, table)

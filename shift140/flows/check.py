@@ -87,7 +87,7 @@ def run_check(
     )
     return Checked(findings, _points(sample), encoder, judged)
 
-# %% ../../nbs/flows/check.ipynb #c5c75c81
+# %% ../../nbs/flows/check.ipynb #16fbedbd
 @dataclass(frozen=True)
 class Judged:
     """What the harm estimate worked out that advice needs too."""
@@ -118,7 +118,7 @@ def _harm(
     second_embed = _second_embed(encoder, options)
     harm, notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
     judged = Judged(task, reference.ratios, second.argmax(axis=1) == task.current.labels if own else None)
-    return harm, label_notes(task) + own_notes + notes + unlabelled, judged
+    return harm, label_notes(task, reference) + own_notes + notes + unlabelled, judged
 
 # %% ../../nbs/flows/check.ipynb #37c1d658
 _MANY_FOREIGN = 0.05
@@ -158,7 +158,7 @@ def _points(sample: Sample) -> dict[str, NDArray[Any]]:
     points, _ = principal_components(sample.vectors)
     return {"Reference": points[~sample.is_current], "Current": points[sample.is_current]}
 
-# %% ../../nbs/flows/check.ipynb #4b10b096
+# %% ../../nbs/flows/check.ipynb #d920f918
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
     text_columns = source.text_columns if side.stored_texts else ()
@@ -179,10 +179,12 @@ def _settings(options: Options, encoder: Encoder | None, origin: Origin | None) 
         min_effect=float(options.min_effect),
         seed=int(options.seed),
         group_column=options.group_column,
-        label_column=next(iter(names(options.label_column)), None),
+        label_column=options.label,
         probability_columns=names(options.probability_column) or None,
         classifier=str(options.classifier) if options.classifier else None,
         no_text=bool(options.no_text),
+        role=names(options.role) or None,
+        encoding=options.encoding,
         permutations=permutations_for(options.alpha),
         version=version("shift140"),
     )

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['require_usable', 'embed_dataset']
 
-# %% ../../nbs/flows/embed.ipynb #b8076b09
+# %% ../../nbs/flows/embed.ipynb #6f033af6
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,8 @@ from .options import Options
 from ..inputs.columns import is_missing
 from ..inputs.dataset import Dataset
 from ..inputs.embedded import ROW, TEXT, VECTOR, Manifest, read_manifest
-from ..inputs.reading import well_formed
+from ..inputs.labels import by_name
+from ..inputs.texts import well_formed
 from ..support.errors import InputError
 from ..support.progress import progress_bar, say
 
@@ -65,18 +66,27 @@ def require_usable(folder: Path, kept: Iterable[str]) -> None:
     if taken := {ROW, TEXT, VECTOR}.intersection(map(str.casefold, kept)):
         raise InputError(f"The output has a column {min(taken)!r} of its own; leave it out of --keep-column.")
 
-# %% ../../nbs/flows/embed.ipynb #d46257c9
+# %% ../../nbs/flows/embed.ipynb #1a894e0d
 _TRIED_ROWS = 1000  # enough to tell the share of texts that the model cuts to about three points
+
+
+def _kept(dataset: Dataset, classes: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
+    return {
+        name: [None if is_missing(cell) else well_formed(str(cell)) for cell in by_name(cells, classes.get(name))]
+        for name, cells in dataset.columns.items()
+    }
 
 
 def embed_dataset(dataset: Dataset, folder: Path, engine: Local | OnRay, options: Options, shard_rows: int) -> Manifest:
     """Write whichever shards the folder lacks."""
-    kept = {
-        name: [None if is_missing(cell) else well_formed(str(cell)) for cell in cells]
-        for name, cells in dataset.columns.items()
-    }
     with _alone_in(folder):
-        begun = read_manifest(folder)
+        begun, kept = read_manifest(folder), _kept(dataset, dataset.source.classes)
+        if (
+            begun
+            and dataset.source.classes
+            and begun.checksum == _checksum([dataset.compared.texts(), *_kept(dataset, {}).values()])
+        ):
+            kept = _kept(dataset, {})  # the folder was begun with the classes' numbers
         tried = dataset.take(np.random.default_rng(0).permutation(np.flatnonzero(dataset.is_filled))[:_TRIED_ROWS])
         precision = options.precision or (begun.origin.precision if begun else None)
         origin = engine.origin(str(options.model or DEFAULT_MODEL), options.max_length, precision, tried.texts())

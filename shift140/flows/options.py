@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Columns', 'Values', 'Model', 'HELP', 'Help', 'require_whole', 'names', 'Options']
 
-# %% ../../nbs/flows/options.ipynb #ef4655c4
+# %% ../../nbs/flows/options.ipynb #e3ad2f8e
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -38,7 +39,7 @@ def names(columns: str | Sequence[str] | None) -> list[str]:
     """An option that names any number of columns, as a list."""
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
-# %% ../../nbs/flows/options.ipynb #695dae61
+# %% ../../nbs/flows/options.ipynb #59326493
 Columns = str | Sequence[str] | None
 Values = Iterable[Any] | None
 Model = str | Path | None
@@ -56,7 +57,15 @@ class Options:
     """What can be asked of a check."""
 
     text_column: Annotated[
-        Columns, _column("The texts; name several to join them. Default: the obvious column.", repeats=True)
+        Columns,
+        _column(
+            "The texts, such as body or messages.content; name several to join them. Default: the obvious column.",
+            repeats=True,
+        ),
+    ] = None
+    role: Annotated[Columns, _column("Read only this role's turns of a chat, such as user.", repeats=True)] = None
+    encoding: Annotated[
+        str | None, _column("That of any file that is not UTF-8, such as cp1250. Default: a guess.")
     ] = None
     vector_column: Annotated[
         str | None, _column("Vectors to use in place of embedding. Default: any obvious ones.")
@@ -65,10 +74,13 @@ class Options:
     groups: Annotated[Values, Help("A group id or None for each reference row, in place of a column.")] = None
     current_groups: Annotated[Values, Help("The same for each current row.")] = None
     label_column: Annotated[str | None, _column("The classes. The current set may have all, some or none.")] = None
-    labels: Annotated[Values, Help("A class or None for each reference row, in place of a column.")] = None
+    labels: Annotated[
+        Values | str | Path,
+        Help("The reference's classes, in a file with one a line. In Python, also a list.", Path, "FILE"),
+    ] = None
     current_labels: Annotated[
         Values | str | Path,
-        Help("A filled-in to_label.csv. In Python, also a class or None for each row.", Path, "FILE"),
+        Help("A filled-in to_label.csv, or a file with one class a line. In Python, also a list.", Path, "FILE"),
     ] = None
     probability_column: Annotated[
         Columns, _column("Your model's probabilities; name a column for each class.", repeats=True)
@@ -92,6 +104,12 @@ class Options:
         for name, least in _LEAST.items():
             if not isinstance(value := getattr(self, name), Real) or not least <= float(value) < 1:
                 raise InputError(f"{name} must be at least {least} and under 1, not {value!r}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(
+                f"There is no encoding {self.encoding!r}; name one such as cp1250 or shift_jis."
+            ) from error
         given = {name for name, value in vars(self).items() if value is not None}
         for one, other in _EXCLUSIVE:
             if given >= {one, other}:
@@ -100,6 +118,10 @@ class Options:
             raise InputError("Give both groups and current_groups; a row with no group may have None.")
         if not self.has_labels and (needy := given & {"current_labels", "probability_column", "classifier"}):
             raise InputError(f"{min(needy)} needs the reference's labels; give label_column, or labels.")
+
+    @property
+    def label(self) -> str | None:
+        return next(iter(names(self.label_column)), None)
 
     @property
     def has_labels(self) -> bool:

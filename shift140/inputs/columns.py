@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from .dataset import Cells, Dataset, Stored
 from ..support.errors import InputError
 
-# %% ../../nbs/inputs/columns.ipynb #a2c057ea
+# %% ../../nbs/inputs/columns.ipynb #24e23e46
 def as_list(values: object, name: str, holding: str) -> list[Any]:
     """The values of a list or a column, by position."""
     is_table = hasattr(values, "columns") or hasattr(values, "column_names")
     if is_table or isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
         raise InputError(f"{name} must be a list or a column of {holding}, not a {type(values).__name__}.")
-    return list(values)
+    return list(getattr(values, "to_pylist", lambda: values)())  # Arrow's own items are wrapped
 
 
 def is_missing(value: object) -> bool:

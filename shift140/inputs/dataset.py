@@ -20,7 +20,7 @@ from .copies import digests, masked
 from .embedded import Origin
 from ..support.errors import Note
 
-# %% ../../nbs/inputs/dataset.ipynb #99476905
+# %% ../../nbs/inputs/dataset.ipynb #6e0b2680
 @dataclass(frozen=True, eq=False)
 class Stored:
     """Every row of one input, as passages or as vectors. A blank row is empty."""
@@ -51,6 +51,7 @@ class Source:
     text_columns: tuple[str, ...] = ()
     vector_column: str | None = None
     origin: Origin | None = None  # of the vectors, if `shift140 embed` made them
+    classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
 
 # %% ../../nbs/inputs/dataset.ipynb #00ca4cb6
 Cells = NDArray[Any]  # one for each row

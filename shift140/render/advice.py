@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['REMEDIES', 'harm_sentences', 'kind_sentences', 'gain_text', 'recommendation', 'curve_sentences']
 
-# %% ../../nbs/render/advice.ipynb #9983b66f
+# %% ../../nbs/render/advice.ipynb #725e7f63
 from ..advice.choice import Advice
 from ..advice.remedies import Gain
-from .figures import p_text, percent, visible
+from .figures import p_text, percent
 from .notes import word
 from ..results.findings import Findings
+from ..support.errors import visible
 
 # %% ../../nbs/render/advice.ipynb #3b0ba963
 def harm_sentences(findings: Findings) -> list[str]:

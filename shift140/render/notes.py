@@ -12,13 +12,30 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #9035b85d
+# %% ../../nbs/render/notes.ipynb #b49c3814
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
-    "encoding": "{source} is not valid UTF-8, and was read as {encoding}.",
+    "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
     "title": "{source}: rows skipped as a title: {rows}.",
     "stray quote": "{source}, line {line:,}: a stray quotation mark may have joined {rows:,} rows into one.",
-    "sheets": "{source} has several sheets; the longest, {sheet!r}, was read.",
+    "totals": "{source}: rows skipped as totals at its end: {rows}.",
+    "longest part": "{source} has several {kind}; the longest, {name!r}, was read. Name another after a colon.",
+    "label file": "{source} was not read as texts. To use it, give it to --labels or --current-labels.",
+    "documents": "{source}: each of {files:,} files was read as one text.",
+    "labelled documents": "{source}: each of {files:,} files was read as one text. "
+    "Give --label-column label to take its subfolder as its class.",
+    "system prompt": "{source}: a system prompt that never varies was left out.",
+    "no roles": "{source} has no roles, so all of its text was read.",
+    "joined": "{source}: each row joins many entries of {field!r}. "
+    "If each should be a row of a JSON file, name their list after a colon.",
+    "many blank": "Many rows are blank, and are left out: {shares:sides}. Check the export and --text-column.",
+    "rejected": "The labels look unusable in part: {source} marks {rows:,} rows as rejected or ignored, "
+    "so those have no label.",
+    "numbers named": "Numbers are read as the stored names of the classes: {pairs:names}.",
+    "several labels": "Rows with several labels: {rows[0]:,} of the reference and {rows[1]:,} of the current set. "
+    "Accuracy takes one class a row, so they are in the shift test alone.",
+    "labels joined": "The labels look unusable: {classes:names} seem to join several, and each counts as a class "
+    "of its own. Give each row one.",
     "blank rows": "Blank rows left out: {rows[0]:,} of the reference and {rows[1]:,} of the current set.",
     "label respelt": "The label {label!r:.30} is read as {meant!r:.30}.",
     "label absent": "The label {label!r:.30} is read as no label.",
@@ -48,7 +65,7 @@ _TEST = {
     "The data have other bursts of copies, so this one does not count towards the verdict.",
 }
 
-# %% ../../nbs/render/notes.ipynb #226bc648
+# %% ../../nbs/render/notes.ipynb #607e5985
 _LABELS = {
     "few labelled": "The reference has {rows} distinct labelled texts or groups; label at least {needed}.",
     "one class": "The reference has only the class {classes:names}; a model needs two.",
@@ -57,6 +74,9 @@ _LABELS = {
     "{current:names}. Name them alike.",
     "new classes": "Classes that the reference lacks: {classes:names}, in {rows:,} current rows. "
     "A model of the reference gets those wrong.",
+    "near chance": "The labels look unusable: the model gets {accuracy:.0%} of the reference right, near chance, since "
+    "always answering the commonest class gets {commonest:.0%}. Check that each label is its row's, "
+    "or try another --model.",
     "one current class": "Every labelled current row has the class {classes:names}.",
     "unlabelled": "Reference rows with no label: {rows:,}. They are in the shift test alone.",
     "outputs swapped": "The model's outputs fit other classes far better than those they name; check them.",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['page']
 
-# %% ../../nbs/render/page.ipynb #11c54b7a
+# %% ../../nbs/render/page.ipynb #d7d280b6
 import base64
 import io
 from functools import partial
@@ -21,8 +21,9 @@ from ..advice.choice import Advice
 from . import advice, figures, wording
 from .plots import BLUE, GREY, ORANGE, STYLE, draw_sets
 from ..results.findings import Findings
+from ..support.errors import visible
 
-# %% ../../nbs/render/page.ipynb #cebbbcd6
+# %% ../../nbs/render/page.ipynb #6f563d2e
 def _encoded(figure: Figure) -> str:
     figure.savefig(image := io.BytesIO(), format="png", dpi=200)
     return base64.b64encode(image.getvalue()).decode()
@@ -54,7 +55,7 @@ def page(findings: Findings, warnings: list[str], points: dict[str, NDArray[Any]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"visible": figures.visible, "percent": figures.percent}
+    environment.filters |= {"visible": visible, "percent": figures.percent}
     template = environment.from_string(files("shift140").joinpath("assets/report.html").read_text(encoding="utf-8"))
     return template.render(
         data=findings,

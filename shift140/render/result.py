@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CheckResult', 'AdviceResult']
 
-# %% ../../nbs/render/result.ipynb #146a3736
+# %% ../../nbs/render/result.ipynb #0bc94bc3
 import html
 import io
 import json
@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from rich.console import Console, RenderableType
 
 from .advice import recommendation
+from .markdown import markdown
 from .notes import word
 from .terminal import summary
 from ..results.findings import Findings, withheld
 from ..results.schema import to_dict
-from ..support.files import writable_file, write_text
+from ..support.files import report_path, write_text
 from ..train.model import TextClassifier
 
-# %% ../../nbs/render/result.ipynb #817434c9
+# %% ../../nbs/render/result.ipynb #79e202a7
 class CheckResult:
     """The findings of one check. It prints as a summary, and shows its page in a notebook."""
 
@@ -52,11 +53,14 @@ class CheckResult:
         return to_dict(self._findings, word, recommendation(self._findings))
 
     def save(self, path: str | Path) -> None:
-        """Write the page, or the data if the name ends in `.json`."""
-        path = writable_file(Path(path), self._inputs)
-        write_text(
-            path, json.dumps(self.to_dict(), indent=2) + "\n" if path.suffix.lower() == ".json" else self._page()
-        )
+        """Write the page, or Markdown or the data if the name ends in `.md` or `.json`."""
+        path = report_path(Path(path), self._inputs)
+        if (suffix := path.suffix.lower()) == ".json":
+            write_text(path, json.dumps(self.to_dict(), indent=2) + "\n")
+        else:
+            write_text(
+                path, markdown(self._findings, self.warnings) if suffix in (".md", ".markdown") else self._page()
+            )
 
     def _page(self) -> str:
         from shift140.render.page import page  # matplotlib is slow to import

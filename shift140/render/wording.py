@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['tone', 'headline', 'caveats', 'auc_text', 'rate_text', 'retest_sentences', 'repeat_sentences', 'side_text']
 
-# %% ../../nbs/render/wording.ipynb #499e6c33
+# %% ../../nbs/render/wording.ipynb #b77efa04
 from ..detect.comparison import ShiftTest
 from ..detect.separation import Separation
 from ..explain.differences import Feature
-from .figures import p_text, percent, visible
+from .figures import p_text, percent
 from ..results.findings import NEW_TOPIC_SHARE, Findings, Side
+from ..support.errors import visible
 
 # %% ../../nbs/render/wording.ipynb #226164df
 _LARGE_AUC, _MANY_REPEATS, _NOTICEABLE = 0.8, 0.2, 0.05

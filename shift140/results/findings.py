@@ -16,7 +16,7 @@ from ..explain.explanation import Explanation
 from ..explain.repeats import Leakage, Repeats
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/findings.ipynb #5e0723a5
+# %% ../../nbs/results/findings.ipynb #852e54b3
 @dataclass(frozen=True)
 class Side:
     """Where one side came from, and how much of it was used."""
@@ -47,6 +47,8 @@ class Settings:
     probability_columns: list[str] | None
     classifier: str | None
     no_text: bool
+    role: list[str] | None
+    encoding: str | None
     revision: str | None
     permutations: int
     version: str

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MODEL_FORMAT', 'MODEL_FILE', 'TextClassifier', 'assemble', 'load', 'predictions']
 
-# %% ../../nbs/train/model.ipynb #c2e8a78c
+# %% ../../nbs/train/model.ipynb #17b2bdf9
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -33,7 +33,7 @@ from .probe import Probe, fit_probe
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/train/model.ipynb #3948200a
+# %% ../../nbs/train/model.ipynb #97ecfde4
 MODEL_FORMAT, MODEL_FILE = 1, "model.safetensors"
 
 
@@ -52,8 +52,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Iterable[float] | None = None) -> Self:
         rows = as_texts(texts, "texts")
         encoder = open_encoder(find_model(self.model), Readout(max_length=self.max_length), self.device)
-        if None in (named := as_labels(labels, "labels", len(rows)).tolist()):
-            raise InputError(f"labels[{named.index(None)}] is missing; drop that row or fill it in.")
+        named = as_labels(labels, "labels", len(rows)).tolist()
+        for row in (row for row, name in enumerate(named) if not isinstance(name, str)):
+            raise InputError(f"labels[{row}] is missing or holds several classes; give it one, or drop that row.")
         names, numbers = np.unique(np.array(named), return_inverse=True)
         weights = None if sample_weight is None else np.fromiter(sample_weight, float)
         return self._adopt(encoder, None, fit_probe(encoder.embed(rows), numbers, len(names), weights), names.tolist())
@@ -87,9 +88,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         arrays = {"weights": self.head_.weights, "bias": self.head_.bias}
         arrays |= {f"body/{key}": value.cpu().numpy() for key, value in body.items()}
         with atomic_path(writable_file(Path(path))) as partial:
-            save_file(
-                {key: value.copy(order="C") for key, value in arrays.items()}, partial, {"shift140": json.dumps(about)}
-            )
+            ordered = {key: value.copy(order="C") for key, value in arrays.items()}
+            partial.write_bytes(save(ordered, {"shift140": json.dumps(about)}))
 
 # %% ../../nbs/train/model.ipynb #0c0c597a
 def assemble(encoder: Encoder, body: "Network | None", head: Probe, names: list[str]) -> TextClassifier:

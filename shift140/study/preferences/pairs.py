@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['COLUMNS', 'FEWEST_PAIRS', 'joined', 'read_pairs', 'pairs_from_labels', 'Preferences', 'responses', 'hold_out']
 
-# %% ../../../nbs/study/preferences/pairs.ipynb #be1c2718
+# %% ../../../nbs/study/preferences/pairs.ipynb #c0683fcc
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from ...inputs.columns import is_missing
-from ...inputs.reading import Wanted, read, well_formed
+from ...inputs.reading import Wanted, read
+from ...inputs.texts import well_formed
 from ...support.errors import InputError
 from ...support.progress import say
 
