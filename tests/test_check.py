@@ -1,15 +1,19 @@
 """The check gives the right verdict, explains what was planted, and tells a CI job through its exit status."""
 
 import errno
+import html
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 from shift140 import InputError, check, cli, shift_test
 from shift140.encode.encoder import Encoder
@@ -18,6 +22,7 @@ from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
 from shift140.render import result as result_module
 from shift140.study.corpora.corpus import load_corpus
+from shift140.support.progress import progress_bar
 
 WIDTH = 128
 WORDS = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (440, 5))]
@@ -262,6 +267,66 @@ def test_a_full_disk_does_not_read_as_a_shift(run, monkeypatch):
 
     monkeypatch.setattr(result_module, "write_text", full)
     assert run(sentences(12, 1), sentences(12, 2, UNUSUAL), "--out", "r.html", "--fail-on", "shift")[0] == 3
+
+
+def test_a_failed_write_names_its_path(run, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    status, _, errors = run(sentences(12, 1), sentences(12, 2), "--out", "r.md")
+    assert (status, "No space left on device: 'r.md'" in errors) == (3, True)
+
+
+def test_a_report_is_markdown_by_its_name_and_an_unknown_name_is_refused(run):
+    hostile = "<img src=x> @ann | [a](http://a.example) "
+    assert run(sentences(60, 1), [hostile + text for text in sentences(60, 2, UNUSUAL)], "--out", "r.md")[0] == 0
+    page = MarkdownIt("gfm-like", {"linkify": False}).render(Path("r.md").read_text(encoding="utf-8"))
+    assert page.startswith("<h2>Shift")
+    assert set(re.findall(r"<(\w+)", page)) <= {
+        "h2",
+        "h3",
+        "p",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+        "strong",
+        "br",
+        "ul",
+        "li",
+    }
+    assert html.escape(hostile) in page.replace("\u200b", "")
+    assert "@ann" not in page
+    status, _, errors = run(sentences(12, 1), sentences(12, 2), "--out", "r.pdf")
+    assert (status, ".html, .md or .json" in errors, Path("r.pdf").exists()) == (2, True, False)
+
+
+def test_a_log_gets_a_plain_line_a_minute_and_quiet_gets_none(run, monkeypatch, capsys):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr("tqdm.std.time", lambda: clock.now)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    with progress_bar("Embedding", 1500, "text") as bar:
+        for clock.now in range(1, 151):
+            bar.update(10)
+    assert capsys.readouterr().err == "Embedding: 600 of 1500\nEmbedding: 1200 of 1500\n"
+    assert "Warning" in run(["late"] * 3, ["early"])[2]
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    status, output, errors = run(["late"] * 3, ["early"], "--quiet")
+    assert (status, output[:8], errors) == (0, "No shift", "")
+
+
+def test_blank_rows_and_emoji_alone_are_warned_of():
+    assert "Many rows are blank" in " ".join(check(sentences(20, 1), sentences(20, 2) + [""] * 30).warnings)
+    faces = ["".join(np.random.default_rng(seed).choice([*"😀😡😭🎉👍🔥"], 5)) for seed in range(40)]
+    assert "hardly covers 100% of the reference" in " ".join(check(faces[:20], faces[20:]).warnings)
+
+
+def test_a_cache_that_cannot_be_written_is_a_warning(own_cache):
+    own_cache.write_text("a file, where the folder should be")
+    assert any(str(own_cache) in warning for warning in check(sentences(12, 1), sentences(12, 2)).warnings)
 
 
 def test_a_closed_pipe_does_not_read_as_a_shift(run, monkeypatch):

@@ -289,6 +289,11 @@ def test_what_is_not_understood_is_refused_by_name(name):
         texts_of(saved(name, content))
 
 
+def test_markup_inside_a_cell_is_text():
+    texts = [FRAME[:2].to_markdown(), "1\n00:01 --> 00:02\nHello", *TEXTS]
+    assert texts_of(saved("a.csv", pd.DataFrame({"text": texts}).to_csv())) == texts
+
+
 def test_what_is_no_language_is_read_when_it_is_asked_for():
     assert texts_of(saved("ids.txt", REFUSED["ids.txt"][0]), "text") == IDS
 

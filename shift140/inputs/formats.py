@@ -90,18 +90,19 @@ def _sheet_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Rec
     )
     return table_records(rows, source, hints)
 
-# %% ../../nbs/inputs/formats.ipynb #0c16c207
+# %% ../../nbs/inputs/formats.ipynb #015256ca
 _BINARY = {b"%PDF": "a PDF", b"\x80\4": "a pickle", b"\x80\5": "a pickle", b"SQLite format": "a SQLite database"}
 _BINARY |= {b"7z\xbc\xaf": "a 7-Zip archive", b"Rar!\x1a": "a RAR archive", b"Obj\1": "Avro", b"{\\rtf": "RTF"}
+_ABOVE = r'\A(?:[^"\n]*\n){0,10}'  # a few lines, with no quote that could have opened a cell of a CSV
 _MARKUP = {
     "HTML": r"(?i)\A\s*<(?:!doctype html|html|head|body|meta|style|table)\b",
     "XML": r"\A\s*<(?:\?xml|[\w:]+(?: [^<>\n]*)?>\s*<[\w:]+[ >/](?s:.*)^\s*</[\w:]+>\s*$)"
     r"|\A\s*(?:<\w+[^<>\n]*>){3}[^\n]{999}",
-    "a Markdown table": r"\A(?:.*\n){1,10}\|? *:?-{3,}:? *\|[-:| ]*\r?$",
-    "a table drawn in text": r"\A(?:.*\n){0,10}(?:\+?-{3,}\+[-+]*|[┌├╭][─┬┼]{3,}.*)\r?$",
+    "a Markdown table": _ABOVE + r"\|? *:?-{3,}:? *\|[-:| ]*\r?$",
+    "a table drawn in text": _ABOVE + r"(?:\+?-{3,}\+[-+]*|[┌├╭][─┬┼]{3,}.*)\r?$",
     "a dump of SQL": r"\A(?:(?:--|/\*|SET |PRAGMA |BEGIN |DROP ).*\n|\s*\n)*+(?:CREATE TABLE|INSERT INTO) ",
     "YAML": r"\A(?:(?:---|#.*|\w+:.*|)\r?\n){0,10}( *)- \w+: .*\n\1  \w",
-    "a file of subtitles": r"\A(?:.*\n){1,4}\d\d:\d\d\S* --> \d\d:",
+    "a file of subtitles": _ABOVE + r"\d\d:\d\d\S* --> \d\d:",
     "CoNLL, with a word on each line": r"\A(?:(?:#|-DOCSTART-).*\n|\s*\n)*+"
     r"(?:(?:\S+[ \t])+(?:O|[BI]-[A-Za-z]+)\r?\n){4}",
     "CoNLL-U": r"\A(?:#.*\n)*+1\t(?:[^\t\n]+\t){8}[^\t\n]+\n2\t.*\t_\t",

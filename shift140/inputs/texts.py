@@ -109,7 +109,7 @@ def passages_of(record: Record, text_fields: Sequence[TextField]) -> Passages:
         raise ValueError(f"its text is over {LONGEST_TEXT:,} characters; split it or cut it")
     return passages
 
-# %% ../../nbs/inputs/texts.ipynb #af40cbf6
+# %% ../../nbs/inputs/texts.ipynb #680321dc
 _FAR_MORE = 2.5  # times the prose
 _HOLDERS = TEXT_NAMES | {"messages", "conversations", "tokens", "inputs", "request"}
 
@@ -155,9 +155,11 @@ def find_text(
     if not cells and has_vectors:
         return None
     if not cells:
+        written = listed(path for path, found in fields.seen.items() if strings(found))
         raise InputError(
             f"{fields.source} holds no text: its columns {listed(fields.seen)} look like ids, links, times, numbers or "
-            "classes. Export it with its texts."
+            "classes. Export it with its texts"
+            + (f", or insist with --text-column and one of {written}." if written else ".")
         )
     variety = {path: min(1, len(set(some)) / len(fields.head)) for path, some in cells.items()}
     prose = {path: fmean(map(_prose, some)) * variety[path] ** 0.5 for path, some in cells.items()}

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-# %% ../../nbs/support/progress.ipynb #a2055e94
+# %% ../../nbs/support/progress.ipynb #912b9b17
 QUIET = "SHIFT140_QUIET"
 
 
@@ -37,6 +37,6 @@ def progress_bar(description: str, total: int | None, unit: str, *, quiet: bool 
             "mininterval": 60,
             "maxinterval": 600,
             "file": _Lines(),
-            "bar_format": "{desc}: {n:,} of {total_fmt}",
+            "bar_format": "{desc}: {n_fmt} of {total_fmt}",
         }
     return tqdm(desc=description, total=total, disable=quiet or bool(os.environ.get(QUIET)), **style)
