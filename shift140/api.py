@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['embed', 'shift_test', 'check', 'advise', 'load_model']
 
-# %% ../nbs/api.ipynb #d09feaea
+# %% ../nbs/api.ipynb #5ca662e1
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from shift140.render.result import CheckResult
     from shift140.train.model import TextClassifier
 
-# %% ../nbs/api.ipynb #ae406130
+# %% ../nbs/api.ipynb #4ececd79
 def embed(
     texts: Iterable[str],
     *,
@@ -59,7 +60,12 @@ def embed(
 
     rows = as_texts(texts, "texts")
     readout = Readout(pooling, layer, max_length, random_seed)
-    return open_encoder(find_model(str(model)), readout, device, precision, cache=cache).embed(rows)
+    encoder = open_encoder(find_model(str(model)), readout, device, precision, cache=cache)
+    vectors = encoder.embed(rows)
+    if failure := encoder.cache_failure:
+        fix = "Free some room, set SHIFT140_CACHE to another folder, or give cache=False."
+        warnings.warn(f"Cannot use the cache at {failure.path} ({failure.cause}). {fix}", RuntimeWarning, stacklevel=2)
+    return vectors
 
 # %% ../nbs/api.ipynb #5f1e7a01
 def _require_whole(**least_and_value: tuple[int, object]) -> None:

@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['Encoder', 'open_encoder', 'reopen_encoder', 'is_cut', 'is_foreign']
 
-# %% ../../nbs/encode/encoder.ipynb #f3635b41
+# %% ../../nbs/encode/encoder.ipynb #9ebff599
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from importlib.metadata import version
-from typing import TYPE_CHECKING, cast, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .bert import Bert, bears_integers, is_plain_bert
-from .cache import VectorCache, text_key
+from .cache import CacheFailure, VectorCache, text_key
 from .hardware import Hardware, Precision, detect_hardware, find_device
 from .readout import Readout
 from .snapshot import Snapshot, find_revision
@@ -28,7 +28,7 @@ from ..support.progress import progress_bar
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/encode/encoder.ipynb #e7c7d515
+# %% ../../nbs/encode/encoder.ipynb #a52f46f0
 _SHARD_ROWS = 2048  # many enough to batch by length, and few enough that a kill loses little
 
 
@@ -41,6 +41,11 @@ class Encoder:
         if readout.random_seed is not None:
             key["drawn_by"] = [version("torch"), version("transformers")]
         self.cache = VectorCache(snapshot.name, key) if cache else None
+
+    @property
+    def cache_failure(self) -> CacheFailure | None:
+        """Why the encoder has had to do without its cache, if it has."""
+        return self.cache.failure if self.cache else None
 
     @cached_property
     def network(self) -> "Network":
@@ -60,21 +65,25 @@ class Encoder:
     def embed(self, texts: Sequence[str], *, quiet: bool = False) -> NDArray[np.float32]:
         """One row per text, in order. `quiet` shows no progress."""
         if not texts:
-            return self.engine.embed([""])[:0]
+            return self.engine.embed(["a"])[:0]
         keys = [text_key(text) for text in texts]
         vectors = self.cache.read(keys) if self.cache else {}
-        missing = list({key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}.items())
-        with progress_bar("Embedding", len(missing), "text", quiet=quiet) as bar:
-            for start in range(0, len(missing), _SHARD_ROWS):
-                new_keys, new_texts = zip(*missing[start : start + _SHARD_ROWS], strict=True)
-                shard = self.engine.embed(new_texts, advance=bar.update)
+        if missing := {key: text for key, text in zip(keys, texts, strict=True) if key not in vectors}:
+            vectors.update(self._embed_new(list(missing.items()), quiet))
+        return np.stack([vectors[key] for key in keys])
+
+    def _embed_new(self, keyed_texts: list[tuple[bytes, str]], quiet: bool) -> Iterator[tuple[bytes, Any]]:
+        engine = self.engine  # loaded before the bar's clock starts
+        with progress_bar("Embedding", len(keyed_texts), "text", quiet=quiet) as bar:
+            for start in range(0, len(keyed_texts), _SHARD_ROWS):
+                keys, texts = zip(*keyed_texts[start : start + _SHARD_ROWS], strict=True)
+                shard = engine.embed(texts, advance=bar.update)
                 if not np.isfinite(shard).all():
                     fault = f"{self.snapshot.name} overflows in {self.hardware.precision}"
                     raise InputError(f"{fault}; give --precision float32, or use another model.")
                 if self.cache:
-                    self.cache.write(new_keys, shard)
-                vectors.update(zip(new_keys, shard, strict=True))
-        return np.stack([vectors[key] for key in keys])
+                    self.cache.write(keys, shard)
+                yield from zip(keys, shard, strict=True)
 
 # %% ../../nbs/encode/encoder.ipynb #a5a11a49
 def _fastest(snapshot: Snapshot, readout: Readout, device: str) -> Precision:
