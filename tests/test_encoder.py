@@ -1,9 +1,10 @@
 """`shift140.embed` against plain transformers and sentence-transformers, one text at a time."""
 
-import os
+import errno
+import re
 import shutil
-import subprocess
-import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +12,22 @@ import pandas as pd
 import pytest
 import torch
 from conftest import ARCHITECTURES, DECODERS
+from huggingface_hub import constants as hub_constants
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
 from shift140 import InputError, embed
-from shift140.encode import hardware
+from shift140.encode import hardware, snapshot
 from shift140.encode.bert import Bert, bears_integers
+from shift140.encode.cache import CacheFailure
 from shift140.encode.encoder import open_encoder
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
 from shift140.study.runs.profiles import GPT2, MINILM
+from shift140.support.errors import UnavailableError
 
 pytestmark = pytest.mark.usefixtures("float32", "one_thread")
 
@@ -109,8 +113,8 @@ def test_bfloat16_is_close_and_cached_apart(tiny, monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"pooling": "first", "layer": 2}, {"max_length": 6}])
 def test_the_graph_gives_torchs_vectors(options):
-    snapshot, readout, texts = find_model(MINILM), Readout(**options), [*TEXTS, "", "公交车 🚌", "word " * 300]
-    encoder = open_encoder(snapshot, readout, "cpu", "float32", cache=False)
+    texts = [*TEXTS, "", "公交车 🚌", "word " * 300]
+    encoder = open_encoder(find_model(MINILM), Readout(**options), "cpu", "float32", cache=False)
     assert isinstance(encoder.engine, Bert)
     np.testing.assert_allclose(encoder.embed(texts), encoder.network.embed(texts), atol=2e-5)
 
@@ -244,13 +248,85 @@ def test_a_damaged_model_is_refused(tiny, tmp_path, damage, message):
         embed(TEXTS, model=folder)
 
 
-def test_offline_a_cached_model_works_and_another_says_what_to_download():
-    find_model(MINILM)
-    code = (
-        f"from shift140.encode.snapshot import find_model as find; print(find({MINILM!r}).name); find('absent/model')"
-    )
-    process = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"HF_HUB_OFFLINE": "1"}, capture_output=True, text=True
-    )
-    assert process.stdout.strip() == MINILM
-    assert "hf download absent/model" in process.stderr
+@pytest.mark.parametrize("fault", ["blocked", "full", "unreadable"])
+def test_a_cache_that_fails_is_reported_and_done_without(tiny, own_cache, monkeypatch, fault):
+    def fill_the_disk(path, content):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected = embed(TEXTS, model=tiny["bert"], cache=False)
+    encoder = open_encoder(find_model(tiny["bert"]), Readout())
+    path = encoder.cache.folder
+    if fault == "blocked":
+        own_cache.write_text("A file stands where the folder should be.")
+    elif fault == "full":
+        monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    else:
+        (path := path / "shard.safetensors").mkdir(parents=True)
+    cause = {"blocked": "Not a directory", "full": "No space left on device", "unreadable": "Is a directory"}[fault]
+
+    np.testing.assert_array_equal(encoder.embed(TEXTS), expected)
+    assert encoder.cache_failure == CacheFailure(path, cause)
+    assert not list(own_cache.parent.rglob("*.partial"))
+    with pytest.warns(RuntimeWarning, match=re.escape(f"{path} ({cause})")):
+        np.testing.assert_array_equal(embed(TEXTS, model=tiny["bert"]), expected)
+
+
+def test_a_cache_that_works_reports_nothing(tiny):
+    encoder = open_encoder(find_model(tiny["bert"]), Readout())
+    encoder.embed(TEXTS)
+    assert encoder.cache_failure is None
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A Hub on this machine, which answers every request with its `status`."""
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(server.status)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setattr(hub_constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(hub_constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(hub_constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (401, r"needs you to sign in \(401\).* run `hf auth login`"),
+        (403, r"denies you access \(403\).* get access on its page"),
+        (404, r"no such name or revision \(404\). Check them"),
+        (429, r"too many requests from you \(429\). Wait"),
+        (503, r"the error 503. Try again later"),
+    ],
+)
+def test_the_hubs_refusal_is_a_sentence(hub, status, message):
+    hub.status = status
+    with pytest.raises(UnavailableError, match=rf"^Cannot fetch model absent/model, .*{message}.*\.$"):
+        find_model("absent/model")
+
+
+def test_so_is_a_hub_that_does_not_answer(hub):
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(UnavailableError, match=r"cannot be reached .* `hf download absent/model`"):
+        find_model("absent/model")
+
+
+def test_a_misspelt_folder_is_not_blamed_on_the_hub(hub):
+    with pytest.raises(UnavailableError, match=r"neither a folder nor cached.* Check its spelling"):
+        find_model("./no/such/folder")
+
+
+def test_offline_a_cached_model_works_and_another_says_what_to_download(monkeypatch):
+    online = find_model(MINILM)
+    monkeypatch.setattr(hub_constants, "HF_HUB_OFFLINE", True)
+    snapshot._from_hub.cache_clear()
+    assert find_model(MINILM) == online
+    with pytest.raises(UnavailableError, match=r"HF_HUB_OFFLINE is set.* `hf download absent/model`"):
+        find_model("absent/model")

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['is_plain_bert', 'Bert', 'bears_integers']
 
-# %% ../../nbs/encode/bert.ipynb #5f46a9b0
+# %% ../../nbs/encode/bert.ipynb #a8aa534f
 import csv
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -20,11 +21,13 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, normalizers
 
 from .batching import unpadded_batches
-from .readout import DEFAULT_MODEL, Readout, read_json, read_recipe
+from .layout import bert_recipe, read_json
+from .readout import DEFAULT_MODEL, Readout
 from .snapshot import Snapshot
+from ..support.errors import InputError
 from ..support.threads import cpu_threads
 
 # %% ../../nbs/encode/bert.ipynb #37339a3a
@@ -105,39 +108,36 @@ def _layers(weights: Mapping[str, Any], config: Mapping[str, Any], depth: int, *
         states = merged(states, widened, f"{layer}.output")
     return add.session(states)
 
-# %% ../../nbs/encode/bert.ipynb #64decc26
+# %% ../../nbs/encode/bert.ipynb #1ad65ce1
 _LARGEST_BYTES = 10**9  # a graph holds 2 GB, and float16 weights double in it
 _TENSORS_IN_A_LAYER = 16  # the weights and biases of six products and two normalisations
+_EMBEDDING_TENSORS = 5  # of words, positions and segments, and a normalisation's two
+_FEWEST_TOKENS = 3  # one between two marks
 
 
+@cache
 def is_plain_bert(snapshot: Snapshot, readout: Readout) -> bool:
     """Whether `Bert` can give these vectors."""
-    folder, recipe = snapshot.folder, read_recipe(snapshot.folder)
+    if readout.random_seed is not None or not bert_recipe(snapshot.folder):
+        return False
+    config, weights = read_json(snapshot.folder / "config.json"), snapshot.folder / "model.safetensors"
     try:
-        config, tokenizer = read_json(folder / "config.json"), read_json(folder / "tokenizer_config.json")
-        with safe_open(folder / "model.safetensors", "numpy") as file:
+        with safe_open(weights, "numpy") as file:
             kinds = {name.removeprefix("bert."): file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+        used = [kind for name, kind in kinds.items() if re.fullmatch(r"(embeddings|encoder)\..*\.(weight|bias)", name)]
         depth, positions = config["num_hidden_layers"], config["max_position_embeddings"]
         return (
-            (config["model_type"], config["hidden_act"]) == ("bert", "gelu")
-            and config.get("position_embedding_type", "absolute") == "absolute"
-            and "layer_norm_eps" in config
-            and not config.get("is_decoder")
-            and sum(name.startswith("encoder.layer.") for name in kinds) == _TENSORS_IN_A_LAYER * depth
-            and kinds.get("embeddings.LayerNorm.weight") in ("F32", "F16")
-            and (folder / "model.safetensors").stat().st_size < _LARGEST_BYTES
-            and (folder / "tokenizer.json").exists()
-            and tokenizer.get("truncation_side", "right") == "right"
-            and recipe.modes in ((), ("mean",), ("first",))
-            and not any(recipe.steps)
-            and readout.random_seed is None
+            len(used) == _EMBEDDING_TENSORS + _TENSORS_IN_A_LAYER * depth
+            and set(used) <= {"F32", "F16"}
+            and weights.stat().st_size < _LARGEST_BYTES
+            and {"layer_norm_eps", "num_attention_heads"} <= config.keys()
             and abs(readout.layer) <= depth
-            and (readout.max_length is None or 3 <= readout.max_length <= positions)  # two marks and a token
+            and (readout.max_length is None or _FEWEST_TOKENS <= readout.max_length <= positions)
         )
-    except (OSError, KeyError, ValueError, SafetensorError):
+    except (OSError, KeyError, SafetensorError):
         return False
 
-# %% ../../nbs/encode/bert.ipynb #8ddcaf5e
+# %% ../../nbs/encode/bert.ipynb #c0fe6ca7
 _TOKEN_BUDGET = 256  # a batch should fit a core's own cache
 
 
@@ -145,26 +145,31 @@ class Bert:
     """Gives the vectors that `Network` gives, on ONNX Runtime."""
 
     def __init__(self, snapshot: Snapshot, readout: Readout, *, in_integers: bool) -> None:
-        folder, self.recipe = snapshot.folder, read_recipe(snapshot.folder)
+        folder, recipe = snapshot.folder, bert_recipe(snapshot.folder)
+        assert recipe, "only a plain BERT has a graph"
         config, stored = read_json(folder / "config.json"), load_file(folder / "model.safetensors")
         weights = {name.removeprefix("bert."): each.astype(np.float32, copy=False) for name, each in stored.items()}
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
         self.words = weights["embeddings.word_embeddings.weight"]
         first_segment = weights["embeddings.token_type_embeddings.weight"][0]
         self.places = weights["embeddings.position_embeddings.weight"] + first_segment
-        own_limit = self.recipe.max_length or read_json(folder / "tokenizer_config.json").get("model_max_length")
-        self.max_length = readout.max_length or int(min(own_limit or np.inf, len(self.places)))
 
-        full_depth, (own_mode,) = config["num_hidden_layers"], self.recipe.modes or ("mean",)
-        depth, self.mode = readout.layer % (full_depth + 1), readout.pooling or own_mode
-        self.normalises = bool(self.recipe.steps) and (depth, self.mode) == (full_depth, own_mode)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_padding()
+        if recipe.lower_case:
+            self.tokenizer.normalizer = normalizers.Sequence(
+                [normalizers.Lowercase(), *filter(None, [self.tokenizer.normalizer])]
+            )
+        self.prompt, self.max_length = recipe.prompt, readout.max_length or recipe.max_length
+
+        full_depth = config["num_hidden_layers"]
+        depth, self.mode = readout.layer % (full_depth + 1), readout.pooling or recipe.pooling
+        self.normalises = recipe.normalises and (depth, self.mode) == (full_depth, recipe.pooling)
         self.session = _layers(weights, config, depth, in_integers=in_integers)
 
     def tokenize(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """Token ids, cut to the length limit."""
         self.tokenizer.enable_truncation(max_length or self.max_length)
-        return [each.ids or [0] for each in self.tokenizer.encode_batch_fast([*map(self.recipe.prepared, texts)])]
+        return [each.ids or [0] for each in self.tokenizer.encode_batch_fast([self.prompt + text for text in texts])]
 
     def unknown_tokens(self, text: str) -> list[bool]:
         """For each of a text's own tokens, whether it is the unknown one."""
@@ -182,6 +187,10 @@ class Bert:
     ) -> NDArray[np.float32]:
         """One row per text, in order. `advance` gets each batch's size."""
         tokens, vectors = self.tokenize(texts), np.empty((len(texts), self.words.shape[1]), np.float32)
+        if max(map(max, tokens)) >= len(self.words):
+            raise InputError(
+                "The model cannot embed these texts: its tokenizer has more tokens than its weights. Use another."
+            )
         batches = list(unpadded_batches([len(ids) for ids in tokens], _TOKEN_BUDGET))
         with ThreadPoolExecutor(cpu_threads()) as threads:
             blocks = threads.map(lambda batch: self._pooled(np.array([tokens[at] for at in batch])), batches)

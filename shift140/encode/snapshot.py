@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['Snapshot', 'find_model', 'find_revision']
 
-# %% ../../nbs/encode/snapshot.ipynb #b528b3b4
+# %% ../../nbs/encode/snapshot.ipynb #1c68dd6e
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
-from .readout import read_json
-from ..support.errors import InputError, UnavailableError, first_line
+from .layout import is_familiar, modules_of, read_json
+from ..support.errors import InputError, UnavailableError
 from ..support.files import file_sha256, fingerprint
+from ..support.hub import hub_error
 
 # %% ../../nbs/encode/snapshot.ipynb #0456012b
 @dataclass(frozen=True)
@@ -33,40 +33,57 @@ class Snapshot:
         """The name to store, which finds the model again from any working folder."""
         return str(self.folder.resolve()) if Path(self.name).expanduser().is_dir() else self.name
 
-# %% ../../nbs/encode/snapshot.ipynb #48f09081
+# %% ../../nbs/encode/snapshot.ipynb #9f08ae34
 _WANTED = ["*.json", "*.txt", "*.model", "*.codes", "model*.safetensors", "*/model*.safetensors"]
+_TEMPLATES = "*.jinja"  # of chats, which only an unfamiliar layout applies
 _UNWANTED = ["onnx/*", "openvino/*", "coreml/*", "original/*"]  # the same weights again, for other runtimes
+
+
+def _has_weights(folder: Path) -> bool:
+    kind, first = (modules_of(folder) or [("Transformer", folder)])[0]
+    if kind != "Transformer":
+        return any(first.rglob("model*.safetensors"))
+    shards = read_json(first / "model.safetensors.index.json").get("weight_map", {}).values() or ["model.safetensors"]
+    return (first / "config.json").exists() and all(
+        name.endswith(".safetensors") and (first / name).exists() for name in shards
+    )
+
+# %% ../../nbs/encode/snapshot.ipynb #0a802ec7
 _HUB_SECONDS = 10  # so that an unreachable Hub fails soon
 
 
 @cache
 def _from_hub(model: str) -> Path:
     name, _, revision = model.partition("@")
-    patterns: dict[str, Any] = {"allow_patterns": _WANTED, "ignore_patterns": _UNWANTED}
-    download = partial(snapshot_download, name, revision=revision or None, **patterns)
+    revision = revision.removeprefix(_MARK)
+    download = partial(snapshot_download, name, revision=revision or None, ignore_patterns=_UNWANTED)
     cached = None
     with suppress(OSError, ValueError):
-        cached = Path(download(local_files_only=True))
+        cached = Path(download(allow_patterns=_WANTED, local_files_only=True))
     try:
         # Asked first because it takes a timeout, which the download does not.
         latest = HfApi().model_info(name, revision=revision or None, timeout=_HUB_SECONDS)
         # Another program may have cached only some of the files, so we look for each.
-        needed = filter_repo_objects([file.rfilename for file in latest.siblings or []], **patterns)
+        files, wanted = [file.rfilename for file in latest.siblings or []], [*_WANTED, _TEMPLATES]
+        needed = filter_repo_objects(files, allow_patterns=wanted, ignore_patterns=_UNWANTED)
         if cached and cached.name == latest.sha and all((cached / file).exists() for file in needed):
             return cached
-        return Path(download())
+        return Path(download(allow_patterns=wanted))
     except Exception as error:  # offline, gated, misspelt: the Hub's client and its HTTP library share no base class
-        if cached:
+        if cached and _has_weights(cached):
             return cached
-        raise UnavailableError(
-            f"Model {model} is not a folder, is not cached and cannot be downloaded ({first_line(error, 80)}). "
-            f"Check the name, run `hf auth login` if it is gated, or fetch it while online: `hf download {name}`."
-        ) from error
+        subject = f"model {model}, which is neither a folder nor cached"
+        raise hub_error(error, subject, f"fetch it while online: `hf download {name}`") from error
 
-# %% ../../nbs/encode/snapshot.ipynb #5071592f
-def _has_weights(folder: Path) -> bool:
-    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
-    return all((folder / name).exists() for name in {"config.json", *(shards or ["model.safetensors"])})
+# %% ../../nbs/encode/snapshot.ipynb #4cd52c17
+_MARK = "v2:"  # no branch or tag can have a colon in its name
+
+
+def _digest(folder: Path, patterns: list[str]) -> str:
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    return fingerprint(
+        {name: file_sha256(folder / name) for name in filter_repo_objects(names, allow_patterns=patterns)}
+    )
 
 
 def find_model(model: str) -> Snapshot:
@@ -78,16 +95,17 @@ def find_model(model: str) -> Snapshot:
             f"Model {model} lacks config.json or safetensors weights, and pickled weights are never loaded. "
             "Save it to a folder with `save_pretrained`, or name a revision that has them as NAME@REVISION."
         )
-    if not is_local:
-        return Snapshot(model, folder, folder.name)
-    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    digests = {name: file_sha256(folder / name) for name in filter_repo_objects(names, allow_patterns=_WANTED)}
-    return Snapshot(model, folder, fingerprint(digests))
+    mark, patterns = ("", _WANTED) if is_familiar(folder) else (_MARK, [*_WANTED, _TEMPLATES])
+    return Snapshot(model, folder, mark + (_digest(folder, patterns) if is_local else folder.name))
 
-# %% ../../nbs/encode/snapshot.ipynb #bd20abb0
+# %% ../../nbs/encode/snapshot.ipynb #0a148ad6
 def find_revision(address: str, revision: str) -> Snapshot:
     """The very model that made some stored vectors or weights."""
     snapshot = find_model(address if Path(address).is_absolute() else f"{address.partition('@')[0]}@{revision}")
+    if snapshot.revision.startswith(_MARK) and not revision.startswith(_MARK):
+        raise InputError(
+            f"The encoder in {address} has changed, or shift140 0.1 may have misread it; embed or train again."
+        )
     if snapshot.revision != revision:
         raise InputError(f"The encoder in {address} has changed since it was used; restore it, or start again.")
     return replace(snapshot, name=address)

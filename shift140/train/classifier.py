@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Classifier']
 
-# %% ../../nbs/train/classifier.ipynb #e0e9da33
+# %% ../../nbs/train/classifier.ipynb #15ed5c95
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 import torch
@@ -14,12 +15,24 @@ import transformers
 
 from ..encode.batching import unpadded_batches
 from ..encode.hardware import Hardware
-from ..encode.network import SAFELY, length_limit, loading
+from ..encode.loading import SAFELY, length_limit, load_tokenizer, loading, refusing
 from ..encode.snapshot import Snapshot
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
-# %% ../../nbs/train/classifier.ipynb #3709dce9
+# %% ../../nbs/train/classifier.ipynb #2cba52e8
+def _require_one_class(config: Any, name: str) -> None:
+    applied = getattr(config, "function_to_apply", None)
+    is_multi_label = config.problem_type == "multi_label_classification" or applied == "sigmoid"
+    if config.problem_type == "regression":
+        kind = "a regression model, whose outputs are not probabilities"
+    elif is_multi_label and config.num_labels > 1:
+        kind = "a multi-label classifier, which scores each label apart"
+    else:
+        return
+    raise InputError(f"Model {name} is {kind}; give a classifier that picks one class for each text.")
+
+# %% ../../nbs/train/classifier.ipynb #2e26118d
 _TOKEN_BUDGET = 2048  # in a batch; small enough for a large model in float32
 
 
@@ -27,25 +40,34 @@ class Classifier:
     """A model with a trained classification head."""
 
     def __init__(self, snapshot: Snapshot, hardware: Hardware) -> None:
-        with loading(snapshot) as self.tokenizer:
+        with loading(snapshot):
+            self.name, self.tokenizer = snapshot.name, load_tokenizer(snapshot)
             auto = transformers.AutoModelForSequenceClassification
-            model, report = auto.from_pretrained(snapshot.folder, dtype=torch.float32, **SAFELY)
+            model, report = auto.from_pretrained(
+                snapshot.folder, dtype=torch.float32, output_loading_info=True, **SAFELY
+            )
         if report["missing_keys"]:
             raise InputError(f"Model {snapshot.name} has no trained classification head; name another classifier.")
+        _require_one_class(model.config, snapshot.name)
         self.model = model.to(hardware.device).eval()
-        if self.model.config.pad_token_id is None:
+        if getattr(self.model.config, "pad_token_id", None) is None:
             self.model.config.pad_token_id = -1  # a decoder refuses a batch without one, padded or not
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str]) -> pd.DataFrame:
         """A column of probabilities for each of the model's labels."""
-        limit = min(self.tokenizer.model_max_length, length_limit(self.model.base_model, self.tokenizer))
-        tokens = self.tokenizer(list(texts), truncation=True, max_length=limit)["input_ids"]
+        own_limit = self.tokenizer.model_max_length
+        limit = min(own_limit, length_limit(self.model.base_model, own_limit))
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=limit)
         logits = torch.zeros(len(texts), self.model.config.num_labels)
         with progress_bar("Classifying", len(texts), "text") as bar:
-            for batch in unpadded_batches([len(ids) for ids in tokens], _TOKEN_BUDGET):
-                ids = torch.tensor([tokens[at] for at in batch], device=self.model.device)
-                logits[batch.tolist()] = self.model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits.cpu()
+            for batch in unpadded_batches([len(ids) for ids in tokens["input_ids"]], _TOKEN_BUDGET):
+                inputs = {
+                    name: torch.tensor([rows[at] for at in batch], device=self.model.device)
+                    for name, rows in tokens.items()
+                }
+                with refusing(f"Model {self.name} cannot classify these texts", "Name another classifier"):
+                    logits[batch.tolist()] = self.model(**inputs).logits.cpu()
                 bar.update(len(batch))
         names = [str(self.model.config.id2label[at]) for at in range(logits.shape[1])]
         if len(names) == 1:  # one logit, for one class of two

@@ -32,14 +32,14 @@ class Labelled:
     texts: Sequence[Any]
     labels: NDArray[Any]
 
-# %% ../../nbs/train/finetune.ipynb #97ba0d0d
+# %% ../../nbs/train/finetune.ipynb #af73fd2f
 class Trainer:
     """A trainable network, a linear head, fresh unless `start` is given, and their optimiser."""
 
     def __init__(self, network: Network, schedule: Schedule, seed: int, start: NDArray[Any] | None = None) -> None:
         self.network, self.schedule, self.seed = network, schedule, seed
         if start is None:
-            start = np.random.default_rng(seed).normal(0, HEAD_STD, network.eval()([[0]]).shape[1])
+            start = np.random.default_rng(seed).normal(0, HEAD_STD, network.width())
         self.head = nn.Parameter(torch.tensor(start, dtype=torch.float32, device=network.hardware.device))
         self.parameters = [*(weight for weight in network.parameters() if weight.requires_grad), self.head]
         self.optimizer = torch.optim.Adam(self.parameters, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
