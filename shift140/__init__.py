@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['check', 'shift_test', 'advise', 'load_model', 'embed', 'InputError']
 
-# %% ../nbs/api.ipynb #354ace49
+# %% ../nbs/api.ipynb #271a3605
+import warnings
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from inspect import Parameter, cleandoc, signature
@@ -144,7 +145,7 @@ def load_model(path: str | Path, *, device: str | None = None) -> "TextClassifie
 
     return load(Path(path).expanduser(), device)
 
-# %% ../nbs/api.ipynb #88aa0f3e
+# %% ../nbs/api.ipynb #abd644ea
 def embed(
     texts: Iterable[str],
     *,
@@ -171,7 +172,12 @@ def embed(
     from shift140.encode.encoder import open_encoder
     from shift140.encode.snapshot import find_model
     from shift140.inputs.columns import as_texts
+    from shift140.render.notes import word
 
     rows = as_texts(texts, "texts")
     readout = Readout(pooling, layer, max_length, random_seed)
-    return open_encoder(find_model(str(model)), readout, device, precision, cache=cache).embed(rows)
+    encoder = open_encoder(find_model(str(model)), readout, device, precision, cache=cache)
+    vectors = encoder.embed(rows)
+    for note in encoder.notes:
+        warnings.warn(word(note), RuntimeWarning, stacklevel=2)
+    return vectors

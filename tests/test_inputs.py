@@ -181,7 +181,7 @@ def test_an_unreachable_hub_is_an_input_error(monkeypatch):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{unheard.getsockname()[1]}")
-        with pytest.raises(InputError, match="Cannot load hf:us/remarks:test"):
+        with pytest.raises(InputError, match="Cannot fetch hf:us/remarks:test: the Hub cannot be reached"):
             reading.read("hf:us/remarks:test", "reference")
 
 

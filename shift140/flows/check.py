@@ -37,7 +37,7 @@ from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
 from ..support.errors import Note
 
-# %% ../../nbs/flows/check.ipynb #e9963a60
+# %% ../../nbs/flows/check.ipynb #9890c1e1
 @dataclass(frozen=True)
 class Checked:
     """The findings, each side's points for the picture, and what advice builds on."""
@@ -82,7 +82,7 @@ def run_check(
         repeats=repeats,
         leakage=find_leakage(pool, rows),
         harm=harm,
-        notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes,
+        notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes + (encoder.notes if encoder else []),
         settings=settings,
     )
     return Checked(findings, _points(sample), encoder, judged)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TestResult', 'run_test']
 
-# %% ../../nbs/flows/test.ipynb #c20a9bda
+# %% ../../nbs/flows/test.ipynb #b08c0d9f
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..detect.comparison import Significance, significance
 from ..detect.effect import effect_size
 from ..detect.sample import draw_sample, sample_notes
 from ..detect.separation import Separation
-from ..encode.stored import Encoding, paired
+from ..encode.stored import Encoding, embedder, paired
 from .options import Options
 from .sides import encoding_of, with_groups
 from ..inputs.columns import from_values
@@ -23,7 +23,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #d034ff6f
+# %% ../../nbs/flows/test.ipynb #64854f38
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -37,9 +37,12 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     first = with_groups(from_values(reference, "reference"), options.groups, "groups")
     second = with_groups(from_values(current, "current"), options.current_groups, "current_groups")
     pool, rng = Pool(*paired(first, second, Encoding())), np.random.default_rng(options.seed)
-    sample = draw_sample(pool, lambda texts: encoding_of(options).open().embed(texts), options.max_rows, rng)
+    encoder = encoding_of(options).open() if pool.has_texts else None
+    sample = draw_sample(pool, embedder(pool, encoder), options.max_rows, rng)
 
     size = effect_size(sample, rng.spawn(1)[0]) if effect else None
     blank = [int((~side.is_filled).sum()) for side in (first, second)]
-    notes = [Note("blank rows", rows=blank)] * any(blank) + sample_notes(sample.units)
+    notes = (
+        [Note("blank rows", rows=blank)] * any(blank) + sample_notes(sample.units) + (encoder.notes if encoder else [])
+    )
     return TestResult(**vars(significance(sample, permutations, rng)), warnings=[*map(word, notes)], effect=size)

@@ -24,7 +24,7 @@ from .headers import Record
 from .streams import Hints, check_expansion, decoded, peek, unpacked
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/folders.ipynb #84fb3f59
+# %% ../../nbs/inputs/folders.ipynb #0e58eb26
 @dataclass(frozen=True)
 class Member:
     """A file, with its `name` as the user could give it, and its `path` inside its folder or archive."""
@@ -42,6 +42,7 @@ class Member:
 def archive_members(stream: IO[bytes], name: str) -> list[Member] | None:
     """The files in a zip or a tar; None for any other file."""
     size, start = stream.seek(0, 2), peek(stream, 262)
+    files: dict[str, tuple[int, Any]]
     if start.startswith(b"PK\3\4"):
         archive = zipfile.ZipFile(stream)
         files = {
@@ -51,7 +52,7 @@ def archive_members(stream: IO[bytes], name: str) -> list[Member] | None:
         }
     elif start[257:] == b"ustar" and b"\0" in start:
         tar = tarfile.TarFile(fileobj=stream)
-        files = {each.name: (each.size, partial(tar.extractfile, each)) for each in tar if each.isfile()}  # type: ignore[arg-type]
+        files = {each.name: (each.size, partial(tar.extractfile, each)) for each in tar if each.isfile()}
     else:
         return None
     check_expansion(name, size, sum(size for size, _ in files.values()))

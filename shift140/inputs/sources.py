@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Parts', 'files_of', 'is_table', 'blaming', 'parts_of']
 
-# %% ../../nbs/inputs/sources.ipynb #0b2ef1f5
+# %% ../../nbs/inputs/sources.ipynb #db8a3f88
 import glob
 import os
 import re
@@ -25,7 +25,7 @@ from .folders import Member, archive_members, are_documents, chosen, document_re
 from .formats import SUFFIXES, arrow_records, file_records, suffix_of
 from .headers import Record
 from .streams import Hints
-from ..support.errors import InputError, Note, UnavailableError, first_line
+from ..support.errors import InputError, Note, first_line
 from ..support.files import NO_ROOM, writing_to
 
 # %% ../../nbs/inputs/sources.ipynb #3d7b3f74
@@ -50,10 +50,12 @@ def files_of(source: object) -> list[Path]:
     path, files, _ = _located(str(source))
     return [file for file in files if suffix_of(file) in SUFFIXES] if os.path.isdir(path) else files  # noqa: PTH112
 
-# %% ../../nbs/inputs/sources.ipynb #b770232c
+# %% ../../nbs/inputs/sources.ipynb #af629f20
 def _hub_split(source: str) -> Any:
     from datasets import config, load_dataset
     from huggingface_hub import HfApi
+
+    from shift140.support.hub import hub_error
 
     if not (parts := re.fullmatch(r"hf:([^/@:]+(?:/[^/@:]+)?)(?:/([^@:]+))?(?:@([^:]+))?:(.+)", source)):
         raise InputError(f"{source} does not name a split; write hf:OWNER/NAME[/CONFIG][@REVISION]:SPLIT.")
@@ -63,9 +65,7 @@ def _hub_split(source: str) -> Any:
             HfApi().dataset_info(name, revision=revision, timeout=10)  # load_dataset would retry for minutes
         return load_dataset(name, subset, revision=revision, split=split)
     except Exception as error:  # the Hub's client, its HTTP library and Arrow share no base class
-        raise UnavailableError(
-            f"Cannot load {source} ({first_line(error)}). Check the name, or set HF_HUB_OFFLINE=1 to use a cached copy."
-        ) from error
+        raise hub_error(error, source, "use a saved copy") from error
 
 
 def is_table(source: object) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #b49c3814
+# %% ../../nbs/render/notes.ipynb #66f4257f
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -42,6 +42,7 @@ _INPUTS = {
     "no current labels": "The current set has no labels in a column {column!r}.",
     "vectors trusted": "The vectors were given, and are taken to come from one model with the same settings.",
     "vectors unused": "The vectors in {source} were not used; its texts were embedded.",
+    "no cache": "Cannot use the cache at {path} ({cause}). Free some room, or set SHIFT140_CACHE to another folder.",
     "cut": "Texts cut at {limit:limit}: {shares:sides}. Raise --max-length, or split them and give a group id.",
     "foreign": "The model's vocabulary hardly covers {shares:sides}. "
     "Use a multilingual --model, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
