@@ -36,6 +36,8 @@ def assert_holds(now, before, path=""):
     if isinstance(before, dict):
         for key in before.keys() - {"version"}:
             assert_holds(now[key], before[key], f"{path}.{key}")
+    elif path == ".warnings":  # a release may add some
+        assert [warning for warning in now if warning in before] == before
     elif isinstance(before, list):
         assert len(now) == len(before), path
         for place, pair in enumerate(zip(now, before, strict=True)):

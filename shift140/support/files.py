@@ -37,7 +37,7 @@ def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../../nbs/support/files.ipynb #89311599
+# %% ../../nbs/support/files.ipynb #6a9e0202
 def writable_folder(folder: Path) -> Path:
     """Create `folder` and prove that it takes a file, so that long work cannot fail at its last step."""
     try:
@@ -63,9 +63,10 @@ def writable_file(path: Path, inputs: Iterable[Path] = ()) -> Path:
 
 def report_path(path: Path, inputs: Iterable[Path]) -> Path:
     """The same for a report, whose name says its format. One with no suffix is a page."""
+    path = writable_file(path, inputs)
     if path.suffix.lower() not in ("", ".html", ".htm", ".md", ".markdown", ".json"):
         raise InputError(f"A report cannot be written as {path.suffix}; end its name in .html, .md or .json.")
-    return writable_file(path, inputs)
+    return path
 
 # %% ../../nbs/support/files.ipynb #b207d08c
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
