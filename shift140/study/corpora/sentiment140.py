@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['FILE_NAMES', 'LABEL_COUNTS', 'ARCHIVE_URL', 'ARCHIVE_SHA256', 'HUB_NAME', 'HUB_REVISION', 'read_copy', 'fetch_copy']
 
-# %% ../../../nbs/study/corpora/sentiment140.ipynb #5d85b30c
-import codecs
-import re
+# %% ../../../nbs/study/corpora/sentiment140.ipynb #37c4a676
 import zipfile
 import zlib
 from itertools import islice
@@ -21,33 +19,34 @@ import requests
 from huggingface_hub import HfApi, hf_hub_download
 from pyarrow import csv
 
+from ...inputs.delimited import find_separator
+from ...inputs.streams import Hints, encoding_of, peek
 from ...support.errors import InputError, UnavailableError, first_line
 from ...support.files import atomic_path, cache_folder
 from ...support.progress import progress_bar
 
-# %% ../../../nbs/study/corpora/sentiment140.ipynb #d74037a8
+# %% ../../../nbs/study/corpora/sentiment140.ipynb #f8f0a0ce
 _GIVE_DATA = "Give --data (or SHIFT140_DATA) trainingandtestdata.zip, or a folder with it or its two CSV files."
 _TYPES = {"f0": pa.float32(), "f3": pa.string(), "f5": pa.string()}  # of label, id, date, query, user, text
-_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_FIRST_ROW = re.compile(r'^"?[024](?:\.0+)?"?([,;\t|])', re.MULTILINE)
 
 
 def _read_csv(file: IO[bytes], name: str) -> pd.DataFrame:
     """Read one of the two files, as published or as a spreadsheet saved it again."""
-    start = file.read(4096)
-    file.seek(0)
-    encoding = next((codec for mark, codec in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), "latin-1")
-    head = start.decode(encoding, errors="ignore")
-    if not (first_row := _FIRST_ROW.search(head)):
+    start = peek(file, 2**16)
+    encoding = encoding_of(start, name, Hints(encoding="latin-1"))
+    head = start.decode(encoding, errors="ignore").split("\n")[:-1]
+    separator = find_separator(head, [], is_table=True)
+    is_row = [line.partition(separator or ",")[0].strip('"').removesuffix(".0") in ("0", "2", "4") for line in head]
+    if not any(is_row):
         raise InputError(f"{name} is not laid out like Sentiment140 (no row starts with a label). {_GIVE_DATA}")
-    above = head.count("\n", 0, first_row.start())  # a header or a title
+    above = is_row.index(True)  # a header or a title
     try:
         table = csv.read_csv(
             file,
             # One thread, so that Arrow's errors carry the row number.
             csv.ReadOptions(autogenerate_column_names=True, skip_rows=above, encoding=encoding, use_threads=False),
             csv.ParseOptions(
-                delimiter=first_row[1],
+                delimiter=separator,
                 newlines_in_values=True,
                 invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
             ),
