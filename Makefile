@@ -12,12 +12,14 @@ REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wil
 run: .venv/installed
 	$(BIN)/shift140 demo
 
+# Notebooks and test files run side by side, so each gets one core.
+test: export OMP_NUM_THREADS = 1
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	SHIFT140_DATA=example $(BIN)/nbdev_test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 docs: quarto .venv/installed-dev
 	$(BIN)/nbdev_docs

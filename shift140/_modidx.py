@@ -286,6 +286,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'shift140/detect/units.py'),
                                        'shift140.detect.units.Units.weights': ( 'detect/units.html#units.weights',
                                                                                 'shift140/detect/units.py'),
+                                       'shift140.detect.units._places': ('detect/units.html#_places', 'shift140/detect/units.py'),
                                        'shift140.detect.units._within_limit': ( 'detect/units.html#_within_limit',
                                                                                 'shift140/detect/units.py'),
                                        'shift140.detect.units.choose_units': ( 'detect/units.html#choose_units',

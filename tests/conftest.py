@@ -1,5 +1,6 @@
 """Tiny models of each architecture, and a cache of its own for every test."""
 
+import gc
 import os
 import re
 import shutil
@@ -27,6 +28,10 @@ ARCHITECTURES = {
     "bart": {"d_model": 32, "encoder_layers": 2, "decoder_layers": 1, "max_position_embeddings": 64},
 }
 DECODERS = ("gpt2", "llama", "falcon")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that torch and transformers define
 
 
 @pytest.fixture(autouse=True)

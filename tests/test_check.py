@@ -16,7 +16,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from shift140 import InputError, check, cli, shift_test
+from shift140.detect.effect import effect_size
+from shift140.detect.sample import draw_sample
 from shift140.encode.encoder import Encoder
+from shift140.encode.stored import Encoding
 from shift140.explain.repeats import changed_templates, with_templates
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
@@ -93,7 +96,8 @@ def test_a_new_topic_is_a_shift_and_a_trace_of_one_is_small(hashed):
 def test_more_rows_do_not_enlarge_a_small_effect(hashed):
     def effect(rows):
         current = sentences(rows // 50, 3, UNUSUAL) + sentences(rows - rows // 50, 2)
-        return check(sentences(rows, 1), current, max_rows=rows).to_dict()["effect"]
+        pool, rng = Pool(read(sentences(rows, 1), "reference"), read(current, "current")), np.random.default_rng(0)
+        return vars(effect_size(draw_sample(pool, Encoding().open().embed, rows, rng), rng))
 
     few, many = effect(500), effect(20_000)
     assert few["low"] < 0.51 < few["high"] < 0.6  # 2% of rows that can always be recognised give 0.51

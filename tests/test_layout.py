@@ -96,7 +96,10 @@ def test_a_library_notebook_shows_its_code_in_use(name):
 
 
 def test_every_link_between_notebooks_leads_to_one():
-    pages = {name: "".join("".join(cell["source"]) for cell in cells) for name, cells in NOTEBOOKS.items()}
+    pages = {
+        name: "".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+        for name, cells in NOTEBOOKS.items()
+    }
     pages |= {name: (ROOT / name).read_text(encoding="utf-8") for name in ("README.md", "CONTRIBUTING.md")}
     del pages["nbs/_readme.ipynb"]  # its links are the README's
     links = [(name, link) for name, text in pages.items() for link in re.findall(r"\]\(([\w./]+\.(?:ipynb|png))", text)]

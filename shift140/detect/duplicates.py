@@ -19,7 +19,7 @@ from sklearn.preprocessing import normalize
 from .features import ngram_presence
 from .geometry import Vectors, principal_axes
 
-# %% ../../nbs/detect/duplicates.ipynb #8aa1a08c
+# %% ../../nbs/detect/duplicates.ipynb #20897f08
 _BYTES, _SORTS, _BLOCK = 64, 64, 8192
 
 
@@ -32,6 +32,8 @@ def _linked(
         ordered = signatures[order]
         agrees = np.count_nonzero(ordered[1:] == ordered[:-1], axis=1) >= least_agreement
         tried = np.flatnonzero(agrees & (np.diff(cluster[order]) != 0))
+        if not len(tried):
+            continue
         blocks = np.split(tried, range(_BLOCK, len(tried), _BLOCK))
         close = np.concatenate([at[are_close(order[at], order[at + 1])] for at in blocks])
         links = (np.ones(len(close)), (cluster[order[close]], cluster[order[close + 1]]))

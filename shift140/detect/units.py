@@ -56,16 +56,23 @@ class Units:
         """The matrix that turns a value for each row into a mean for each unit."""
         return sparse.csr_array((self.weights, (self.unit, np.arange(len(self.rows)))), dtype=np.float32)
 
-# %% ../../nbs/detect/units.ipynb #8e2572ca
+# %% ../../nbs/detect/units.ipynb #a6f84079
 SEARCHED_ROWS = 10_000  # twice the default sample, and about a second's work
 
 
-def _within_limit(table: pd.DataFrame, max_rows: int, rng: np.random.Generator) -> "pd.Series[bool]":
-    groups = table.drop_duplicates("group").sample(frac=1, random_state=rng)
-    is_drawn = table["group"].isin(groups["group"][groups.groupby("is_current").cumcount() < max_rows])
-    place = table.groupby("group").cumcount()
+def _places(keys: NDArray[Any]) -> NDArray[np.intp]:
+    """For each key, how many like it come before."""
+    order = keys.argsort(kind="stable")
+    return np.asarray((np.arange(len(keys)) - np.searchsorted(keys[order], keys[order]))[order.argsort()])
+
+
+def _within_limit(table: pd.DataFrame, max_rows: int, rng: np.random.Generator) -> NDArray[np.bool_]:
+    group, is_current = table["group"].to_numpy(), table["is_current"].to_numpy()
+    place = _places(group)
+    leaders = rng.choice(np.flatnonzero(place == 0), np.count_nonzero(place == 0), replace=False)
+    is_drawn = np.isin(group, group[leaders[_places(is_current[leaders]) < max_rows]])
     largest = np.count_nonzero(np.bincount(place[is_drawn]).cumsum() <= 2 * max_rows)
-    return is_drawn & (place < largest)
+    return np.asarray(is_drawn & (place < largest))
 
 
 def choose_units(

@@ -80,9 +80,10 @@ def unpacked(stream: IO[bytes], name: str) -> Iterator[IO[bytes]]:
         stream.seek(0)
         yield stream
 
-# %% ../../nbs/inputs/streams.ipynb #a99d885c
+# %% ../../nbs/inputs/streams.ipynb #5bffdbd6
 _WESTERN = "UTF-8 where it is valid and Windows-1252 elsewhere"
-_LEAST_CONFIDENCE = 0.1  # one short sentence in another code page gives 0.15 or more
+_LEAST_CONFIDENCE = 0.05  # a few words in another code page, among columns of ids and times, give 0.07 or more
+_FEWEST_KINDS = 3  # of bytes outside ASCII; one or two fit almost any code page
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:
@@ -113,7 +114,9 @@ def encoding_of(block: bytes, name: str, hints: Hints) -> str:
         return "utf-8-sig" if encoding == "UTF-8-SIG" else hints.encoding
     if not encoding:
         raise InputError(f"{name} is not text in a known encoding; save it as UTF-8 CSV, JSON Lines or Parquet.")
-    if guess["confidence"] < _LEAST_CONFIDENCE or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "cp1252"):
+    n_kinds = len({byte for byte in {*block} if byte > 127})
+    is_blind = guess["confidence"] < _LEAST_CONFIDENCE or n_kinds < _FEWEST_KINDS
+    if (is_blind and b"\0" not in block) or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "cp1252"):
         encoding = _WESTERN
     hints.notes.append(Note("encoding", source=name, encoding=encoding))
     return encoding

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['cpu_threads', 'side_by_side']
 
-# %% ../../nbs/support/threads.ipynb #85fba558
+# %% ../../nbs/support/threads.ipynb #39a429ad
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 from joblib import cpu_count
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 # %% ../../nbs/support/threads.ipynb #cc7081ea
 def cpu_threads() -> int:
@@ -20,12 +21,16 @@ def cpu_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(asked) if asked.isdigit() and int(asked) else int(cpu_count())
 
-# %% ../../nbs/support/threads.ipynb #f4fc01f3
+# %% ../../nbs/support/threads.ipynb #dbb25fb3
 _Result = TypeVar("_Result")
+_libraries = cache(ThreadpoolController)  # finding them takes longer than a small test
 
 
 def side_by_side(pieces: Mapping[str, Callable[[], _Result]]) -> dict[str, _Result]:
     """Each piece's result. They start in order, so the longest should come first."""
     threads = cpu_threads()
-    with threadpool_limits(max(1, threads // len(pieces)), "blas"), ThreadPoolExecutor(threads) as pool:
+    with (
+        _libraries().limit(limits=max(1, threads // len(pieces)), user_api="blas"),
+        ThreadPoolExecutor(threads) as pool,
+    ):
         return dict(zip(pieces, pool.map(lambda piece: piece(), pieces.values()), strict=True))
