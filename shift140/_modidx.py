@@ -301,6 +301,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'shift140.encode.bert.Bert.__init__': ('encode/bert.html#bert.__init__', 'shift140/encode/bert.py'),
                                       'shift140.encode.bert.Bert._pooled': ('encode/bert.html#bert._pooled', 'shift140/encode/bert.py'),
                                       'shift140.encode.bert.Bert.embed': ('encode/bert.html#bert.embed', 'shift140/encode/bert.py'),
+                                      'shift140.encode.bert.Bert.session': ('encode/bert.html#bert.session', 'shift140/encode/bert.py'),
                                       'shift140.encode.bert.Bert.tokenize': ('encode/bert.html#bert.tokenize', 'shift140/encode/bert.py'),
                                       'shift140.encode.bert.Bert.unknown_tokens': ( 'encode/bert.html#bert.unknown_tokens',
                                                                                     'shift140/encode/bert.py'),

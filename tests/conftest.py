@@ -55,6 +55,12 @@ def hashed(monkeypatch, request):
 
 
 @pytest.fixture
+def few_shuffles(monkeypatch):
+    """For tests that need a check, and no p-value below 0.01."""
+    monkeypatch.setattr("shift140.flows.check.permutations_for", lambda alpha: 99)
+
+
+@pytest.fixture
 def one_thread():
     """A tiny model gains nothing from torch's threads, which wait long for each other when the cores are shared."""
     threads = torch.get_num_threads()

@@ -21,6 +21,8 @@ from shift140.advice.rows import task_of
 from shift140.flows import check as checking
 from shift140.train.schedule import Schedule
 
+pytestmark = pytest.mark.usefixtures("few_shuffles")
+
 WIDTH = 256
 WORDS = np.array(["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (132, 5))])
 CUES, OTHER_CUES, FILLER = WORDS[:6].reshape(3, 2), WORDS[6:12].reshape(3, 2), WORDS[12:]
@@ -182,7 +184,7 @@ def test_unlike_texts_get_no_guess_and_no_verdict_on_meaning(hashed):
 def test_awkward_labels_are_explained_and_the_test_still_runs(hashed, tmp_path, reference, current, said):
     result = advise(reference, current, label_column="label", out=tmp_path)
     assert said in " ".join([*repr(result).split(), *result.warnings])
-    assert result.p_value == shift_test(reference["text"], current["text"]).p_value
+    assert result.p_value == shift_test(reference["text"], current["text"], permutations=99).p_value
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == json.loads(
         (tmp_path / "result.json").read_bytes()
     )

@@ -11,7 +11,7 @@ from test_advice import table
 
 from shift140 import InputError, advise, check
 
-pytestmark = pytest.mark.usefixtures("hashed")
+pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
 
 WIDTH = 256
 SIDES = [rows.assign(label=rows["label"].map({0: "neg", 1: "pos"})) for rows in (table(80, 1), table(60, 2, cued=0.7))]

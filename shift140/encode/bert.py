@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['is_plain_bert', 'Bert', 'bears_integers']
 
-# %% ../../nbs/encode/bert.ipynb #a8aa534f
+# %% ../../nbs/encode/bert.ipynb #50c36ee4
 import csv
 import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property, partial
 from importlib.resources import files
 from typing import Any
 
@@ -137,7 +137,7 @@ def is_plain_bert(snapshot: Snapshot, readout: Readout) -> bool:
     except (OSError, KeyError, SafetensorError):
         return False
 
-# %% ../../nbs/encode/bert.ipynb #c0fe6ca7
+# %% ../../nbs/encode/bert.ipynb #7a74f112
 _TOKEN_BUDGET = 256  # a batch should fit a core's own cache
 
 
@@ -164,7 +164,12 @@ class Bert:
         full_depth = config["num_hidden_layers"]
         depth, self.mode = readout.layer % (full_depth + 1), readout.pooling or recipe.pooling
         self.normalises = recipe.normalises and (depth, self.mode) == (full_depth, recipe.pooling)
-        self.session = _layers(weights, config, depth, in_integers=in_integers)
+        self._build = partial(_layers, weights, config, depth, in_integers=in_integers)
+
+    @cached_property
+    def session(self) -> Any:
+        """The graph, which a check of cached vectors never needs. Building it lets go of the layers' weights."""
+        return vars(self).pop("_build")()
 
     def tokenize(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """Token ids, cut to the length limit."""
@@ -177,8 +182,8 @@ class Bert:
         unknown = {self.tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
         return [token in unknown for token in self.tokenizer.encode(text, add_special_tokens=False).ids]
 
-    def _pooled(self, ids: NDArray[np.intp]) -> NDArray[np.float32]:
-        (states,) = self.session.run(None, {"states": self.words[ids] + self.places[: ids.shape[1]]})
+    def _pooled(self, session: Any, ids: NDArray[np.intp]) -> NDArray[np.float32]:
+        (states,) = session.run(None, {"states": self.words[ids] + self.places[: ids.shape[1]]})
         vectors = states.mean(axis=1) if self.mode == "mean" else states[:, 0 if self.mode == "first" else -1].copy()
         return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if self.normalises else vectors)
 
@@ -191,9 +196,9 @@ class Bert:
             raise InputError(
                 "The model cannot embed these texts: its tokenizer has more tokens than its weights. Use another."
             )
-        batches = list(unpadded_batches([len(ids) for ids in tokens], _TOKEN_BUDGET))
+        session, batches = self.session, list(unpadded_batches([len(ids) for ids in tokens], _TOKEN_BUDGET))
         with ThreadPoolExecutor(cpu_threads()) as threads:
-            blocks = threads.map(lambda batch: self._pooled(np.array([tokens[at] for at in batch])), batches)
+            blocks = threads.map(lambda batch: self._pooled(session, np.array([tokens[at] for at in batch])), batches)
             for batch, block in zip(batches, blocks, strict=True):
                 vectors[batch] = block
                 advance(len(batch))

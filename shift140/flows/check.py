@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Checked', 'run_check', 'Judged']
 
-# %% ../../nbs/flows/check.ipynb #286af339
+# %% ../../nbs/flows/check.ipynb #21de19bc
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -87,7 +88,7 @@ def run_check(
     )
     return Checked(findings, _points(sample), encoder, judged)
 
-# %% ../../nbs/flows/check.ipynb #16fbedbd
+# %% ../../nbs/flows/check.ipynb #583bf752
 @dataclass(frozen=True)
 class Judged:
     """What the harm estimate worked out that advice needs too."""
@@ -100,7 +101,8 @@ class Judged:
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
     if not encoder or encoder.snapshot.name.partition("@")[0] != DEFAULT_MODEL:
         return None
-    return lambda texts: Encoding(SECOND_ENCODER, None, options.precision, options.device).open().embed(texts)
+    opened = cache(Encoding(SECOND_ENCODER, None, options.precision, options.device).open)
+    return lambda texts: opened().embed(texts)
 
 
 def _harm(
