@@ -167,6 +167,7 @@ EXPORTS = {
             "said": text,
         }
     ),
+    "tokens as numpy prints them.csv": table(lambda text, id_: {"id": id_, "tokens": np.array(text.split(), object)}),
     # Tables under other names, and other people's headers
     "table.txt": CSV,
     "table.dat": FRAME.to_csv(index=False, sep=";"),
@@ -184,6 +185,9 @@ EXPORTS = {
     "lone name.csv": FRAME["feedback"].rename("Customer feedback").to_csv(index=False),
     "caption.csv": "Exported by:,Anna\nDate:,5 January\n\n" + CSV,
     "total.csv": CSV + "\nTotal,100\n",
+    "total in words.csv": CSV + "Total:,100 responses\n",
+    "summe.csv": CSV + "Summe,100\n",
+    "dated.csv": CSV + "\nGenerated on 2024-03-01 by Anna,\n",
     "count.csv": CSV + "(100 rows)\n",
     "count.txt": PLAIN + "(100 rows)\n",
     "dressed.xlsx": as_xlsx([["Exported by:", "Anna"], [None, None], *ROWS, [None, None], ["Total", 100]]),
@@ -237,6 +241,35 @@ def test_a_role_picks_among_the_turns(hashed, call):
     assert json.loads(call("check", "a.jsonl", saved("a.csv", CSV), "--role", "user", "--json")[1])["p_value"] == 1
     assert "its roles are 'assistant', 'system', 'user'" in call("check", "a.jsonl", "a.csv", "--role", "agent")[2]
     assert "leave out --role" in call("check", "a.csv", "a.csv", "--role", "user")[2]
+
+
+def test_one_odd_system_prompt_makes_no_shift(hashed):
+    def chats(name, last_prompt):
+        prompts = dict.fromkeys(IDS, "You help our customers.") | {IDS[-1]: last_prompt}
+        return saved(name, lines(lambda text, id_: {"messages": turns(text, system=prompts[id_])}))
+
+    odd, even = chats("odd.jsonl", "Be brief."), chats("even.jsonl", "You help our customers.")
+    assert texts_of(odd) == [*TEXTS[:-1], f"Be brief.\n{TEXTS[-1]}"]
+    assert not check(odd, even).shifted
+
+
+def test_a_name_beside_a_short_text_is_not_taken_for_it():
+    authors = lines(lambda text, id_: {"author": {"name": f"Anna Chen {id_[:6]} Smith"}, "data": {"remark": text}})
+    with pytest.raises(InputError, match=r"give --text-column one of .*'data.remark'"):
+        texts_of(saved("authors.jsonl", authors))
+
+
+def test_lines_with_a_comma_or_a_backslash_are_kept_whole():
+    prices = [f"{text} at 3,{at:02} euros" for at, text in enumerate(TEXTS)]
+    assert texts_of(saved("prices.txt", "\n".join(prices))) == prices
+    paths = [f"{text} in C:\\temp\\new" for text in TEXTS]
+    assert texts_of(saved("paths.tsv", "id\ttext\n" + "".join(f"7\t{text}\n" for text in paths))) == paths
+
+
+def test_a_header_that_may_be_a_text_is_withheld_with_the_texts(hashed):
+    asked = saved("asked.csv", FRAME["feedback"].rename("Why has Zebulon not paid?").to_csv(index=False))
+    shown, withheld = (json.dumps(check(asked, TEXTS, no_text=each).to_dict()) for each in (False, True))
+    assert ("Zebulon" in shown, "Zebulon" in withheld) == (True, False)
 
 
 def test_one_name_reaches_any_field_through_lists_and_json():

@@ -50,6 +50,13 @@ def test_stored_classes_are_matched_and_shown_by_name(clean, call):
     assert "'0 = neg', '1 = pos'" in judged(reference, bare)[1]
 
 
+def test_each_shard_may_number_its_classes_in_its_own_order(clean):
+    Path("shards").mkdir()
+    numbered(CURRENT[:30], ["pos", "neg"]).to_parquet("shards/a.parquet")
+    numbered(CURRENT[30:], ["neg", "pos"]).to_parquet("shards/b.parquet")
+    assert judged(REFERENCE, "shards")[0] == clean
+
+
 def test_embedding_keeps_the_names_of_stored_classes(call, monkeypatch):
     monkeypatch.setattr("shift140.encode.shards.Local.embed", lambda _, __, shards: [(0, np.ones((60, 4)))])
     numbered(CURRENT, ["pos", "neg"]).to_parquet("current.parquet")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Checked', 'run_check', 'Judged']
 
-# %% ../../nbs/flows/check.ipynb #21de19bc
+# %% ../../nbs/flows/check.ipynb #6f0c1007
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
 from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
-from ..support.errors import Note
+from ..support.errors import Note, UserText
 
 # %% ../../nbs/flows/check.ipynb #9890c1e1
 @dataclass(frozen=True)
@@ -160,10 +160,12 @@ def _points(sample: Sample) -> dict[str, NDArray[Any]]:
     points, _ = principal_components(sample.vectors)
     return {"Reference": points[~sample.is_current], "Current": points[sample.is_current]}
 
-# %% ../../nbs/flows/check.ipynb #d920f918
+# %% ../../nbs/flows/check.ipynb #ec58e1d3
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
-    text_columns = source.text_columns if side.stored_texts else ()
+    text_columns: tuple[str | UserText, ...] = source.text_columns if side.stored_texts else ()
+    if any(note.code == "header guessed" for note in side.notes):  # so it may be a row's text
+        text_columns = tuple(map(UserText, source.text_columns))
     return Side(source.name, text_columns, source.vector_column, len(side), n_blank, used, cut)
 
 

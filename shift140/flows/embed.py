@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['require_usable', 'embed_dataset']
 
-# %% ../../nbs/flows/embed.ipynb #6f033af6
+# %% ../../nbs/flows/embed.ipynb #decd57c9
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -21,7 +22,6 @@ from .options import Options
 from ..inputs.columns import is_missing
 from ..inputs.dataset import Dataset
 from ..inputs.embedded import ROW, TEXT, VECTOR, Manifest, read_manifest
-from ..inputs.labels import by_name
 from ..inputs.texts import well_formed
 from ..support.errors import InputError
 from ..support.progress import progress_bar, say
@@ -66,27 +66,28 @@ def require_usable(folder: Path, kept: Iterable[str]) -> None:
     if taken := {ROW, TEXT, VECTOR}.intersection(map(str.casefold, kept)):
         raise InputError(f"The output has a column {min(taken)!r} of its own; leave it out of --keep-column.")
 
-# %% ../../nbs/flows/embed.ipynb #1a894e0d
+# %% ../../nbs/flows/embed.ipynb #3a9d084d
 _TRIED_ROWS = 1000  # enough to tell the share of texts that the model cuts to about three points
 
 
-def _kept(dataset: Dataset, classes: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
-    return {
-        name: [None if is_missing(cell) else well_formed(str(cell)) for cell in by_name(cells, classes.get(name))]
-        for name, cells in dataset.columns.items()
-    }
+def _kept(dataset: Dataset, numbered: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
+    def written(cell: Any, classes: list[str]) -> str | None:
+        return None if is_missing(cell) else well_formed(str(classes.index(cell) if cell in classes else cell))
+
+    return {name: [written(cell, numbered.get(name, [])) for cell in cells] for name, cells in dataset.columns.items()}
 
 
 def embed_dataset(dataset: Dataset, folder: Path, engine: Local | OnRay, options: Options, shard_rows: int) -> Manifest:
     """Write whichever shards the folder lacks."""
     with _alone_in(folder):
-        begun, kept = read_manifest(folder), _kept(dataset, dataset.source.classes)
+        begun, kept = read_manifest(folder), _kept(dataset, {})
         if (
             begun
             and dataset.source.classes
-            and begun.checksum == _checksum([dataset.compared.texts(), *_kept(dataset, {}).values()])
+            and begun.checksum
+            == _checksum([dataset.compared.texts(), *_kept(dataset, dataset.source.classes).values()])
         ):
-            kept = _kept(dataset, {})  # the folder was begun with the classes' numbers
+            kept = _kept(dataset, dataset.source.classes)  # the folder was begun with the classes' numbers
         tried = dataset.take(np.random.default_rng(0).permutation(np.flatnonzero(dataset.is_filled))[:_TRIED_ROWS])
         precision = options.precision or (begun.origin.precision if begun else None)
         origin = engine.origin(str(options.model or DEFAULT_MODEL), options.max_length, precision, tried.texts())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_groups', 'encoding_of', 'wanted', 'open_sides']
 
-# %% ../../nbs/flows/sides.ipynb #f59f53f7
+# %% ../../nbs/flows/sides.ipynb #26b11a44
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from ..encode.stored import Encoding, paired
 from .options import Options, names
 from ..inputs.columns import as_groups
 from ..inputs.dataset import Dataset
-from ..inputs.labels import as_labels, by_name, numbered_like, reconciled, with_probabilities
+from ..inputs.labels import as_labels, numbered_like, reconciled, with_probabilities
 from ..inputs.reading import Wanted, read
 from ..inputs.sheet import with_label_file
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/flows/sides.ipynb #90f6850b
+# %% ../../nbs/flows/sides.ipynb #1d0c4f98
 def with_groups(side: Dataset, ids: Any, name: str, column: str | None = None) -> Dataset:
     """The side, with the group ids that were given as `name`, or else are in a column."""
     ids = ids if column is None else side.columns[column]
@@ -32,7 +32,7 @@ def _with_labels(side: Dataset, given: Any, name: str, options: Options) -> Data
     column, is_file = options.label, isinstance(given, str | Path)
     labels = np.full(len(side), None) if is_file or given is None else given
     if column and column in side.columns and (is_file or given is None):
-        labels, name = by_name(side.columns[column], side.source.classes.get(column)), side.source.name or column
+        labels, name = side.columns[column], side.source.name or column
     side = replace(side, labels=as_labels(labels, name, len(side)))
     return with_label_file(side, given, options.encoding) if is_file else side
 
@@ -54,7 +54,7 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
         return with_probabilities(first, columns, "reference"), with_probabilities(second, columns, "current")
     return first, second
 
-# %% ../../nbs/flows/sides.ipynb #5b6f129b
+# %% ../../nbs/flows/sides.ipynb #92570b0c
 _MANY_BLANK = 0.2  # more than stray empty cells, and so a sign of the wrong column or a broken export
 
 
@@ -74,7 +74,9 @@ def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset,
     needed = names(options.group_column) + names(options.probability_column)
     fields = wanted(options, required=needed, label=options.label, vector=options.vector_column or True)
     first = read(reference, "reference", replace(fields, required=needed + names(options.label)))
-    second = read(current, "current", replace(fields, preferred=first.source.text_columns))
+    second = read(
+        current, "current", replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
+    )
     if all(any(note.code == "no roles" for note in side.notes) for side in (first, second)):
         raise InputError("Neither input is a chat whose turns have roles; leave out --role.")
     shares = [float(1 - side.is_filled.mean()) for side in (first, second)]

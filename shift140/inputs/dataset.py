@@ -20,7 +20,7 @@ from .copies import digests, masked
 from .embedded import Origin
 from ..support.errors import Note
 
-# %% ../../nbs/inputs/dataset.ipynb #6e0b2680
+# %% ../../nbs/inputs/dataset.ipynb #02f666e1
 @dataclass(frozen=True, eq=False)
 class Stored:
     """Every row of one input, as passages or as vectors. A blank row is empty."""
@@ -51,7 +51,8 @@ class Source:
     text_columns: tuple[str, ...] = ()
     vector_column: str | None = None
     origin: Origin | None = None  # of the vectors, if `shift140 embed` made them
-    classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
+    classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stood for
+    is_fixed: Mapping[str, bool] = field(default_factory=dict)  # for each system prompt, whether it was left out
 
 # %% ../../nbs/inputs/dataset.ipynb #00ca4cb6
 Cells = NDArray[Any]  # one for each row

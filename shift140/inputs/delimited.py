@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['find_separator', 'delimited_records']
 
-# %% ../../nbs/inputs/delimited.ipynb #7090e313
+# %% ../../nbs/inputs/delimited.ipynb #6515b840
 import csv
 import re
 from collections import Counter
@@ -14,14 +14,23 @@ from functools import partial
 from itertools import dropwhile, islice
 from typing import IO, Any
 
-from .headers import HEAD, Record, known_names, looks_like_a_header, table_records, without_totals
-from .language import folded, is_prose
+from shift140.inputs.headers import (
+    HEAD,
+    Record,
+    could_be_a_header,
+    holds_a_usual_name,
+    known_names,
+    table_records,
+    without_totals,
+)
+from .language import folded
 from .passages import LONGEST_TEXT
 from .streams import Hints
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/delimited.ipynb #1e76836f
+# %% ../../nbs/inputs/delimited.ipynb #277bfda3
 _NO_SEPARATOR = "\x1f"
+_CLASS, _QUOTED = re.compile(r"[^\W\d][\w-]*|-?\d"), re.compile(r'"(?:[^"]|"")*+"')
 
 
 def _evenness(rows: list[list[str]], names: Collection[str]) -> float:
@@ -35,28 +44,40 @@ def _evenness(rows: list[list[str]], names: Collection[str]) -> float:
 def _is_plainly_a_table(rows: list[list[str]]) -> bool:
     width = Counter(map(len, rows)).most_common(1)[0][0]
     even = [row for row in rows if len(row) == width]
-    is_tight = sum(row[1].startswith(" ") for row in even) < len(even) / 2 if width > 1 else False
-    has_other_column = not all(map(is_prose, zip(*even, strict=True))) or looks_like_a_header(even[0], even[1:])
-    return len(even) >= max(3, 0.9 * (len(rows) - 3)) and is_tight and has_other_column
+    if width < 2 or len(even) < max(3, 0.9 * (len(rows) - 3)):
+        return False
+    first, *_, last = zip(*even[1:], strict=True)
+    is_tight = not all(cell.startswith(" ") for cell in last)
+    has_classes = is_tight and any(
+        1 < len({*cells}) <= max(2, len(cells) / 4) and all(map(_CLASS.fullmatch, cells)) for cells in (first, last)
+    )
+    is_counted = all(map(str.isdigit, first)) and len({*first}) == len(first)
+    return (
+        has_classes or is_counted or (holds_a_usual_name(even[0], even[1:]) and all(len(cell) < 80 for cell in even[0]))
+    )
+
+
+def _are_cells(lines: list[str]) -> bool:
+    """Whether the lines could be a CSV of one column, in which only a whole cell is quoted."""
+    cells = [line.rstrip("\r\n") for line in lines]
+    return all(_QUOTED.fullmatch(cell) for cell in cells if cell.startswith('"'))
 
 
 def find_separator(lines: list[str], names: Collection[str], *, is_table: bool) -> str | None:
     """The separator of a file's first lines, or None if they are not a table."""
     if any(folded(line).strip('"') in names for line in islice(filter(str.strip, lines), 1)):
-        return _NO_SEPARATOR
-    tables = {separator: [row for row in csv.reader(lines, delimiter=separator) if any(row)] for separator in "\t;|,"}
+        return _NO_SEPARATOR if is_table or _are_cells(lines) else None
+    tables = {separator: [row for row in csv.reader(lines, delimiter=separator) if any(row)] for separator in "\t\1;|,"}
     if not any(sum(map(bool, row)) > 1 for row in tables["\t"]):
         del tables["\t"]  # stray tabs around the texts
     evenness = {separator: _evenness(rows, names) for separator, rows in tables.items()}
     best = max(evenness, key=evenness.__getitem__)
-    if evenness[best] > 0.5 and (is_table or best == "\t" or evenness[best] > 1.5 or _is_plainly_a_table(tables[best])):
+    is_sure = is_table or best in "\t\1" or evenness[best] > 1.5
+    if evenness[best] > 0.5 and (is_sure or _is_plainly_a_table(tables[best])):
         return best
     return _NO_SEPARATOR if is_table else None
 
-# %% ../../nbs/inputs/delimited.ipynb #43ebcda9
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-
-
+# %% ../../nbs/inputs/delimited.ipynb #e3550b23
 def _is_unquoted(lines: Iterable[str]) -> bool:
     widths, has_stray_quote = set(), False
     for line in dropwhile(lambda line: "\t" not in line, filter(str.strip, lines)):
@@ -67,8 +88,17 @@ def _is_unquoted(lines: Iterable[str]) -> bool:
 
 
 def _has_backslashes(lines: Iterable[str], separator: str) -> bool:
-    escaped, bare_json = re.compile(rf'\\"[^"\r\n{separator}]'), re.compile(rf'(?:^|[{separator}])[\[{{]+"')
-    return any('\\"' in line and escaped.search(line) and not bare_json.search(line) for line in lines)
+    end, inside = rf"(?:[{separator}]|\r?$)", r'(?:[^"\\]|\\.)*'
+    in_quotes = re.compile(rf'(?:^|[{separator}])"(?:[^"\\]|\\[^"])*\\"{inside}"{end}')
+    anywhere, bare_json = re.compile(rf'\\"[^"\r\n{separator}]'), re.compile(rf'(?:^|[{separator}])[\[{{]+"')
+    is_found = has_others = False
+    for line in lines:
+        if "\\" in line and not bare_json.search(line):
+            if in_quotes.search(line) and not re.search(rf'[^\\"{separator}]""', line):
+                return True
+            is_found |= bool(anywhere.search(line))
+            has_others |= "\\" in re.sub(rf'\\["\\{separator}]', "", line)
+    return is_found and not (has_others and separator == "\t")
 
 
 def _is_spaced(first_line: str, separator: str, names: Collection[str]) -> bool:
@@ -85,14 +115,12 @@ def _reader(stream: IO[str], head: list[str], separator: str, names: Collection[
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True}
     dialect["skipinitialspace"] = any(_is_spaced(line, separator, names) for line in head[:1])
     if _has_backslashes(_lines(stream), separator):
-        lines = (
-            re.sub(rf'(\\["\\\r\n{separator}])|\\', lambda found: found[1] or "\\\\", line) for line in _lines(stream)
-        )
+        lines = (re.sub(rf'(\\["\\{separator}])|\\', lambda found: found[1] or "\\\\", line) for line in _lines(stream))
         return csv.reader(lines, escapechar="\\", **dialect)
     is_unquoted = separator == "\t" and _is_unquoted(_lines(stream))
     return csv.reader(_lines(stream), quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL, **dialect)
 
-# %% ../../nbs/inputs/delimited.ipynb #006f88bb
+# %% ../../nbs/inputs/delimited.ipynb #6fb7f323
 _TOO_LONG = f"it is over {LONGEST_TEXT:,} characters long; split its text or cut it"
 
 
@@ -115,7 +143,7 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
         for row in reader:
             if (n_lines := reader.line_num - start + 1) > 3 and _could_be_rows(row, reader.dialect.delimiter):
                 hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
-            yield row
+            yield row or [""] * (not hints.guesses)
             start = reader.line_num + 1
     except csv.Error as error:
         reason = str(error).replace(f"'{_NO_SEPARATOR}'", "a line break")
@@ -124,8 +152,8 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
             f"{source}, line {start:,}: {_TOO_LONG if 'limit' in reason else f'{reason}; {fix}'}."
         ) from error
 
-# %% ../../nbs/inputs/delimited.ipynb #fd0349ad
-_TAG = re.compile(r"(?:^|\s)__label__(\S+)(?: ,)?")
+# %% ../../nbs/inputs/delimited.ipynb #eb882438
+_TAG = re.compile(r"(?:^|\s)__label__([^\s,;]+)(?!\S)(?: ,)?")
 
 
 def _tagged(line: str) -> Record:
@@ -137,14 +165,19 @@ def delimited_records(stream: IO[str], source: str, hints: Hints, *, is_table: b
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_TEXT))
     try:
         head, names = list(islice(_lines(stream), HEAD)), known_names(hints)
-        first = next(filter(str.strip, head), "")
-        lines = ([line.rstrip("\r\n")] for line in _lines(stream))
-        if _TAG.search(first):
+        lines: Iterator[list[str]] = ([line.rstrip("\r\n")] for line in _lines(stream))
+        if not is_table and 2 * sum(bool(_TAG.search(line)) for line in head) > len([*filter(str.strip, head)]):
             yield from (_tagged(line) for (line,) in lines)
         elif separator := find_separator(head, names, is_table=is_table):
             yield from table_records(_rows(_reader(stream, head, separator, names), source, hints), source, hints)
+        elif (
+            hints.guesses
+            and could_be_a_header(head[:1], ([line] for line in head[1:]), is_line=True)
+            and _are_cells(head)
+        ):
+            yield from table_records(_rows(_reader(stream, head, _NO_SEPARATOR, names), source, hints), source, hints)
         else:
-            hints.is_lines = True
+            hints.is_lines, lines = True, islice(lines, int(folded("".join(head[:1])) in names), None)
             yield from ({"text": line} for (line,) in without_totals(lines, source, hints))
     except OverflowError as error:
         raise InputError(f"{source}, line {error.args[0]:,}: {_TOO_LONG}.") from error

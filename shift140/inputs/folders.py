@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['Member', 'archive_members', 'chosen', 'are_documents', 'document_records']
 
-# %% ../../nbs/inputs/folders.ipynb #d709cf49
+# %% ../../nbs/inputs/folders.ipynb #d53a9873
+import json
 import re
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import PurePath
-from statistics import median
+from statistics import median, mode
 from typing import IO, Any
 
-from .documents import SPLIT
+from .documents import SPLIT, as_record, is_one_row
 from .formats import SUFFIXES, suffix_of
 from .headers import Record
 from .streams import Hints, check_expansion, decoded, peek, unpacked
@@ -60,7 +61,10 @@ def archive_members(stream: IO[bytes], name: str) -> list[Member] | None:
         return None
     return [Member(f"{name}:{PurePath(path)}", PurePath(path), opener) for path, (_, opener) in sorted(files.items())]
 
-# %% ../../nbs/inputs/folders.ipynb #5db8d1b3
+# %% ../../nbs/inputs/folders.ipynb #f6eb0459
+_LABEL_FILE = re.compile(r"(?i)(?<![a-z])(?<!with[_ -])labels?(?:\.\w+){0,2}$")
+
+
 def _split(member: Member) -> str:
     return str(next(reversed(SPLIT.findall(str(member.path).lower())), ""))
 
@@ -69,7 +73,10 @@ def _is_named(member: Member, part: str) -> bool:
     split = SPLIT.fullmatch(part.lower())
     names = (*member.path.parts, member.path.name.partition(".")[0], str(member.path))
     return (
-        part in names or fnmatch(str(member.path).lower(), part.lower()) or bool(split and split[1] == _split(member))
+        part in names
+        or part == f"*{suffix_of(member.path)}"
+        or fnmatch(str(member.path).lower(), part.lower())
+        or bool(split and split[1] == _split(member))
     )
 
 
@@ -77,10 +84,13 @@ def _data_files(members: list[Member]) -> list[Member]:
     shown = [each for each in members if not any(part.startswith((".", "_", "~$")) for part in each.path.parts)]
     if any(each.path.name == "state.json" for each in shown):  # saved by `datasets`, which keeps its caches there too
         return [each for each in shown if re.fullmatch(r"(data-\d+-of-\d+|dataset)\.arrow", each.path.name)]
-    shown = [each for each in shown if not each.path.name.lower().startswith(("readme", "license"))]
-    return [each for each in shown if suffix_of(each.path) in SUFFIXES] or [
-        each for each in shown if len(shown) == 1 or suffix_of(each.path) in ("", ".md")
-    ]
+    shown = [each for each in shown if not each.path.name.lower().startswith(("readme", "license", "dataset_info"))]
+    known = [each for each in shown if suffix_of(each.path) in SUFFIXES]
+    others = [each for each in shown if suffix_of(each.path) in ("", ".md", ".js", ".dat", ".data")]
+    is_stray = len(others) >= len(known) and all(each.path.suffix == ".txt" for each in known)
+    return (
+        sorted(known + others, key=lambda each: each.path) if is_stray and others else known or shown[: len(shown) == 1]
+    )
 
 
 def _require_one_kind(members: list[Member], name: str) -> None:
@@ -90,8 +100,9 @@ def _require_one_kind(members: list[Member], name: str) -> None:
         example = splits[0] + (mixed[0] if len(mixed) > 1 else "")
         raise InputError(f"{name} holds the splits {', '.join(splits)}; name one, as in '{name}:{example}'.")
     if len(suffixes := sorted({suffix for _, suffix in kinds})) > 1:
-        commonest = max(suffixes, key=[suffix_of(each.path) for each in members].count)
-        raise InputError(f"{name} mixes {' and '.join(suffixes)} files; name some, as in '{name}:*{commonest}*'.")
+        commonest = mode(suffix_of(each.path) for each in members if each.path.suffix != ".txt")
+        example = f"*{commonest}" if commonest else str(members[0].path)
+        raise InputError(f"{name} mixes {' and '.join(suffixes)} files; name some, as in '{name}:{example}'.")
 
 
 def chosen(members: list[Member], name: str, hints: Hints) -> list[Member]:
@@ -106,14 +117,15 @@ def chosen(members: list[Member], name: str, hints: Hints) -> list[Member]:
         raise InputError(
             f"{name} has no part {hints.parts[0]!r}; its files are {', '.join(str(each.path) for each in files):.200}."
         )
-    texts = [each for each in files if not re.search(r"(?<![a-z])labels?(?![a-z])", each.path.name.lower())] or files
+    texts = [each for each in files if not _LABEL_FILE.search(each.path.name)]
+    texts = texts if 0 < len(texts) <= 10 * (len(files) - len(texts)) else files
     _require_one_kind(texts, name)
     if len(texts) < len(files):
         hints.notes.append(Note("label file", source=next(each.name for each in files if each not in texts)))
     return texts
 
-# %% ../../nbs/inputs/folders.ipynb #6cd73292
-_SHARD_NAME = re.compile(r"(?i)(?<![a-z])(part|shard|chunk|batch)(?![a-z])")
+# %% ../../nbs/inputs/folders.ipynb #09e09f94
+_SHARD_NAME = re.compile(r"(?i)(?<![a-z])(part|shard|chunk|batch|day|week|month)(?![a-z])|\d{4}-\d\d(?:-\d\d)?\.")
 _FEWEST_DOCUMENTS, _LONGEST_DOCUMENT = 6, 200  # files; and lines, in the median one
 
 
@@ -124,12 +136,19 @@ def _text(member: Member, hints: Hints) -> str:
 
 def are_documents(members: list[Member]) -> bool:
     """Whether each file is one text."""
-    if len(members) < _FEWEST_DOCUMENTS or any(suffix_of(each.path) not in (".txt", ".md", "") for each in members):
+    suffixes = {suffix_of(each.path) for each in members}
+    if len(members) < _FEWEST_DOCUMENTS or not (suffixes <= {".txt", ".md", ""} or suffixes == {".json"}):
         return False
     starts = []
     for member in members[:: len(members) // 20 + 1]:
         with member.open() as stream:
             starts.append(stream.read(1 << 18).strip())
+    if suffixes == {".json"}:
+        with suppress(ValueError):
+            return all(is_one_row(json.loads(start)) for start in starts)
+        return False
+    if all(b"\t" in line for start in starts for line in start.splitlines()):
+        return False
     n_lines = median(sum(bool(line.strip()) for line in start.splitlines()) for start in starts)
     has_paragraphs = 2 * sum(bool(re.search(rb"\n\s*\n", start)) for start in starts) > len(starts)
     is_sorted = 1 < len({each.path.parent for each in members}) <= len(members) / 3
@@ -139,10 +158,12 @@ def are_documents(members: list[Member]) -> bool:
 
 def document_records(members: list[Member], name: str, hints: Hints) -> Iterator[Record]:
     """A record for each file."""
+    depth = mode(len(each.path.parts) for each in members)
+    members = [each for each in members if len(each.path.parts) >= depth]  # a file beside the subfolders is about them
     has_labels, guesses = len({each.path.parent.name for each in members}) > 1, Hints(encoding=hints.encoding)
     hints.notes.append(Note("labelled documents" if has_labels else "documents", source=name, files=len(members)))
     for member in members:
-        yield {"text": _text(member, guesses).rstrip("\r\n")} | (
-            {"label": member.path.parent.name} if has_labels else {}
-        )
+        text = _text(member, guesses).rstrip("\r\n")
+        record = as_record(json.loads(text)) if suffix_of(member.path) == ".json" else {"text": text}
+        yield {"label": member.path.parent.name} | record if has_labels else record
     hints.notes += guesses.notes[:3]  # of thousands, perhaps

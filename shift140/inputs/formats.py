@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['SUFFIXES', 'arrow_records', 'suffix_of', 'file_records']
 
-# %% ../../nbs/inputs/formats.ipynb #8e7453ab
+# %% ../../nbs/inputs/formats.ipynb #aabed80f
 import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time
 from pathlib import PurePath
 from typing import IO, Any
 
@@ -22,7 +23,7 @@ from .headers import Record, table_records
 from .streams import Hints, decoded, peek
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/formats.ipynb #35e1e6f5
+# %% ../../nbs/inputs/formats.ipynb #22fb57a4
 _BATCH = 1024
 
 
@@ -31,13 +32,23 @@ def _cells(column: Any) -> Any:
     return column.to_numpy(zero_copy_only=False) if holds_floats else column.to_pylist()  # arrays are far faster
 
 
+def _classes(feature: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):
+        yield from _classes(feature[0], path)
+    elif feature.get("_type") == "ClassLabel":
+        yield path, feature["names"]
+    elif "_type" not in feature:
+        yield from (
+            found for key, each in feature.items() for found in _classes(each, f"{path}.{key}" if path else key)
+        )
+    elif "feature" in feature:  # of a list's items
+        yield from _classes(feature["feature"], path)
+
+
 def arrow_records(batches: Iterable[Any], schema: Any, hints: Hints) -> Iterator[Record]:
     """The rows of some batches, or tables, of Arrow."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
-    for name, feature in features.items():
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # of a list's items
-        if feature.get("_type") == "ClassLabel":
-            hints.classes[name] = feature["names"]
+    hints.classes = dict(_classes(features))
     for batch in batches:
         names = [field.name for field in batch.schema if not re.search(r"bytes: \w*binary", str(field.type))]
         for start in range(0, batch.num_rows, _BATCH):
@@ -58,7 +69,7 @@ def _feather_records(stream: IO[bytes], hints: Hints) -> Iterator[Record]:
     file = pa.ipc.open_file(stream)
     return arrow_records(map(file.get_batch, range(file.num_record_batches)), file.schema, hints)
 
-# %% ../../nbs/inputs/formats.ipynb #94a7b445
+# %% ../../nbs/inputs/formats.ipynb #5a5b09f8
 def _npy_records(stream: IO[bytes], _: Hints) -> Iterator[Record]:
     # A file is mapped afresh for each block, or all of it would come to count as this process's memory.
     whole = None if isinstance(stream, io.BufferedReader) else np.load(stream, allow_pickle=False)
@@ -72,6 +83,13 @@ def _npy_records(stream: IO[bytes], _: Hints) -> Iterator[Record]:
         yield from ({"vector": row} for row in matrix()[start : start + 16 * _BATCH].astype(float))
 
 
+def _as_typed(cell: Any) -> Any:
+    """calamine gives every number as a float, and a time at midnight as a date."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return datetime.combine(cell, time()) if type(cell) is date else cell
+
+
 def _sheet_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Record]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -83,37 +101,60 @@ def _sheet_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Rec
     longest = max(sheets, key=lambda sheet: sheet.height)
     if sum(bool(sheet.height) for sheet in sheets) > 1:
         hints.notes.append(Note("longest part", source=source, kind="sheets", name=longest.name))
+    margin = [""] * (longest.start or (0, 0))[1]
     rows = (
-        [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
-        for row in longest.to_python(skip_empty_area=False)
-        if any(cell != "" for cell in row)
+        ([*margin, *map(_as_typed, row)] for row in longest.iter_rows() if row.count("") < len(row))
+        if longest.height
+        else ()
     )
     return table_records(rows, source, hints)
 
-# %% ../../nbs/inputs/formats.ipynb #015256ca
-_BINARY = {b"%PDF": "a PDF", b"\x80\4": "a pickle", b"\x80\5": "a pickle", b"SQLite format": "a SQLite database"}
+# %% ../../nbs/inputs/formats.ipynb #7044a7f5
+_BINARY = {b"%PDF-": "a PDF", b"\x80\4": "a pickle", b"\x80\5": "a pickle", b"SQLite format": "a SQLite database"}
 _BINARY |= {b"7z\xbc\xaf": "a 7-Zip archive", b"Rar!\x1a": "a RAR archive", b"Obj\1": "Avro", b"{\\rtf": "RTF"}
-_ABOVE = r'\A(?:[^"\n]*\n){0,10}'  # a few lines, with no quote that could have opened a cell of a CSV
-_MARKUP = {
-    "HTML": r"(?i)\A\s*<(?:!doctype html|html|head|body|meta|style|table)\b",
-    "XML": r"\A\s*<(?:\?xml|[\w:]+(?: [^<>\n]*)?>\s*<[\w:]+[ >/](?s:.*)^\s*</[\w:]+>\s*$)"
-    r"|\A\s*(?:<\w+[^<>\n]*>){3}[^\n]{999}",
-    "a Markdown table": _ABOVE + r"\|? *:?-{3,}:? *\|[-:| ]*\r?$",
-    "a table drawn in text": _ABOVE + r"(?:\+?-{3,}\+[-+]*|[┌├╭][─┬┼]{3,}.*)\r?$",
-    "a dump of SQL": r"\A(?:(?:--|/\*|SET |PRAGMA |BEGIN |DROP ).*\n|\s*\n)*+(?:CREATE TABLE|INSERT INTO) ",
-    "YAML": r"\A(?:(?:---|#.*|\w+:.*|)\r?\n){0,10}( *)- \w+: .*\n\1  \w",
-    "a file of subtitles": _ABOVE + r"\d\d:\d\d\S* --> \d\d:",
-    "CoNLL, with a word on each line": r"\A(?:(?:#|-DOCSTART-).*\n|\s*\n)*+"
-    r"(?:(?:\S+[ \t])+(?:O|[BI]-[A-Za-z]+)\r?\n){4}",
-    "CoNLL-U": r"\A(?:#.*\n)*+1\t(?:[^\t\n]+\t){8}[^\t\n]+\n2\t.*\t_\t",
+_BY_SUFFIX = {
+    "HTML": ".html .htm .mht",
+    "XML": ".xml",
+    "JavaScript": ".js",
+    "YAML": ".yaml .yml",
+    "a dump of SQL": ".sql",
+    "mail": ".mbox .eml",
+    "a file of subtitles": ".srt .vtt",
+    "CoNLL": ".conll .conllu",
 }
+_ABOVE, _TAGGED = r"(?:.*\n){0,10}", r"\s*<[/!?]?[\w-]"
+_MARKUP = {  # what the file starts with, and what a third of its lines do
+    "HTML": (
+        r"(?is)(?=\s*<|mime-version:).*?(?:<!doctype html|<html|<t[dh][ >].*?</t[dh]>|^\s*</?(?:ul|div)>\s*$)",
+        _TAGGED,
+    ),
+    "XML": (r"\s*<\?xml|\s*(?:<!--.*-->\s*)?<[\w:]+(?: [^<>]*)?>\s*(?:\n\s*<\w|<\w[^\n]{999})", _TAGGED),
+    "a Markdown table": (_ABOVE + r"\|? *:?-+:? *\|(?: *:?-+:? *\|?)* *\r?$", r".*\|"),
+    "a table drawn in text": (_ABOVE + r"(?:\+?-{3,}\+[-+]*|[┌├╭][─┬┼]{3,}.*|-\[ RECORD.*)\r?$", r".*[|│]"),
+    "a table aligned with spaces": (r"(?:.*\n){1,3}-{2,}(?: +-+)*\r?$", r" |.*\S  "),
+    "a list of rows from MySQL": (r"\*{5,} 1\. row", r"\*{5}| *\w+: "),
+    "a table from R": (r'"\w+"(?: "\w+")*\r?\n"1" ', r'"\d+" '),
+    "JSON Lines under a title": (r'(?!\{)(?:.*\n){1,3}(?:\{".*\n){5}', r'\{"[^\t]*\}\s*$'),
+    "YAML": (r"(?:(?:---|#.*|\w+:.*|)\r?\n){0,10}( *)- \w+: .*\n\1  \w", r" *(?:- )?\w+:"),
+    "CoNLL": ("", r"\S+(?:[ \t]\S+){0,3}[ \t](?:O|[BI]-[A-Z]+)\r?$"),
+}
+
+
+def _markup(start: str, suffix: str) -> str | None:
+    lines = [line for line in start.split("\n") if line.strip()]
+    for kind, (first, usual) in _MARKUP.items():
+        if re.match(first, start, re.MULTILINE) and 3 * sum(bool(re.match(usual, line)) for line in lines) > len(lines):
+            return kind
+    return next((kind for kind, suffixes in _BY_SUFFIX.items() if suffix in suffixes.split()), None)
+
+
 SUFFIXES = ".csv .tsv .txt .json .jsonl .ndjson .parquet .feather .arrow .npy .xlsx .xlsm .xlsb .xls .ods".split()  # noqa: SIM905
 
 
 def _refusal(source: str, kind: str) -> InputError:
     return InputError(f"{source} is {kind}, a format that is not read; export its rows as CSV, JSON Lines or Parquet.")
 
-# %% ../../nbs/inputs/formats.ipynb #81cc722b
+# %% ../../nbs/inputs/formats.ipynb #8995bd4f
 _READERS = {
     b"PAR1": _parquet_records,
     b"ARROW1": _feather_records,
@@ -147,6 +188,6 @@ def file_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Recor
     text = decoded(stream, source, hints)
     if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text):
         return json_records(text, source, hints, is_named_lines=suffix in (".jsonl", ".ndjson"))
-    for kind in (kind for kind, pattern in _MARKUP.items() if re.search(pattern, peek(text, 20_000), re.MULTILINE)):
+    if kind := _markup(peek(text, 20_000), suffix):
         raise _refusal(source, kind)
     return delimited_records(text, source, _whole(source, hints), is_table=suffix in (".csv", ".tsv"))

@@ -21,8 +21,8 @@ from .columns import as_list, is_missing
 from .dataset import Cells, Dataset
 from ..support.errors import InputError, Note, visible
 
-# %% ../../nbs/inputs/labels.ipynb #601cea62
-_WHOLE = re.compile(r"^([-+]?\d+)\.0+$")
+# %% ../../nbs/inputs/labels.ipynb #dc1860a1
+_WHOLE = re.compile(r"^([-+]?\d+)(?:\.0+|,00?)$")
 
 
 def _names(label: Any) -> Iterator[str]:
@@ -80,9 +80,9 @@ def numbered_like(labels: Cells, classes: Sequence[str]) -> tuple[Cells, list[No
     notes = [Note("numbers named", pairs=[f"{number} = {name}" for number, name in read_as.items()])]
     return np.fromiter((read_as.get(label, label) for label in labels), object), notes
 
-# %% ../../nbs/inputs/labels.ipynb #c1328f7b
-_ABSENT = {"NA", "N/A", "#N/A", "NULL", "NaN"}
-_ABSENT_IF_UNSEEN = {"na", "n/a", "#n/a", "null", "nan", "none", "-1", "?", "-"}
+# %% ../../nbs/inputs/labels.ipynb #fee53dfa
+_ABSENT = {"NA", "N/A", "#N/A", "NULL", "NaN", "n/a", "\\N"}
+_ABSENT_IF_UNSEEN = {"na", "n/a", "#n/a", "null", "nan", "none", "-1", "?", "-", "\\n"}
 
 
 def _plain(name: str) -> str:

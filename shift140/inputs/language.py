@@ -9,20 +9,23 @@ __all__ = ['TEXT_NAMES', 'folded', 'is_language', 'is_prose']
 import re
 from collections.abc import Sequence
 
-# %% ../../nbs/inputs/language.ipynb #14ff1571
+# %% ../../nbs/inputs/language.ipynb #d7dd6dfc
 TEXT_NAMES = frozenset(
     {"text", "sentence", "content", "body", "message", "review", "tweet", "comment", "question", "query", "prompt"}
     | {"utterance", "document", "input"}
 )
 _LETTER = re.compile(r"[^\W\d_]|[\u2600-\u27bf\U0001f000-\U0001faff]")
 _CODE = re.compile(
-    r"\w+://\S*|www\.\S*|\S+@\S+|(?=\S*\d)[!-~]{8,}|[!-~]*(?:[a-z][A-Z][!-~]*){3}|[\w.~-]*/[!-~]+\.\w+", re.ASCII
+    r"\w+://\S*|www\.\S*|\S+@\S+|(?!@)(?=\S*\d)[!-~]{8,}|(?:[!-~]*?[a-z][A-Z]){2}[!-~]*|[\w.~-]*/[!-~]+\.\w+", re.ASCII
 )
 _CALENDAR = re.compile(
-    r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b|\b(?:january|february|march|april|june|july|august)\b"
-    r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sept?|oct|nov|dec)(?:ember|ober)?\b|(?<![a-z])(?:[ap]m|utc|gmt|[a-z]{1,2}[sd]t|cet|at)\b",
+    r"\b(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b|(?<=\d)[年月日時时分秒년월일]|\b(?:jan|feb|mar|apr|"
+    r"may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\b|(?<![a-z])(?:[ap]m|utc|gmt|[a-z]{1,2}[sd]t|cet|at)\b",
     re.IGNORECASE,
 )
+_MADE = re.compile(
+    r"Mozilla/\d.*|(?:\w+,? )?\d\d?\.? (?:de )?\w+\.? (?:de )?\d{4}[\d ,:]*"
+)  # a browser; a date in any language
 _JUDGED = 100  # cells of a column, and characters of a cell
 
 
@@ -31,18 +34,19 @@ def folded(name: object) -> str:
     return str(name).strip().casefold()
 
 
-def _has_words(cell: str) -> bool:
-    words, has_digit = cell[:_JUDGED].split(), any(map(str.isdigit, cell[:_JUDGED]))
-    if len(words) == 1 and words[0].isascii() and (has_digit or "_" in words[0]):
+def _has_words(start: str) -> bool:
+    words, has_digit = start.split(), any(map(str.isdigit, start))
+    if _MADE.fullmatch(start) or (len(words) == 1 and start.isascii() and re.search(r"[\d_-]", start)):
         return False
-    if has_digit and not _LETTER.search(_CALENDAR.sub("", cell[:_JUDGED])):
+    if has_digit and not _LETTER.search(_CALENDAR.sub("", start)):
         return False
-    return 3 * sum(bool(_LETTER.search(word)) and not _CODE.fullmatch(word) for word in words) >= max(1, len(words))
+    n_real = sum(bool(_LETTER.search(word)) and not _CODE.fullmatch(word) for word in words)
+    return n_real >= 2 or 3 * n_real >= len(words)
 
 
 def is_language(cells: Sequence[str]) -> bool:
     """Whether most of some cells look like something that a person wrote."""
-    some = [cell.strip() for cell in cells[:: len(cells) // _JUDGED + 1] if cell.strip()]
+    some = [cell.strip()[:_JUDGED] for cell in cells[:: len(cells) // _JUDGED + 1] if cell.strip()]
     return 2 * sum(map(_has_words, some)) >= max(1, len(some))
 
 

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Wanted', 'read']
 
-# %% ../../nbs/inputs/reading.ipynb #2ff3e184
+# %% ../../nbs/inputs/reading.ipynb #7e825c9a
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -17,8 +17,9 @@ import numpy as np
 from .columns import from_values
 from .dataset import Dataset, Source, Stored
 from .embedded import TEXT, VECTOR, Origin
-from .fields import Fields, is_under, listed
+from .fields import Fields, Leaf, is_under, leaves, listed
 from .headers import HEAD, Record
+from .labels import by_name
 from .language import folded
 from .passages import spooled
 from .sources import blaming, files_of, is_table, parts_of
@@ -27,7 +28,7 @@ from .texts import TextField, find_text, passages_of
 from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/reading.ipynb #04ee78cd
+# %% ../../nbs/inputs/reading.ipynb #e255c81c
 @dataclass(frozen=True)
 class Wanted:
     """The fields to read. With no `text`, the obvious one is taken, or one of `preferred`."""
@@ -39,37 +40,41 @@ class Wanted:
     vector: str | bool = False  # a name, or whether to look for one
     roles: Sequence[str] = ()
     encoding: str | None = None
+    is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
 
-# %% ../../nbs/inputs/reading.ipynb #ccddbd3b
-_LABEL_NAMES = ("choices", "responses", "label", "labels", "value", "name")
+# %% ../../nbs/inputs/reading.ipynb #15f7af6b
+_LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")
+
+
+def _labels(found: list[Leaf], name: str) -> list[Leaf]:
+    filled = [leaf for leaf in found if isinstance(leaf.value, np.ndarray) or leaf.value not in (None, "", [])]
+    for is_label in [
+        name.__eq__,
+        *(lambda path, usual=usual: folded(path).endswith(f".{usual}") for usual in _LABEL_NAMES),
+    ]:
+        if chosen := [leaf for leaf in filled if is_label(leaf.path)]:
+            return chosen
+    return []
 
 
 def _find_label(fields: Fields, name: str, *, is_required: bool) -> str:
     found = fields.require(name) if is_required else fields.find(name) or name  # later rows may still have it
-    paths = [
-        path
-        for path, seen in fields.seen.items()
-        if is_under(path, found)
-        and any(leaf.value not in (None, [], "") for leaf in seen[:HEAD] if not isinstance(leaf.value, np.ndarray))
-    ]
-    if not paths or found in paths:
-        return found
-    for usual in _LABEL_NAMES:
-        if len(named := [path for path in paths if folded(path).endswith(f".{usual}")]) == 1:
-            return named[0]
-    if not is_required and all("suggestion" in path for path in paths):
-        return found
-    raise InputError(
-        f"{fields.source} has records in {found!r}; give --label-column the field of the class: {listed(paths)}."
-    )
+    seen = [leaf for path in fields.seen if is_under(path, found) for leaf in fields.seen[path]]
+    paths = {leaf.path: None for leaf in seen if _labels([leaf], leaf.path) and "suggestion" not in leaf.path}
+    if len({leaf.path for leaf in _labels(seen, found)} or (paths and range(2))) > 1:
+        raise InputError(
+            f"{fields.source} has records in {found!r}; give --label-column the field of the class: {listed(paths)}."
+        )
+    return found if len(fields.seen) > 1 else ""  # a lone column is the text
 
 
-def _label(fields: Fields, record: Record, path: str) -> Any:
-    if type(cell := record.get(path)) in (int, float) or (type(cell) is str and cell[:1].isalnum()):  # as most are
-        return cell
-    return [leaf.value for leaf in fields.under(record, path) if leaf.path == path]
+def _label(fields: Fields, record: Record, name: str, classes: Mapping[str, list[str]]) -> Any:
+    if type(cell := record.get(name)) is int or (type(cell) is str and cell[:1].isalnum()):  # as most are
+        return by_name(cell, classes.get(name))
+    found = [*leaves(Leaf(name, cell))] if isinstance(cell, str) and cell[:1] == "[" else fields.under(record, name)
+    return [by_name(leaf.value, classes.get(leaf.path)) for leaf in _labels(found, name)]
 
-# %% ../../nbs/inputs/reading.ipynb #ed341251
+# %% ../../nbs/inputs/reading.ipynb #b6388d26
 class _Reader:
     def __init__(self, wanted: Wanted, hints: Hints, origin: Origin | None) -> None:
         self.wanted, self.hints, self.origin, self.texts, self.vectors = wanted, hints, origin, spooled(), Vectors()
@@ -77,7 +82,7 @@ class _Reader:
         self.text_columns: list[str] = []
         self.vector_column: str | None = None
         self.classes: dict[str, list[str]] = {}
-        self.row = self.n_rejected = 0
+        self.is_fixed, self.row, self.n_rejected = dict(wanted.is_fixed), 0, 0
 
     def _choose(self, fields: Fields, taken: list[str]) -> None:
         wanted = self.wanted
@@ -98,12 +103,12 @@ class _Reader:
             self.text_columns = [found]
 
     def _note(self, source: str, text_fields: list[TextField]) -> None:
-        if any(each.prompt for each in text_fields):
+        if any(self.is_fixed.values()) and any("system" in each.seen_roles for each in text_fields):
             self.hints.notes.append(Note("system prompt", source=source))
-        if self.wanted.roles and not any(each.roles for each in text_fields):
+        if self.wanted.roles and not any(each.seen_roles for each in text_fields):
             self.hints.notes.append(Note("no roles", source=source))
         for each in text_fields:
-            if not each.seen_roles and len(each.seen) >= 10 * len(each.fields.head) and "." in each.name:
+            if not each.seen_roles and sum(map(len, each.seen)) >= 10 * len(each.seen) and "." in each.name:
                 self.hints.notes.append(Note("joined", source=source, field=each.name))
 
     def add(self, source: str, records: Iterator[Record]) -> None:
@@ -115,11 +120,11 @@ class _Reader:
         fields = Fields(head, source)
         others = {name: fields.require(name) for name in self.wanted.required if name != label}
         label_path = _find_label(fields, label, is_required=label in self.wanted.required) if label else ""
-        if len(fields.seen if label else "") == 1:  # a lone column is the text
-            label_path = ""
         if is_first := not self.texts:
             self._choose(fields, [*others.values(), label_path])
-        texts = [TextField(fields, fields.require(name), self.wanted.roles) for name in self.text_columns]
+        texts = [
+            TextField(fields, fields.require(name), self.wanted.roles, self.is_fixed) for name in self.text_columns
+        ]
         vector = self.vector_column and fields.require(self.vector_column)
         if is_first:
             self._note(source, texts)
@@ -130,14 +135,16 @@ class _Reader:
             if vector and not self.vectors.add(fields.cell(record, vector)) and passages:
                 raise ValueError("it has a text and no vector; embed that row or drop it")
             for name, path in others.items():
-                self.cells[name].append(fields.cell(record, path))
+                self.cells[name].append(by_name(fields.cell(record, path), self.hints.classes.get(path)))
             if label:
                 is_rejected = label_path != "answer" and str(record.get("answer")) in ("reject", "ignore")
-                self.cells[label].append(None if is_rejected else _label(fields, record, label_path))
+                self.cells[label].append(
+                    None if is_rejected else _label(fields, record, label_path, self.hints.classes)
+                )
                 self.n_rejected += is_rejected
             self.row += 1
 
-# %% ../../nbs/inputs/reading.ipynb #71e7edb8
+# %% ../../nbs/inputs/reading.ipynb #672f33de
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
@@ -159,6 +166,8 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     if reader.n_rejected:
         hints.notes.append(Note("rejected", source=name or role, rows=reader.n_rejected))
     files = tuple(file.resolve() for file in files_of(source))
-    found = Source(name, files, tuple(reader.text_columns), reader.vector_column, origin, reader.classes)
+    found = Source(
+        name, files, tuple(reader.text_columns), reader.vector_column, origin, reader.classes, reader.is_fixed
+    )
     columns = {each: np.fromiter(cells, object) for each, cells in reader.cells.items()}
     return Dataset(np.arange(len(reader.texts)), texts, vectors, found, columns=columns, notes=tuple(hints.notes))

@@ -50,17 +50,17 @@ def write_sheet(path: Path, current: Dataset, purposes: Mapping[int, str], *, no
     table = {"row": numbers, "key": [*map(_key, texts)], "purpose": [*purposes.values()], "label": rows.labels}
     write_text(path, _UTF8_MARK + safe_csv(pd.DataFrame(table if no_text else table | {"text": texts}, dtype=object)))
 
-# %% ../../nbs/inputs/sheet.ipynb #a24c110a
+# %% ../../nbs/inputs/sheet.ipynb #4d05d406
 def _columns(path: str | Path, encoding: str | None) -> dict[str, list[Any]]:
     rows: list[dict[str, Any]] = []
-    for name, records in parts_of(path, str(path), Hints(["label", "key"], encoding))[0]:
+    for name, records in parts_of(path, str(path), Hints(["label", "key"], encoding, guesses=False))[0]:
         with blaming(name):
             rows += records
     return {column.casefold(): [row.get(column) for row in rows] for column in Fields(rows[:1], "").columns}
 
 
 def _gist(text: object) -> str:
-    return re.sub(r"[^a-z0-9]", "", visible(text, keep="\r\n\t").lower()) or str(text).strip().removeprefix("'")
+    return re.sub(r"\W", "", visible(text, keep="\r\n\t").lower()) or str(text).strip().removeprefix("'")
 
 
 def _rows(numbers: list[int]) -> str:
@@ -83,7 +83,7 @@ def _require_sound(sheet: pd.DataFrame, path: object) -> None:
             f"{path}: the rows numbered {_rows(disputed)} appear twice with different labels; keep one of each."
         )
 
-# %% ../../nbs/inputs/sheet.ipynb #3b7ccf3d
+# %% ../../nbs/inputs/sheet.ipynb #2b335519
 def _with_sheet(current: Dataset, columns: Mapping[str, list[Any]], path: object) -> Dataset:
     if missing := [name for name in ("row", "purpose", "label") if name not in columns]:
         raise InputError(f"{path} has no column {missing[0]!r}; keep the sheet's columns, and change only the labels.")
@@ -120,6 +120,8 @@ def with_label_file(side: Dataset, path: str | Path, encoding: str | None = None
     (labels,) = columns.values()
     while len(labels) > len(side) and is_missing(labels[-1]):
         labels.pop()
+    if len(labels) == len(side) + 1 and labels.count(labels[0]) == 1:  # a header
+        del labels[0]
     return replace(side, labels=as_labels(labels, str(path), len(side)))
 
 

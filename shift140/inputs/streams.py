@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/streams.ipynb #20cc9b14
+# %% ../../nbs/inputs/streams.ipynb #62be11e4
 @dataclass
 class Hints:
     """What is known of an input besides its rows."""
@@ -33,6 +33,7 @@ class Hints:
     parts: list[str] = field(default_factory=list)  # the split, file, sheet or list that was named after a colon
     notes: list[Note] = field(default_factory=list)  # what was guessed or skipped
     classes: dict[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
+    guesses: bool = True  # whether a header or a title may be guessed; a list of labels has none
     is_lines: bool = False  # so its one column is called "text" by us, and not by its author
 
 # %% ../../nbs/inputs/streams.ipynb #7fd2503b

@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['well_formed', 'strings', 'TextField', 'passages_of', 'find_text']
 
-# %% ../../nbs/inputs/texts.ipynb #5b844872
+# %% ../../nbs/inputs/texts.ipynb #8dc1f364
 import re
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from .columns import is_missing
-from .fields import Fields, Leaf, is_under, listed, role_named
+from .fields import Fields, Leaf, is_structure, is_under, listed, role_named
 from .headers import Record
 from .language import TEXT_NAMES, folded, is_language, is_prose
 from .passages import LONGEST_TEXT, Passages
@@ -49,7 +51,7 @@ def strings(found: Sequence[Leaf]) -> list[str]:
     ]
     return [text for leaf, keep in zip(found, is_text, strict=True) if keep for text in _written(leaf.value)]
 
-# %% ../../nbs/inputs/texts.ipynb #c2fa5ae1
+# %% ../../nbs/inputs/texts.ipynb #3bad3706
 def _last(path: str) -> str:
     return folded(path.rpartition(".")[2])
 
@@ -57,49 +59,46 @@ def _last(path: str) -> str:
 class TextField:
     """Reads the passages of one field."""
 
-    def __init__(self, fields: Fields, name: str, roles: Collection[str] = ()) -> None:
-        self.fields, self.name = fields, name
-        self.seen = [leaf for record in fields.head for leaf in fields.under(record, name)]
-        inner = {path: strings(fields.seen[path]) for path in {leaf.path for leaf in self.seen} - {name}}
+    def __init__(self, fields: Fields, name: str, roles: Collection[str], is_fixed: dict[str, bool]) -> None:
+        """`is_fixed` says which system prompts to leave out, and gains those that it lacks."""
+        self.fields, self.name, self.roles, self.is_fixed = fields, name, {*map(role_named, roles)}, is_fixed
+        self.seen = [fields.under(record, name) for record in fields.head]
+        inner = {path: strings(fields.seen[path]) for path in {leaf.path for row in self.seen for leaf in row} - {name}}
         named = {path for path, cells in inner.items() if _last(path) in TEXT_NAMES and cells}
-        self.holds_text = {
+        self.holds_text = {name: True} | {
             path: path in named if named else is_prose(cells) and len(set(cells)) > (len(cells) > 1)
             for path, cells in inner.items()
             if cells
-        } | {name: True}
-        self.roles = {*map(role_named, roles)} if self.seen_roles else set()
-        if self.roles and self.roles.isdisjoint(self.seen_roles):
+        }
+        self.seen_roles = {leaf.role for row in self.seen for leaf in row if leaf.role}
+        if self.roles and self.seen_roles and self.roles.isdisjoint(self.seen_roles):
             asked, seen = listed(sorted(self.roles)), listed(sorted(self.seen_roles))
             raise InputError(f"{fields.source} has no turn of the role {asked}; its roles are {seen}.")
-        prompts = {*strings([leaf for leaf in self.seen if leaf.role == "system" and self.holds_text.get(leaf.path)])}
-        self.prompt = (
-            prompts.pop()
-            if len(prompts) == 1 and not roles and name not in fields.seen.keys() & fields.columns
-            else None
-        )
+        prompts = [
+            {*strings([leaf for leaf in row if leaf.role == "system" and leaf.in_list and self._is_text(leaf)])}
+            for row in self.seen
+        ]
+        for prompt, count in Counter(chain.from_iterable(prompts)).items():
+            is_fixed.setdefault(prompt, not roles and count >= 0.9 * sum(map(bool, prompts)))
 
-    @cached_property
-    def seen_roles(self) -> set[str]:
-        return {leaf.role for leaf in self.seen if leaf.role}
+    def _is_text(self, leaf: Leaf) -> bool:
+        if leaf.path in self.holds_text:
+            return self.holds_text[leaf.path]
+        return _last(leaf.path) in TEXT_NAMES or is_prose(strings([leaf]))  # a field that the first rows lacked
 
-    def _is_kept(self, leaf: Leaf) -> bool:
-        if leaf.path not in self.holds_text:  # a field that the first rows lacked
-            return _last(leaf.path) in TEXT_NAMES or is_prose(strings([leaf]))
-        is_prompt = leaf.role == "system" and self.prompt is not None and strings([leaf]) == [self.prompt]
-        return self.holds_text[leaf.path] and not is_prompt and (not self.roles or leaf.role in self.roles)
+    def _is_wanted(self, leaf: Leaf) -> bool:
+        if self.roles:
+            return leaf.role in self.roles or not (leaf.role or self.seen_roles)
+        return leaf.role != "system" or not any(map(self.is_fixed.get, strings([leaf])))
 
     def read(self, record: Record) -> list[str]:
         cell = record.get(self.name)
         if type(cell) is str and cell[:1].isalnum() and not self.roles:  # as most are
             return [cell]
-        found = [leaf for leaf in self.fields.under(record, self.name) if self._is_kept(leaf)]
-        if (
-            isinstance(cell, str)
-            and not self.roles
-            and not (strings(found) or cell.strip() in ("[]", "{}") or self.fields.quoted)
-        ):
+        found = [leaf for leaf in self.fields.under(record, self.name) if self._is_text(leaf)]
+        if isinstance(cell, str) and not (strings(found) or self.roles or len(cell) <= 2):
             return _written(cell)  # it looks like JSON, and has no text inside
-        return [text for leaf in found for text in _written(leaf.value)]
+        return [text for leaf in found if self._is_wanted(leaf) for text in _written(leaf.value)]
 
 
 def passages_of(record: Record, text_fields: Sequence[TextField]) -> Passages:
@@ -109,32 +108,81 @@ def passages_of(record: Record, text_fields: Sequence[TextField]) -> Passages:
         raise ValueError(f"its text is over {LONGEST_TEXT:,} characters; split it or cut it")
     return passages
 
-# %% ../../nbs/inputs/texts.ipynb #680321dc
-_FAR_MORE = 2.5  # times the prose
+# %% ../../nbs/inputs/texts.ipynb #41b0df03
 _HOLDERS = TEXT_NAMES | {"messages", "conversations", "tokens", "inputs", "request"}
 
 
-def _prose(cell: str) -> float:
-    """Letters, which count for little without spaces."""
+def _keys(path: str) -> list[str]:
+    return re.split(r"[._]", folded(path))
+
+
+def _is_holder(path: str) -> bool:
+    return folded(path.partition(".")[0]) in _HOLDERS or _keys(path)[-1] == "text"
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    path: str
+    prose: float
+    variety: float  # distinct values for each row
+    has_name: bool  # that is usual for text
+    in_list: bool
+    is_chat: bool
+
+
+def _letters(cell: str) -> float:
     return sum(map(str.isalpha, start := cell[:1000])) * (1 if " " in start.strip() or not start.isascii() else 0.2)
 
 
-def _candidates(fields: Fields, taken: Collection[str], *, needs_prose: bool) -> dict[str, list[str]]:
-    cells = {
-        path: strings(found) for path, found in fields.seen.items() if not any(is_under(path, each) for each in taken)
-    }
-    for path in [path for path in cells if "." in path and path not in fields.columns]:
-        # A turn's content may be a string or a list of parts, and a cell may be a text or JSON.
-        outer = [each for each in cells if each != path and is_under(path, each) and is_language(cells[each])]
-        if outer or (path.endswith(".content.text") and (outer := [path.removesuffix(".text")])):
-            inner = cells.pop(path)
-            cells[outer[0]] = cells.get(outer[0], []) + (inner if is_prose(inner) else [])
+def _candidates(fields: Fields, taken: Collection[str], *, needs_prose: bool) -> Iterator[_Candidate]:
+    found: dict[str, list[Leaf]] = {}
+    for path in sorted(fields.seen, key=lambda path: path.count(".")):
+        outer = path.rpartition(".")[0]
+        if path not in fields.columns and (outer in found or path.endswith(".content.text")):
+            found.setdefault(outer, []).extend(fields.seen[path] if is_prose(strings(fields.seen[path])) else ())
+        elif not any(is_under(path, each) for each in taken) and is_language(strings(fields.seen[path])):
+            found[path] = list(fields.seen[path])
+    for path, some in found.items():
+        if not (cells := strings(some)) or 2 * sum(map(is_structure, cells)) > len(cells):
+            continue
+        variety, has_words = min(1, len(set(cells)) / len(fields.head)), is_prose(cells)
+        has_name = folded(path) in TEXT_NAMES or (has_words and _is_holder(path))
+        is_turn = any(leaf.role == "user" and leaf.in_list for leaf in some)
+        is_chat = is_turn and (has_words or _last(path) in ("content", "value"))
+        if has_words or has_name or is_chat or (not needs_prose and (variety > 0.5 or len(fields.seen) == 1)):
+            prose = fmean(map(_letters, cells)) * variety**0.5
+            yield _Candidate(path, prose, variety, has_name, any(leaf.in_list for leaf in some), is_chat)
 
-    def could_be(path: str, some: list[str]) -> bool:
-        is_varied = not needs_prose and (len(set(some)) > len(some) / 2 or len(fields.seen) == 1)
-        return is_prose(some) or ((is_varied or _last(path) in TEXT_NAMES) and is_language(some))
+# %% ../../nbs/inputs/texts.ipynb #5e11a073
+_FAR_MORE = 2.5  # times the prose
 
-    return {path: some for path, some in cells.items() if could_be(path, some)}
+
+def _likely(candidates: list[_Candidate], preferred: Sequence[str]) -> list[_Candidate]:
+    if any({"input", "inputs"} & {*_keys(each.path)} and each.variety > 0.5 for each in candidates):  # a trace
+        candidates = [each for each in candidates if {"output", "outputs"}.isdisjoint(_keys(each.path))] or candidates
+    most = max(each.prose for each in candidates)
+    for each in (
+        each for name in preferred for each in candidates if folded(each.path) == folded(name) and not name.isdigit()
+    ):
+        return [each]
+    chats = [each for each in candidates if each.is_chat and _FAR_MORE**2 * each.prose >= most]
+    plain = [each for each in candidates if not each.in_list]
+    is_plain_enough = any(folded(each.path) in TEXT_NAMES or _FAR_MORE * each.prose >= most for each in plain)
+    rivals = chats or (plain if is_plain_enough else candidates)
+    most = max(each.prose for each in rivals)
+
+    def is_ample(each: _Candidate) -> bool:
+        is_exempt = folded(each.path) in TEXT_NAMES or (not each.in_list and _FAR_MORE**2 * each.prose >= most)
+        return _FAR_MORE * each.prose >= most or (
+            is_exempt and ((each.has_name and each.variety > 0.5) or rivals is candidates)
+        )
+
+    likely = [*filter(is_ample, rivals)]
+    if len({each.in_list for each in likely}) > 1:
+        return likely
+    for is_usual in (lambda path: folded(path) in _HOLDERS, _is_holder, lambda path: _last(path) in _HOLDERS):
+        likely = [each for each in likely if is_usual(each.path)] or likely
+    return likely
 
 
 def find_text(
@@ -146,45 +194,24 @@ def find_text(
     is_lines: bool,
     has_vectors: bool,
 ) -> str | None:
-    """The field that obviously holds the texts, which is one of `preferred` if it can be. Vectors need none."""
+    """The field that obviously holds the texts. Vectors need none."""
     for name in [] if is_lines or by_role else [*preferred, "text"]:
         found = next((each for each in fields.columns if folded(each) == folded(name) and not name.isdigit()), None)
-        if found and (name == "text" or _last(name) in TEXT_NAMES or is_language(strings(fields.seen.get(found, [])))):
+        if found and (_last(name) in TEXT_NAMES or is_language(strings(fields.seen.get(found, [])))):
             return found
-    cells = _candidates(fields, taken, needs_prose=has_vectors or len(fields.seen) > len(fields.columns))
-    if not cells and has_vectors:
+    candidates = [*_candidates(fields, taken, needs_prose=has_vectors or len(fields.seen) > len(fields.columns))]
+    if not candidates and has_vectors:
         return None
-    if not cells:
+    if not candidates:
         written = listed(path for path, found in fields.seen.items() if strings(found))
         raise InputError(
             f"{fields.source} holds no text: its columns {listed(fields.seen)} look like ids, links, times, numbers or "
             "classes. Export it with its texts"
             + (f", or insist with --text-column and one of {written}." if written else ".")
         )
-    variety = {path: min(1, len(set(some)) / len(fields.head)) for path, some in cells.items()}
-    prose = {path: fmean(map(_prose, some)) * variety[path] ** 0.5 for path, some in cells.items()}
-    turns = {
-        path: {leaf.role for each in fields.seen if is_under(each, path) for leaf in fields.seen[each]}
-        for path in cells
-    }
-    chats = [path for path in cells if "user" in turns[path] or (by_role and any(turns[path]))]
-    is_named = {path: any(folded(key) in _HOLDERS for key in path.split(".")) and variety[path] > 0.5 for path in cells}
-    likely = [
-        path
-        for path in (by_role and chats) or cells
-        if _FAR_MORE * prose[path] >= max(prose.values()) or is_named[path] or path in chats
-    ]
-    tests = [
-        lambda path: path in preferred and not path.isdigit(),
-        lambda path: folded(path) == "text",
-        lambda path: folded(path) in TEXT_NAMES,
-        lambda path: path in chats,
-        lambda path: folded(path.partition(".")[0]) in _HOLDERS,
-        lambda path: _last(path) in TEXT_NAMES,
-    ]
-    for test in tests:
-        likely = [*filter(test, likely)] or likely
-    if len(likely) > 1:
+    if by_role:
+        candidates = [each for each in candidates if each.is_chat] or candidates
+    if len(likely := [each.path for each in _likely(candidates, [*preferred, "text"])]) > 1:
         raise InputError(
             f"Cannot tell which column of {fields.source} holds the texts; give --text-column one of {listed(likely)}."
         )

@@ -12,12 +12,14 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #66f4257f
+# %% ../../nbs/render/notes.ipynb #1908ec14
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
     "title": "{source}: rows skipped as a title: {rows}.",
     "stray quote": "{source}, line {line:,}: a stray quotation mark may have joined {rows:,} rows into one.",
+    "header guessed": "{source}: its first row was taken for a header. If it is a text, put a line `text` above it.",
+    "subheaders": "{source}: rows skipped as more of the header: {rows}.",
     "totals": "{source}: rows skipped as totals at its end: {rows}.",
     "longest part": "{source} has several {kind}; the longest, {name!r}, was read. Name another after a colon.",
     "label file": "{source} was not read as texts. To use it, give it to --labels or --current-labels.",

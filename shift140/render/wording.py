@@ -97,7 +97,7 @@ def retest_sentences(findings: Findings) -> list[str]:
         sentences.append("That does not rule out a faint shift in content.")
     return sentences
 
-# %% ../../nbs/render/wording.ipynb #e9c149df
+# %% ../../nbs/render/wording.ipynb #b559fa32
 def repeat_sentences(findings: Findings) -> list[str]:
     """Repeats and leakage, where there is something to say."""
     repeats, leakage = findings.repeats, findings.leakage
@@ -122,7 +122,7 @@ def repeat_sentences(findings: Findings) -> list[str]:
 
 def side_text(side: Side) -> str:
     """Where a side came from, and how many of its rows were used."""
-    columns = " + ".join(f'"{name}"' for name in side.text_columns)
+    columns = " + ".join(f'"{visible(name)}"' for name in side.text_columns)
     counts = f"{side.rows:,} rows" + (f", {side.blank:,} blank" if side.blank else "") + f", {side.used:,} used"
     vectors = side.vector_column and f'vectors "{side.vector_column}"'
     origin = ", ".join(filter(None, [side.source, columns and f"column {columns}", vectors]))

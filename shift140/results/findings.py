@@ -16,13 +16,13 @@ from ..explain.explanation import Explanation
 from ..explain.repeats import Leakage, Repeats
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/findings.ipynb #852e54b3
+# %% ../../nbs/results/findings.ipynb #7133bc9e
 @dataclass(frozen=True)
 class Side:
     """Where one side came from, and how much of it was used."""
 
     source: str | None
-    text_columns: tuple[str, ...]
+    text_columns: tuple[str | UserText, ...]
     vector_column: str | None
     rows: int
     blank: int
