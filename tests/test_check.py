@@ -251,6 +251,19 @@ def test_no_text_lets_no_word_or_group_out(run):
     assert "Rows with no group id: 2" in outputs[0][2]
 
 
+def test_a_column_may_be_named_by_a_number_and_a_report_by_a_date(hashed, tmp_path):
+    sides = [pd.DataFrame({0: sentences(60, seed), 3: np.arange(60) // 2 + 30 * seed}) for seed in (1, 2)]
+    (result := check(*sides, group_column=3)).save(report := tmp_path / "report_2024.01.05")
+    assert "Groups shuffled whole: 30 against 30" in " ".join(result.warnings)
+    assert "<html" in report.read_text(encoding="utf-8")
+
+
+def test_large_whole_numbers_beside_floats_are_not_rounded_into_copies():
+    rng = np.random.default_rng(0)
+    whole, moved = (10**9 + rng.integers(start, start + 20, (60, 8)) for start in (0, 8))
+    assert check(whole, moved.astype(float)).to_dict()["current"]["used"] == 60
+
+
 def test_json_is_the_result_and_reads_back(run):
     _, output, _ = run(sentences(30, 1), sentences(30, 2, UNUSUAL), "--json", "--seed", "3", "--out", "r.json")
     assert json.loads(output) == json.loads(Path("r.json").read_bytes()) == check("a.csv", "b.csv", seed=3).to_dict()

@@ -50,6 +50,25 @@ def test_stored_classes_are_matched_and_shown_by_name(clean, call):
     assert "'0 = neg', '1 = pos'" in judged(reference, bare)[1]
 
 
+def test_a_model_predicts_and_scores_labels_of_the_kind_that_it_was_given():
+    reference, current = numbered(REFERENCE, ["pos", "neg"]), numbered(CURRENT, ["pos", "neg"])
+    for first in (reference, reference.to_pandas()):
+        model = advise(first, current, label_column="label", out="advice", to_label=0).model
+        accuracy = np.mean(model.predict(CURRENT["text"]) == np.array(current["label"]))
+        assert (accuracy > 0.75, model.classes_.tolist(), model.names_) == (True, [0, 1], ["pos", "neg"])
+        for labels in (list(current["label"]), CURRENT["label"], CURRENT["label"].str.title()):
+            assert model.score(CURRENT["text"], labels) == accuracy
+
+
+def test_no_warning_quotes_a_column_of_texts_that_was_given_as_labels():
+    notes = [f"Zebulon {at // 2} | {'owes' if at % 2 else 'OWES'} rent" for at in range(140)]
+    notes[20:] = [f"{note} {at}" for at, note in enumerate(notes[20:])]
+    sides = REFERENCE.assign(label=notes[:80]), CURRENT.assign(label=notes[80:])
+    advise(*sides, label_column="label", no_text=True, out="advice").save("advice/report.md")
+    written = "".join(path.read_text(encoding="utf-8") for path in Path("advice").iterdir())
+    assert ("name a column of classes" in written, "Zebulon" in written) == (True, False)
+
+
 def test_each_shard_may_number_its_classes_in_its_own_order(clean):
     Path("shards").mkdir()
     numbered(CURRENT[:30], ["pos", "neg"]).to_parquet("shards/a.parquet")

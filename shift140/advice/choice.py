@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Advice', 'choose', 'most_useful', 'rows_to_label']
 
-# %% ../../nbs/advice/choice.ipynb #a9f8e291
+# %% ../../nbs/advice/choice.ipynb #c1240c8f
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..inputs.sheet import RANDOM, TRAINING
 from ..support.errors import Note
 from ..train.model import TextClassifier, assemble
 
-# %% ../../nbs/advice/choice.ipynb #f84cac6b
+# %% ../../nbs/advice/choice.ipynb #c5d03d28
 @dataclass(frozen=True)
 class Advice:
     """The remedies and the one chosen. If none were compared, `reason` says why."""
@@ -41,7 +42,13 @@ def _obstacle(reference: Rows, labelled: Rows) -> Note | None:
 
 
 def choose(
-    task: Task, weights: NDArray[Any], own_right: NDArray[np.bool_] | None, encoder: Encoder, seed: int, fine_tune: bool
+    task: Task,
+    weights: NDArray[Any],
+    own_right: NDArray[np.bool_] | None,
+    encoder: Encoder,
+    seed: int,
+    fine_tune: bool,
+    numbering: Sequence[str] = (),
 ) -> tuple[Advice, TextClassifier]:
     """Compare the remedies, and fit the chosen one. `own_right` says which current rows the user's model gets right."""
     labelled, n_classes = task.current[is_labelled := task.current.labels >= 0], len(task.classes)
@@ -61,7 +68,7 @@ def choose(
         scores, chosen = compare_remedies(remedies, labelled, own)
         advice, final = Advice(scores, learning_curve(remedies, labelled), chosen, n_scored), remedies | final
     remedy = final.get(chosen, final["reference"])
-    return advice, assemble(encoder, remedy.body, remedy.fit(remedy.sees(labelled)), task.classes)
+    return advice, assemble(encoder, remedy.body, remedy.fit(remedy.sees(labelled)), task.classes, numbering)
 
 # %% ../../nbs/advice/choice.ipynb #563288f0
 _CANDIDATES = 4

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'obstacle', 'label_notes', 'ClassShare', 'Kinds', 'Harm', 'answers_of', 'assess']
 
-# %% ../../nbs/advice/harm.ipynb #13bb6c34
+# %% ../../nbs/advice/harm.ipynb #3bc36c3d
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,12 +18,13 @@ from .linear import log_ratios
 from .rows import Task
 from .unlabelled import LEAST_OVERLAP, Answers, calibrated, guess, overlap, second_opinion
 from ..detect.intervals import powered_share
+from ..detect.separation import placements
 from ..inputs.dataset import Embed
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/advice/harm.ipynb #fa0ae308
+# %% ../../nbs/advice/harm.ipynb #9b0d95d6
 FEWEST_ROWS = 20  # four to each of five folds
-_LEAST_SKILL = 0.1
+_LEAST_AUC = 0.6
 _FEWEST_SCORED = 10  # below this an interval says almost nothing
 
 
@@ -42,10 +43,12 @@ def obstacle(task: Task) -> Note | None:
 
 
 def _near_chance(reference: Answers) -> list[Note]:
-    accuracy, commonest = reference.is_right.mean(), np.bincount(reference.rows.labels).max() / len(reference.rows)
-    noise = 2 * np.sqrt(commonest * (1 - commonest) / len(np.unique(reference.rows.clusters)))
-    is_near = accuracy - commonest < max(noise, _LEAST_SKILL * (1 - commonest))
-    return [Note("near chance", accuracy=float(accuracy), commonest=float(commonest))] if is_near else []
+    labels, ones = reference.rows.labels, np.ones(len(reference.rows))
+    placed = [placements(reference.probabilities[:, at], labels == at, ones)[labels == at] for at in np.unique(labels)]
+    if np.concatenate(placed).mean() >= _LEAST_AUC:
+        return []
+    accuracy, commonest = reference.is_right.mean(), np.bincount(labels).max() / len(labels)
+    return [Note("near chance", accuracy=float(accuracy), commonest=float(commonest))]
 
 
 def label_notes(task: Task, reference: Answers) -> list[Note]:

@@ -38,7 +38,7 @@ def balance_p_value(reference: Rows, current: Rows, n_classes: int, permutations
     expected = totals * observed.sum() / totals.sum()
     return float(split_p_values((np.square(counts - expected) / expected).sum(axis=1))[0])
 
-# %% ../../nbs/advice/kinds.ipynb #e8f75ded
+# %% ../../nbs/advice/kinds.ipynb #762f539b
 Column = NDArray[Any]  # a value for each row
 
 
@@ -50,9 +50,9 @@ def _stratified_p_value(
     centred = values - pd.Series(values).groupby(strata).transform("mean").to_numpy()
     by_class = np.eye(classes.max() + 1)[classes] * centred[:, None]
     order = strata.argsort(kind="stable")
-    shuffles = [np.lexsort([rng.random(len(order)), strata[order]]) for _ in range(permutations)]
-    splits = is_current[order][np.array([np.arange(len(order)), *shuffles])]
-    return float(split_p_values(np.square(splits @ by_class[order]).sum(axis=1))[0])
+    sides, by_class = is_current[order], by_class[order]
+    shuffled = (sides[np.lexsort([rng.random(len(order)), strata[order]])] @ by_class for _ in range(permutations))
+    return float(split_p_values(np.square([sides @ by_class, *shuffled]).sum(axis=1))[0])
 
 # %% ../../nbs/advice/kinds.ipynb #0108ae78
 _FEWEST_SHARED, _FEWEST_ALIKE, _FIFTHS = 30, 10, (0.2, 0.4, 0.6, 0.8)

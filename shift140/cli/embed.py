@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['embed']
 
-# %% ../../nbs/cli/embed.ipynb #c065ed36
+# %% ../../nbs/cli/embed.ipynb #9c8024a6
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +13,10 @@ import typer
 
 from .flags import Address, Engine, EngineOption, Input, Quiet, announce, cluster_for, emit, with_options
 from ..flows.options import Options
-from ..support.errors import visible
+from ..support.errors import Note, visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/embed.ipynb #99b5caf3
+# %% ../../nbs/cli/embed.ipynb #cbe56950
 @with_options("text_column", "role", "encoding", "model", "max_length", "device", "precision")
 def embed(
     file: Input,
@@ -37,6 +37,7 @@ def embed(
     from shift140.flows.sides import wanted
     from shift140.inputs.reading import read
     from shift140.inputs.sources import files_of
+    from shift140.render.notes import word
     from shift140.support.files import writable_folder
 
     options = Options(no_text=no_text, **given)
@@ -48,7 +49,8 @@ def embed(
         manifest = embed_dataset(
             dataset, folder, OnRay(cluster) if cluster else Local(options.device), options, shard_rows
         )
-    for share, problem in [(manifest.origin.cut, "are cut short by"), (manifest.origin.foreign, "are foreign to")]:
+    cut, foreign = manifest.origin.cut, manifest.origin.foreign
+    for share, note in [(cut, Note("many cut", share=cut)), (foreign, Note("many foreign", share=foreign))]:
         if share >= 0.05:
-            say(f"Warning: about {share:.0%} of the texts {problem} the model; see --max-length and --model.")
+            say(f"Warning: {word(note)}")
     emit(visible(f"Rows in {out}: {manifest.rows:,}, of which {(~dataset.is_filled).sum():,} blank.") + "\n")

@@ -61,7 +61,7 @@ class Encoding:
         readout = Readout(max_length=self.max_length)
         return open_encoder(find_model(self.model or DEFAULT_MODEL), readout, self.device, self.precision)
 
-# %% ../../nbs/encode/stored.ipynb #edbeeeba
+# %% ../../nbs/encode/stored.ipynb #306944c9
 def _comparable(first: Dataset, second: Dataset) -> tuple[Dataset, Dataset]:
     """Two sides that both have vectors, with one type of number, and with texts on both or on neither."""
     one, other = (
@@ -76,13 +76,12 @@ def _comparable(first: Dataset, second: Dataset) -> tuple[Dataset, Dataset]:
             f"The two sides were embedded with {difference}, which would read as a shift; embed them alike."
         )
 
+    common = np.float32 if max(abs(one).max(), abs(other).max()) <= 2**24 else np.float64  # float32 counts that far
+
     def matched(side: Dataset) -> Dataset:
-        if (
-            one.dtype != other.dtype
-            and side.stored_vectors
-            and isinstance(rows := side.stored_vectors.rows, np.ndarray)
-        ):
-            side = replace(side, stored_vectors=Stored(rows.astype(np.float32)))  # or copies would not be seen as such
+        rows = side.stored_vectors and side.stored_vectors.rows
+        if one.dtype != other.dtype and isinstance(rows, np.ndarray):
+            side = replace(side, stored_vectors=Stored(rows.astype(common)))  # or copies would not be seen as such
         return side if first.stored_texts and second.stored_texts else replace(side, stored_texts=None)
 
     return matched(first), matched(second)

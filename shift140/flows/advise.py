@@ -23,7 +23,7 @@ from ..support.errors import Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE
 
-# %% ../../nbs/flows/advise.ipynb #8134b944
+# %% ../../nbs/flows/advise.ipynb #34e7a3ec
 _WEIGHTS, _SHEET, _REPORTS = "weights.csv", "to_label.csv", ("report.html", "result.json")
 
 
@@ -54,7 +54,8 @@ def run_advice(
     findings, seed = checked.findings, checked.findings.settings.seed
     if (judged := checked.judged) and checked.encoder:
         weights = importance_weights(judged.ratios)
-        advice, model = choose(judged.task, weights, judged.own_right, checked.encoder, seed, fine_tune)
+        numbering = reference.source.classes.get(options.label or "", ())
+        advice, model = choose(judged.task, weights, judged.own_right, checked.encoder, seed, fine_tune, numbering)
         purposes = rows_to_label(judged.task.current, model, to_label, seed)
         advice = replace(advice, to_label=int(pd.isna(current.at(list(purposes)).labels).sum()))
         if out:

@@ -21,10 +21,10 @@ from ..inputs.reading import Wanted, read
 from ..inputs.sheet import with_label_file
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/flows/sides.ipynb #1d0c4f98
+# %% ../../nbs/flows/sides.ipynb #c9470a04
 def with_groups(side: Dataset, ids: Any, name: str, column: str | None = None) -> Dataset:
     """The side, with the group ids that were given as `name`, or else are in a column."""
-    ids = ids if column is None else side.columns[column]
+    ids = ids if column is None else side.columns[str(column)]
     return side if ids is None else replace(side, groups=as_groups(ids, name, len(side)))
 
 
@@ -44,6 +44,8 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
     assert first.labels is not None and second.labels is not None  # noqa: PT018
     classes = first.source.classes.get(column), second.source.classes.get(column)
     before, first_notes = numbered_like(first.labels, classes[0] or classes[1] or [])
+    if first_notes and not classes[0] and classes[1]:
+        first = replace(first, source=replace(first.source, classes={column: classes[1]}))
     now, second_notes = numbered_like(second.labels, classes[1] or classes[0] or [])
     before, now, notes = reconciled(before, now)
     notes += first_notes + second_notes

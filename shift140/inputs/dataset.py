@@ -20,7 +20,12 @@ from .copies import digests, masked
 from .embedded import Origin
 from ..support.errors import Note
 
-# %% ../../nbs/inputs/dataset.ipynb #02f666e1
+# %% ../../nbs/inputs/dataset.ipynb #770e5152
+def _frozen(cells: NDArray[Any]) -> NDArray[Any]:
+    cells.flags.writeable = False
+    return cells
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     """Every row of one input, as passages or as vectors. A blank row is empty."""
@@ -29,14 +34,15 @@ class Stored:
 
     @cached_property
     def is_filled(self) -> NDArray[np.bool_]:
-        return np.fromiter(map(len, self.rows), bool, len(self.rows))
+        return _frozen(np.fromiter(map(len, self.rows), bool, len(self.rows)))
 
     @cached_property
     def digests(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
         """Of each row's content, and of what its copies have in common."""
         if not isinstance(self.rows[0], tuple):
-            return (exact := digests(vector.tobytes() for vector in self.rows)), exact
-        return digests(map(str.encode, self.texts())), digests(masked(text).encode() for text in self.texts())
+            return (exact := _frozen(digests(vector.tobytes() for vector in self.rows))), exact
+        exact, shared = digests(map(str.encode, self.texts())), digests(masked(text).encode() for text in self.texts())
+        return _frozen(exact), _frozen(shared)
 
     def texts(self) -> Iterator[str]:
         return map("\n".join, self.rows)
@@ -54,7 +60,7 @@ class Source:
     classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stood for
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # for each system prompt, whether it was left out
 
-# %% ../../nbs/inputs/dataset.ipynb #00ca4cb6
+# %% ../../nbs/inputs/dataset.ipynb #47b01807
 Cells = NDArray[Any]  # one for each row
 Embed = Callable[[list[str]], NDArray[np.float32]]
 
@@ -77,7 +83,7 @@ class Dataset:
     def __post_init__(self) -> None:
         for cells in (self.positions, self.groups, self.labels, *self.probabilities.values(), *self.columns.values()):
             if cells is not None:
-                cells.flags.writeable = False
+                _frozen(cells)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -94,12 +100,13 @@ class Dataset:
         )
 
     def at(self, positions: Any) -> "Dataset":
-        """A view of the rows at some positions of the input."""
+        """A view of the rows at some positions of the input. The dataset must hold each of them once."""
         return self.take(pd.Series(np.arange(len(self)), self.positions).loc[positions].to_numpy())
 
     def by(self, column: str) -> dict[Any, "Dataset"]:
         """A view for each value of a column, in the order that they first appear. Missing ones are under None."""
         codes, values = pd.factorize(self.columns[column])
+        codes[np.isin(codes, [code for code, value in enumerate(values) if not str(value).strip()])] = -1
         slices = pd.Series(codes).groupby(codes, sort=False)
         return {None if code < 0 else values[code]: self.take(rows.index) for code, rows in slices}
 

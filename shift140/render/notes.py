@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #1908ec14
+# %% ../../nbs/render/notes.ipynb #60374048
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -46,6 +46,8 @@ _INPUTS = {
     "vectors unused": "The vectors in {source} were not used; its texts were embedded.",
     "no cache": "Cannot use the cache at {path} ({cause}). Free some room, or set SHIFT140_CACHE to another folder.",
     "cut": "Texts cut at {limit:limit}: {shares:sides}. Raise --max-length, or split them and give a group id.",
+    "many cut": "About {share:.0%} of the texts are cut short by the model; see --max-length.",
+    "many foreign": "About {share:.0%} of the texts are foreign to the model; use a multilingual --model.",
     "foreign": "The model's vocabulary hardly covers {shares:sides}. "
     "Use a multilingual --model, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
 }
@@ -68,7 +70,7 @@ _TEST = {
     "The data have other bursts of copies, so this one does not count towards the verdict.",
 }
 
-# %% ../../nbs/render/notes.ipynb #607e5985
+# %% ../../nbs/render/notes.ipynb #a279735a
 _LABELS = {
     "few labelled": "The reference has {rows} distinct labelled texts or groups; label at least {needed}.",
     "one class": "The reference has only the class {classes:names}; a model needs two.",
@@ -77,9 +79,9 @@ _LABELS = {
     "{current:names}. Name them alike.",
     "new classes": "Classes that the reference lacks: {classes:names}, in {rows:,} current rows. "
     "A model of the reference gets those wrong.",
-    "near chance": "The labels look unusable: the model gets {accuracy:.0%} of the reference right, near chance, since "
-    "always answering the commonest class gets {commonest:.0%}. Check that each label is its row's, "
-    "or try another --model.",
+    "near chance": "The labels look unusable: the model is near chance on the reference. It gets {accuracy:.0%} right, "
+    "and always answering the commonest class gets {commonest:.0%}. Check that each label is its row's, "
+    "or try another model.",
     "one current class": "Every labelled current row has the class {classes:names}.",
     "unlabelled": "Reference rows with no label: {rows:,}. They are in the shift test alone.",
     "outputs swapped": "The model's outputs fit other classes far better than those they name; check them.",

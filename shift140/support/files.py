@@ -6,11 +6,12 @@
 __all__ = ['NO_ROOM', 'cache_folder', 'fingerprint', 'file_sha256', 'writable_folder', 'writable_file', 'report_path',
            'writing_to', 'atomic_path', 'write_text']
 
-# %% ../../nbs/support/files.ipynb #e6639964
+# %% ../../nbs/support/files.ipynb #c64edafb
 import errno
 import hashlib
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -37,7 +38,7 @@ def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../../nbs/support/files.ipynb #6a9e0202
+# %% ../../nbs/support/files.ipynb #9931ad26
 def writable_folder(folder: Path) -> Path:
     """Create `folder` and prove that it takes a file, so that long work cannot fail at its last step."""
     try:
@@ -62,9 +63,11 @@ def writable_file(path: Path, inputs: Iterable[Path] = ()) -> Path:
 
 
 def report_path(path: Path, inputs: Iterable[Path]) -> Path:
-    """The same for a report, whose name says its format. One with no suffix is a page."""
+    """The same for a report, which is a page unless its name promises another format."""
     path = writable_file(path, inputs)
-    if path.suffix.lower() not in ("", ".html", ".htm", ".md", ".markdown", ".json"):
+    if re.fullmatch(
+        r"(?i)\.(pdf|docx?|xlsx?|pptx|[ct]sv|txt|png|jpe?g|svg|ya?ml|xml|jsonl|parquet|ipynb)", path.suffix
+    ):
         raise InputError(f"A report cannot be written as {path.suffix}; end its name in .html, .md or .json.")
     return path
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Spool']
 
-# %% ../../nbs/support/sequences.ipynb #ed6c27ba
+# %% ../../nbs/support/sequences.ipynb #cb36a89d
+import threading
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,8 +14,9 @@ from itertools import chain, pairwise
 from tempfile import SpooledTemporaryFile
 from typing import Any, TypeVar
 
-# %% ../../nbs/support/sequences.ipynb #af2f1fa0
+# %% ../../nbs/support/sequences.ipynb #4b3255e9
 _Row = TypeVar("_Row")
+_READING = threading.Lock()  # a file has one position, whichever thread reads
 
 
 class Spool(Sequence[_Row]):
@@ -37,10 +39,11 @@ class Spool(Sequence[_Row]):
 
     def _read(self, start: int, stop: int) -> list[_Row]:
         ends = self._ends[start : stop + 1]
-        self._file.seek(ends[0])
-        rows = [self._from_bytes(self._file.read(last - first)) for first, last in pairwise(ends)]
-        self._file.seek(self._ends[-1])
-        return rows
+        with _READING:
+            self._file.seek(ends[0])
+            rows = [self._file.read(last - first) for first, last in pairwise(ends)]
+            self._file.seek(self._ends[-1])
+        return [*map(self._from_bytes, rows)]
 
     def __getitem__(self, at: Any) -> Any:
         span = range(len(self))[at]

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['MODEL_FORMAT', 'MODEL_FILE', 'TextClassifier', 'assemble', 'load', 'predictions']
 
-# %% ../../nbs/train/model.ipynb #17b2bdf9
+# %% ../../nbs/train/model.ipynb #80977b69
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,7 +25,7 @@ from ..encode.readout import Readout
 from ..encode.snapshot import find_model, find_revision
 from ..inputs.columns import as_texts
 from ..inputs.dataset import Dataset
-from ..inputs.labels import as_labels, typed
+from ..inputs.labels import as_labels, numbered_like, spelt_like, typed
 from ..support.errors import InputError, first_line
 from ..support.files import atomic_path, writable_file
 from .probe import Probe, fit_probe
@@ -33,7 +33,7 @@ from .probe import Probe, fit_probe
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/train/model.ipynb #97ecfde4
+# %% ../../nbs/train/model.ipynb #bafd7e11
 MODEL_FORMAT, MODEL_FILE = 1, "model.safetensors"
 
 
@@ -43,9 +43,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(self, model: str, max_length: int | None = None, device: str | None = None) -> None:
         self.model, self.max_length, self.device = model, max_length, device
 
-    def _adopt(self, encoder: Encoder, body: "Network | None", head: Probe, names: list[str]) -> Self:
-        order = typed(names).argsort()
-        self.names_, self.classes_ = [names[at] for at in order], typed(names)[order]
+    def _adopt(
+        self, encoder: Encoder, body: "Network | None", head: Probe, names: list[str], numbering: Sequence[str] = ()
+    ) -> Self:
+        self.numbering_ = [*dict.fromkeys([*numbering, *names])] if numbering else []
+        classes = np.array([*map(self.numbering_.index, names)]) if numbering else typed(names)
+        order = classes.argsort()
+        self.names_, self.classes_ = [names[at] for at in order], classes[order]
         self.encoder_, self.body_, self.head_ = encoder, body, Probe(head.weights[:, order], head.bias[order])
         return self
 
@@ -70,9 +74,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[likeliest])
 
     def score(self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Any = None) -> float:
-        """Accuracy. A label may be a number or its name."""
+        """Accuracy. A label may be a number or its name, in any letter case."""
         predicted = np.array(self.names_)[self.predict_proba(texts).argmax(axis=1)]
-        return float(np.average(predicted == as_labels(labels, "labels", len(predicted)), weights=sample_weight))
+        given, _ = numbered_like(as_labels(labels, "labels", len(predicted)), self.numbering_)
+        return float(np.average(predicted == spelt_like(given, self.names_), weights=sample_weight))
 
     def save(self, path: str | Path) -> None:
         """Write the model to one file, for `shift140.load_model` and `shift140 predict`."""
@@ -84,6 +89,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "revision": snapshot.revision,
             "max_length": self.max_length,
             "classes": self.names_,
+            **({"numbering": self.numbering_} if self.numbering_ else {}),
         }
         arrays = {"weights": self.head_.weights, "bias": self.head_.bias}
         arrays |= {f"body/{key}": value.cpu().numpy() for key, value in body.items()}
@@ -91,11 +97,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             ordered = {key: value.copy(order="C") for key, value in arrays.items()}
             partial.write_bytes(save(ordered, {"shift140": json.dumps(about)}))
 
-# %% ../../nbs/train/model.ipynb #0c0c597a
-def assemble(encoder: Encoder, body: "Network | None", head: Probe, names: list[str]) -> TextClassifier:
-    """The classifier made of parts that are already fitted."""
+# %% ../../nbs/train/model.ipynb #83b06835
+def assemble(
+    encoder: Encoder, body: "Network | None", head: Probe, names: list[str], numbering: Sequence[str]
+) -> TextClassifier:
+    """The classifier made of parts that are already fitted. `numbering` is the stored names of the classes, if any."""
     model = TextClassifier(encoder.snapshot.name, encoder.readout.max_length, encoder.hardware.device)
-    return model._adopt(encoder, body, head, names)
+    return model._adopt(encoder, body, head, names, numbering)
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
@@ -123,7 +131,9 @@ def load(path: Path, device: str | None) -> TextClassifier:
 
         body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)
         body.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
-    return assemble(encoder, body, Probe(tensors["weights"], tensors["bias"]), about["classes"])
+    return assemble(
+        encoder, body, Probe(tensors["weights"], tensors["bias"]), about["classes"], about.get("numbering", ())
+    )
 
 # %% ../../nbs/train/model.ipynb #46020563
 _ROWS_AT_ONCE = 20_000  # bounds the vectors in memory

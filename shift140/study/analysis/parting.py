@@ -67,7 +67,7 @@ def since_best(steps: Steps) -> Estimate:
     best = max(earlier, key=lambda each: np.mean(each["judge"]))
     return change(best["judge"], last["judge"], len(earlier))
 
-# %% ../../../nbs/study/analysis/parting.ipynb #add00a45
+# %% ../../../nbs/study/analysis/parting.ipynb #f0d9bdcc
 _CEILING = 0.95
 
 
@@ -95,7 +95,9 @@ def is_at_ceiling(steps: Steps) -> bool:
 
 def harm(runs: Sequence[Steps]) -> str:
     """Sentences that count the runs in which the judge falls, and those in which it can rise no more."""
-    text = f"The judge's score clearly falls in {_share([since_best(steps).high < 0 for steps in runs])}."
+    fallen = _share([since_best(steps).high < 0 for steps in runs])
+    text = f"As a sign of harm, we looked for a clear fall in the judge's score, and saw one in {fallen}."
     if any(topped := [*map(is_at_ceiling, runs)]):
-        text += f" In {_share(topped)} it ends near its maximum, and so could not keep up even if no harm was done."
+        text += f" In {_share(topped)} it ends near its maximum. "
+        text += "There the reward would outgrow it even if the answers were good."
     return text
