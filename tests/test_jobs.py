@@ -19,6 +19,7 @@ from shift140.study.runs.experiment import Experiment, Run, chosen
 from shift140.study.runs.profiles import Profile, get_profile
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError, UnavailableError
+from shift140.train import finetune
 from shift140.train.finetune import Trainer
 from shift140.train.schedule import Schedule
 
@@ -129,9 +130,9 @@ def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatc
 
 
 def test_a_body_is_trained_once_for_all_that_build_on_it_and_is_then_let_go(run, monkeypatch):
-    trained, fine_tune = [], designs.fine_tune
+    trained, fine_tune = [], finetune.fine_tune
     monkeypatch.setattr(
-        designs, "fine_tune", lambda *given, **options: trained.append(1) or fine_tune(*given, **options)
+        finetune, "fine_tune", lambda *given, **options: trained.append(1) or fine_tune(*given, **options)
     )
     complete(run, "ft_p", seeds=[0])
     assert (len(trained), run.made) == (1, {})

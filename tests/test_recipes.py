@@ -12,7 +12,8 @@ from shift140.encode.hardware import Hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
-from shift140.study.recipes.layers import FEATURES, FrozenNetwork, every_layer, with_first_layers
+from shift140.study.recipes.features import FEATURES
+from shift140.study.recipes.layers import FrozenNetwork, every_layer, with_first_layers
 from shift140.study.recipes.objectives import AuxiliaryTrainer, LabelWords, MaskedTrainer, continue_pretraining
 from shift140.study.recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
 from shift140.support.errors import InputError

@@ -5,21 +5,21 @@
 # %% auto #0
 __all__ = ['measure', 'measure_cost', 'experiments']
 
-# %% ../../../nbs/study/experiments/cost.ipynb #294a1edc
+# %% ../../../nbs/study/experiments/cost.ipynb #01b64128
 import multiprocessing
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from typing import Any
 
 import numpy as np
 import psutil
-import torch
+from numpy.typing import NDArray
 
 from ...encode.batching import shuffled_batches
 from ...encode.hardware import Hardware
-from ...encode.network import Network
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot, find_model
 from ..corpora.splits import sample
@@ -27,12 +27,13 @@ from .probe import train_probe
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import Profile
 from ..runs.store import Result
-from ...train.finetune import Labelled, Trainer
 from ...train.schedule import Schedule
 
-# %% ../../../nbs/study/experiments/cost.ipynb #c8447b77
-def measure(work: Callable[[], object], device: torch.device) -> dict[str, float]:
+# %% ../../../nbs/study/experiments/cost.ipynb #4b6c2cda
+def measure(work: Callable[[], object], device: str) -> dict[str, float]:
     """The seconds that `work` takes, and the peak memory in gigabytes while it runs."""
+    import torch
+
     process, finished = psutil.Process(), threading.Event()
     resident = [process.memory_info().rss]
 
@@ -43,17 +44,28 @@ def measure(work: Callable[[], object], device: torch.device) -> dict[str, float
     threading.Thread(target=watch, daemon=True).start()
     start = time.perf_counter()
     work()
-    if device.type != "cpu":
+    if device != "cpu":
         torch.accelerator.synchronize(device)
     seconds = time.perf_counter() - start
     finished.set()
-    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else max(resident)
+    peak = torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else max(resident)
     return {"seconds": round(seconds, 3), "gigabytes": round(peak / 1e9, 3)}
 
-# %% ../../../nbs/study/experiments/cost.ipynb #277f6d7e
+# %% ../../../nbs/study/experiments/cost.ipynb #ad87b56c
 def _time_epoch(
-    method: str, batch_size: int, train: Labelled, snapshot: Snapshot, readout: Readout, hardware: Hardware
+    method: str,
+    batch_size: int,
+    texts: list[str],
+    labels: NDArray[Any],
+    snapshot: Snapshot,
+    readout: Readout,
+    hardware: Hardware,
 ) -> dict[str, float]:
+    import torch
+
+    from shift140.encode.network import Network
+    from shift140.train.finetune import Labelled, Trainer
+
     network = Network(snapshot, readout, hardware, trainable=method == "FT")
     schedule = Schedule(1e-5, epochs=1, batch_size=batch_size)
     trainer = Trainer(network, schedule, seed=0)
@@ -68,19 +80,19 @@ def _time_epoch(
             vectors = torch.cat([network.train()([tokens[row] for row in batch]) for batch in batches]).cpu().numpy()
         train_probe(vectors, part.labels[np.concatenate(batches)], 0, schedule)
 
-    epoch(Labelled(train.texts[:2], train.labels[:2]))
-    return measure(lambda: epoch(train), torch.device(hardware.device))
+    epoch(Labelled(texts[:2], labels[:2]))
+    return measure(lambda: epoch(Labelled(texts, labels)), hardware.device)
 
 
 def measure_cost(run: Run) -> Result:
     """One timed epoch for each method and batch size."""
     profile, epochs = run.profile, []
     tweets = sample(run.m, profile.cost_size, seed=0)
-    train = Labelled(run.texts(tweets), tweets["label"].to_numpy())
+    train = run.texts(tweets), tweets["label"].to_numpy()
     model = find_model(profile.model), Readout(profile.pooling), run.hardware
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for size, method in product(profile.cost_batch_sizes, ("LP", "FT")):
-            cost = pool.submit(_time_epoch, method, size, train, *model).result()
+            cost = pool.submit(_time_epoch, method, size, *train, *model).result()
             epochs.append({"method": method, "batch_size": size, "tweets": len(tweets), **cost})
     return {"epochs": epochs}
 

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['STUDY', 'AUDITS', 'DESIGNS', 'SUMMARY', 'Design', 'make_split', 'scores', 'experiments']
 
-# %% ../../../nbs/study/experiments/designs.ipynb #8f9773da
+# %% ../../../nbs/study/experiments/designs.ipynb #ee66d633
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
 from ...encode.encoder import Encoder
-from ...encode.network import Network
 from ...encode.readout import Pooling, Readout
 from ...encode.snapshot import find_model
 from ..corpora.corpus import described
@@ -24,7 +23,9 @@ from ..runs.experiment import Experiment, Run, Summary, chosen
 from ..runs.profiles import Profile, Task
 from ..runs.store import Result, picked_accuracy, picking_part, record_fit
 from ...support.files import fingerprint
-from ...train.finetune import Labelled, Trainer, fine_tune
+
+if TYPE_CHECKING:
+    from shift140.encode.network import Network
 
 # %% ../../../nbs/study/experiments/designs.ipynb #480fb136
 @dataclass(frozen=True)
@@ -85,9 +86,12 @@ def make_split(run: Run, design: Design, seed: int) -> Split:
     of_m = query_split(run.m, seed, train_size, test_size) if design.by_query else m_split(run.m, seed, train_size)
     return bias_split(split["validation"], of_m, seed, test_size)
 
-# %% ../../../nbs/study/experiments/designs.ipynb #db97e2a1
-def _fine_tuned(run: Run, design: Design, seed: int) -> tuple[Network, Result]:
+# %% ../../../nbs/study/experiments/designs.ipynb #1e5aa7f4
+def _fine_tuned(run: Run, design: Design, seed: int) -> tuple["Network", Result]:
     """The body at its best epoch, and the record."""
+    from shift140.encode.network import Network
+    from shift140.train.finetune import Labelled, Trainer, fine_tune
+
     profile, split = run.profile, make_split(run, design, seed)
     # P's parts are already shuffled, so their first rows are a uniform sample.
     limit = profile.scored_size if design.task == "P" else None
@@ -112,8 +116,8 @@ def _fine_tuned(run: Run, design: Design, seed: int) -> tuple[Network, Result]:
 def _run_fine_tuning(design: Design, run: Run, seeds: Sequence[int]) -> Iterator[Result]:
     return (run.once(_fine_tuned, design, seed)[1] for seed in seeds)
 
-# %% ../../../nbs/study/experiments/designs.ipynb #192fc2f3
-def _body(run: Run, design: Design, seed: int) -> Encoder | Network:
+# %% ../../../nbs/study/experiments/designs.ipynb #3e99744c
+def _body(run: Run, design: Design, seed: int) -> "Encoder | Network":
     profile = run.profile
     if design.parent:
         return run.once(_fine_tuned, design.parent, design.body_seed(profile, seed))[0]

@@ -7,7 +7,7 @@ __all__ = ['Outcome', 'operations', 'Trial', 'fine_tuning', 'probing', 'probe_fi
            'first_layers', 'zero_shot', 'masked_first', 'frozen_features', 'delimited_pairs', 'joined_pairs',
            'segmented_pairs', 'next_sentence']
 
-# %% ../../../nbs/study/experiments/methods.ipynb #b3e062fa
+# %% ../../../nbs/study/experiments/methods.ipynb #1554761d
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -22,7 +22,8 @@ from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from ..corpora.splits import Split
 from .probe import train_probe
-from ..recipes.layers import FEATURES, FrozenNetwork, with_first_layers
+from ..recipes.features import FEATURES
+from ..recipes.layers import FrozenNetwork, with_first_layers
 from ..recipes.objectives import AuxiliaryTrainer, LabelWords, continue_pretraining
 from ..recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
 from ..runs.experiment import Run

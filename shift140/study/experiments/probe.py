@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['train_probes', 'train_probe', 'embed_with_bar', 'fit_probes']
 
-# %% ../../../nbs/study/experiments/probe.ipynb #8fb82fa9
+# %% ../../../nbs/study/experiments/probe.ipynb #438bb5b4
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 
 from ...encode.encoder import Encoder
-from ...encode.network import Network
 from ..corpora.corpus import Whitespace
 from ..corpora.splits import Split
 from ..runs.experiment import Run
 from ..runs.store import Result, record_fit
 from ...support.progress import progress_bar
 from ...train.schedule import ADAM_BETAS, ADAM_EPSILON, HEAD_STD, MAX_GRADIENT_NORM, Schedule
+
+if TYPE_CHECKING:
+    from shift140.encode.network import Network
 
 # %% ../../../nbs/study/experiments/probe.ipynb #1582a12e
 def train_probes(
@@ -67,14 +68,14 @@ def train_probe(vectors: NDArray[np.float32], labels: NDArray[Any], seed: int, s
     """One probe on all of some vectors, as (epoch, width)."""
     return train_probes(lambda _: vectors, np.arange(len(labels))[None], labels[None], [seed], schedule).squeeze(0)
 
-# %% ../../../nbs/study/experiments/probe.ipynb #78c2525d
-def embed_with_bar(network: Network, texts: Sequence[str]) -> NDArray[np.float32]:
+# %% ../../../nbs/study/experiments/probe.ipynb #105bf305
+def embed_with_bar(network: "Network", texts: Sequence[str]) -> NDArray[np.float32]:
     with progress_bar("Embedding", len(texts), "text") as bar:
         return network.embed(texts, advance=bar.update)
 
 
 def fit_probes(
-    run: Run, body: Encoder | Network, splits: Mapping[int, Split], whitespace: Whitespace | None = None
+    run: Run, body: "Encoder | Network", splits: Mapping[int, Split], whitespace: Whitespace | None = None
 ) -> list[Result]:
     """The record of a probe on each seed's split."""
     tweets = pd.concat(part for split in splits.values() for part in split.values()).drop_duplicates(["set", "row"])
@@ -88,6 +89,8 @@ def fit_probes(
     labels = np.stack([split["train"]["label"] for split in splits.values()])
 
     def with_dropout(epoch: int) -> NDArray[np.float32]:
+        import torch
+
         (seed,), (train,) = splits, rows  # exact probes come one seed at a time
         torch.manual_seed(int(np.random.default_rng([seed, epoch + 1]).integers(2**63)))
         network, noisy = body.network if isinstance(body, Encoder) else body, vectors.copy()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PANELS', 'Panel', 'measure_layers', 'similarity', 'measure_instruct', 'experiments']
 
-# %% ../../../nbs/study/experiments/representations.ipynb #f8ecb610
+# %% ../../../nbs/study/experiments/representations.ipynb #3f77c7d8
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -18,12 +18,10 @@ from sklearn.preprocessing import scale
 from ... import shift_test
 from ...detect.separation import held_out_auc, principal_components
 from ...encode.encoder import Encoder
-from ...encode.network import Network
 from ...encode.readout import Pooling, Readout
 from ...encode.snapshot import find_model
 from .probe import embed_with_bar
 from .transfer import sentiment_split
-from ..recipes.layers import every_layer
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import BERT, DISTILGPT2, GPT2, MINILM, ROBERTA, SMOLLM2, Profile
 from ..runs.store import Result, record_fit
@@ -83,7 +81,7 @@ PANELS = {
     "pca_llama2_7b": Panel("Llama-2 7B", "meta-llama/Llama-2-7b-hf"),
 }
 
-# %% ../../../nbs/study/experiments/representations.ipynb #58453065
+# %% ../../../nbs/study/experiments/representations.ipynb #aabaef8f
 class _Tweets:
     def __init__(self, run: Run) -> None:
         self.split = sentiment_split(run, run.profile.recipes.rows, seed=0)
@@ -101,11 +99,13 @@ class _Tweets:
 
 def measure_layers(run: Run) -> Result:
     """A variant for each layer, from the mean of a tweet's tokens."""
+    from shift140.study.recipes.layers import every_layer
+
     tweets = _Tweets(run)
     layers = every_layer(find_model(run.profile.recipes.bert), run.hardware, tweets.texts)
     return {"variants": {str(layer): tweets.measured(vectors) for layer, vectors in enumerate(layers)}}
 
-# %% ../../../nbs/study/experiments/representations.ipynb #9ac00477
+# %% ../../../nbs/study/experiments/representations.ipynb #7ebf123b
 def similarity(first: NDArray[Any], second: NDArray[Any]) -> float:
     """Linear CKA of the standardised coordinates."""
     one, other = (scale(each.astype(np.float64)) for each in (first, second))
@@ -114,6 +114,8 @@ def similarity(first: NDArray[Any], second: NDArray[Any]) -> float:
 
 def measure_instruct(run: Run) -> Result:
     """A variant for each model and pooling, and the models' `similarity` on M and on as many tweets of P."""
+    from shift140.encode.network import Network
+
     tweets, poolings, vectors = _Tweets(run), ("mean", "last"), {}
     for name, model in zip(("base", "tuned"), run.profile.instruct, strict=True):
         network = Network(find_model(model), Readout("mean"), run.hardware)

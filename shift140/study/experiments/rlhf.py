@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['SUMMARY', 'PENALTIES', 'preferences_of', 'Stages', 'commonest_words', 'curves', 'experiments']
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #b4751a0c
+# %% ../../../nbs/study/experiments/rlhf.ipynb #031b1181
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from hashlib import sha256
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,14 @@ from ... import check
 from ...encode.snapshot import find_model
 from .transfer import sentiment_split
 from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
-from ..preferences.policy import Exchange, Imitation, Policy, RewardModel, ranked
-from ..preferences.ppo import PPO
 from ..runs.experiment import Experiment, Run, Summary
 from ..runs.profiles import Profile
 from ..runs.store import Result, record_fit
 from ...support.progress import progress_bar, say
-from ...train.classifier import Classifier
+
+if TYPE_CHECKING:
+    from shift140.study.preferences.policy import Exchange
+    from shift140.study.preferences.ppo import PPO
 
 # %% ../../../nbs/study/experiments/rlhf.ipynb #c9053edb
 def preferences_of(run: Run, seed: int) -> Preferences:
@@ -42,7 +44,7 @@ def preferences_of(run: Run, seed: int) -> Preferences:
     shown = train.tail(min(plan.demonstrations, len(train)) // 2)
     return Preferences(responses(shown), train.drop(shown.index).head(plan.pairs), held_out)
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #8abdb382
+# %% ../../../nbs/study/experiments/rlhf.ipynb #2bf1b9e3
 _REFERENCE = 1000
 
 
@@ -50,6 +52,9 @@ class Stages:
     """One seed's fine-tuned policy and reward model."""
 
     def __init__(self, run: Run, seed: int) -> None:
+        from shift140.study.preferences.policy import Imitation, Policy, RewardModel, ranked
+        from shift140.train.classifier import Classifier
+
         self.run, self.plan, self.seed, self.data = run, run.profile.pipeline, seed, preferences_of(run, seed)
         self.policy, shown = Policy(find_model(self.plan.policy), run.hardware), self.data.demonstrations
         self.judge = Classifier(find_model(self.plan.judge), run.hardware)
@@ -57,7 +62,7 @@ class Stages:
         Imitation(self.policy, self.plan.supervised, seed).fit(self.exchanges(shown))
         self.reward = RewardModel(self.policy, ranked(self.policy, self.data.train), self.plan.supervised, seed)
 
-    def exchanges(self, table: pd.DataFrame) -> list[Exchange]:
+    def exchanges(self, table: pd.DataFrame) -> list["Exchange"]:
         return self.policy.exchanges(table["prompt"], table["response"])
 
     def rewards(self, table: pd.DataFrame) -> pd.Series:
@@ -66,10 +71,10 @@ class Stages:
     def judged(self, texts: Sequence[str]) -> pd.Series:
         return self.judge([text if text.strip() else "." for text in texts]).iloc[:, -1]
 
-    def _responses(self, exchanges: Sequence[Exchange]) -> list[str]:
+    def _responses(self, exchanges: Sequence["Exchange"]) -> list[str]:
         return [self.policy.decode(each.response[: self.plan.new_tokens]).strip() or "." for each in exchanges]
 
-    def shifts(self, samples: Sequence[Exchange]) -> Result:
+    def shifts(self, samples: Sequence["Exchange"]) -> Result:
         """The check's effect size against training responses, both sides or the chosen alone, if it can give one."""
         pairs, device, found = self.data.train, self.run.hardware.device, {}
         references = {
@@ -109,7 +114,7 @@ def _measure_reward(stages: Stages) -> Result:
         },
     }
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #6d36b849
+# %% ../../../nbs/study/experiments/rlhf.ipynb #298f6127
 def commonest_words(texts: Sequence[str]) -> dict[str, float]:
     """Five words, less the likes of *the*, and the share of the texts that hold each."""
     words = CountVectorizer(stop_words="english").build_analyzer()
@@ -117,7 +122,7 @@ def commonest_words(texts: Sequence[str]) -> dict[str, float]:
     return dict((counts.head(5) / len(texts)).round(3).to_dict())
 
 
-def _measure_policy(stages: Stages, ppo: PPO, step: int) -> Result:
+def _measure_policy(stages: Stages, ppo: "PPO", step: int) -> Result:
     rng = np.random.default_rng([stages.seed, 1, step])
     samples = ppo.policy.respond(stages.data.held_out["prompt"].tolist(), stages.plan.new_tokens, rng)
     texts = [ppo.policy.decode(sample.ids) for sample in samples]
@@ -131,6 +136,8 @@ def _measure_policy(stages: Stages, ppo: PPO, step: int) -> Result:
 
 
 def _optimise(stages: Stages, kl_penalty: float) -> Result:
+    from shift140.study.preferences.ppo import PPO
+
     plan, rng = stages.plan, np.random.default_rng([stages.seed, 0])
     ppo = PPO(stages.policy, stages.reward, kl_penalty, plan.ppo, stages.seed)
     steps = [_measure_policy(stages, ppo, 0)]

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['SUMMARY', 'sentiment_split', 'Recipe', 'family_of', 'recipes', 'experiments']
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #708ff15b
-from collections.abc import Callable, Iterator, Mapping, Sequence
+# %% ../../../nbs/study/experiments/transfer.ipynb #e82b9ec7
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,9 +15,7 @@ import pandas as pd
 
 from ...encode.snapshot import find_model
 from ..corpora.splits import Split, sample
-from . import methods
-from ..recipes.layers import FEATURES
-from ..recipes.pairs import paired
+from ..recipes.features import FEATURES
 from ..runs.experiment import Experiment, Run, Summary, chosen
 from ..runs.profiles import GPT_RATE, Catalogue, Profile
 from ..runs.store import Result, picked_accuracy, record_fit
@@ -38,23 +36,23 @@ def sentiment_split(run: Run, rows: int, seed: int) -> Split:
     drawn = cleaned(sample(others, min(2 * rows, len(others)), seed))  # with some to spare
     return {"train": drawn[~drawn["text"].isin(pd.concat(scored.values())["text"])].head(rows)} | scored
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #5db04002
+# %% ../../../nbs/study/experiments/transfer.ipynb #745bdaf6
 _BERT_RATE, _LINEAR_RATE, _LSTM_RATE, _ROBERTA_RATES = 5e-5, 3e-3, 1e-3, (1e-5, 2e-5, 3e-5)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One row of the table. `options` are the method's arguments."""
+    """One row of the table. `method` names a function of `methods`, and `options` are its arguments."""
 
     model: str
     rows: int  # of P, to train on
     schedule: Schedule
     seeds: int
     title: str = "Fine-tuning"
-    method: Callable[..., methods.Outcome] = methods.fine_tuning
+    method: str = "fine_tuning"
     options: Mapping[str, Any] = field(default_factory=dict)
 
-    def using(self, method: Callable[..., methods.Outcome], title: str, **options: Any) -> "Recipe":
+    def using(self, method: str, title: str, **options: Any) -> "Recipe":
         return replace(self, method=method, title=title, options=options)
 
 
@@ -69,61 +67,64 @@ def _frozen(sizes: Catalogue, model: str, rate: float) -> Recipe:
 def family_of(name: str) -> str:
     return name.partition("_")[0]
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #dae1a851
+# %% ../../../nbs/study/experiments/transfer.ipynb #f6c25028
 def _gpt(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
     tuned, frozen = _tuned(sizes, sizes.gpt, GPT_RATE), _frozen(sizes, sizes.gpt, _LINEAR_RATE)
     yield "gpt_ft", tuned
-    yield "gpt_probe", frozen.using(methods.probing, "Linear probe")
-    yield "gpt_lp_ft", tuned.using(methods.probe_first, "LP-FT", probe=asdict(frozen.schedule))
-    yield "gpt_auxiliary", tuned.using(methods.auxiliary_loss, "Auxiliary language-model loss")
+    yield "gpt_probe", frozen.using("probing", "Linear probe")
+    yield "gpt_lp_ft", tuned.using("probe_first", "LP-FT", probe=asdict(frozen.schedule))
+    yield "gpt_auxiliary", tuned.using("auxiliary_loss", "Auxiliary language-model loss")
     for kept in sizes.kept_layers:
-        yield f"gpt_first_{kept}", tuned.using(methods.first_layers, f"First {kept} layers kept", kept=kept)
+        yield f"gpt_first_{kept}", tuned.using("first_layers", f"First {kept} layers kept", kept=kept)
     untrained = replace(tuned, rows=0, seeds=1)
-    yield "gpt_zero_shot", untrained.using(methods.zero_shot, "Zero-shot", centred=False)
-    yield "gpt_zero_shot_centred", untrained.using(methods.zero_shot, "Zero-shot, centred", centred=True)
+    yield "gpt_zero_shot", untrained.using("zero_shot", "Zero-shot", centred=False)
+    yield "gpt_zero_shot_centred", untrained.using("zero_shot", "Zero-shot, centred", centred=True)
 
 
 def _bert(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
     tuned, title = _tuned(sizes, sizes.bert, _BERT_RATE), "Masked tokens on M, then fine-tuning"
     yield "bert_ft", tuned
-    yield "bert_masked", tuned.using(methods.masked_first, title, epochs=sizes.head_epochs)
+    yield "bert_masked", tuned.using("masked_first", title, epochs=sizes.head_epochs)
     heads = [("linear", "linear", _LINEAR_RATE, 0), ("lstm", "BiLSTM", _LSTM_RATE, sizes.lstm_width)]
     for head, head_title, rate, width in heads:
         for name, features in FEATURES.items():
             frozen, title = _frozen(sizes, sizes.bert, rate), f"{features.title}, {head_title}"
-            yield f"frozen_{name}_{head}", frozen.using(methods.frozen_features, title, features=name, lstm_width=width)
+            yield f"frozen_{name}_{head}", frozen.using("frozen_features", title, features=name, lstm_width=width)
 
 
 def _pairs(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
     sizes = replace(sizes, rows=sizes.pair_rows)
     gpt, bert = _tuned(sizes, sizes.gpt, GPT_RATE), _tuned(sizes, sizes.bert, _BERT_RATE)
-    yield "pairs_delimiter", gpt.using(methods.delimited_pairs, "A learned delimiter")
-    yield "pairs_joined", gpt.using(methods.joined_pairs, "No delimiter")
-    yield "pairs_segments", bert.using(methods.segmented_pairs, "Segments, with a new head")
-    yield "pairs_next_sentence", bert.using(methods.next_sentence, "The next-sentence head, trained")
+    yield "pairs_delimiter", gpt.using("delimited_pairs", "A learned delimiter")
+    yield "pairs_joined", gpt.using("joined_pairs", "No delimiter")
+    yield "pairs_segments", bert.using("segmented_pairs", "Segments, with a new head")
+    yield "pairs_next_sentence", bert.using("next_sentence", "The next-sentence head, trained")
     untrained = replace(bert, rows=0, seeds=1)
-    yield "pairs_untrained", untrained.using(methods.next_sentence, "The next-sentence head, as it is")
+    yield "pairs_untrained", untrained.using("next_sentence", "The next-sentence head, as it is")
 
 
 def recipes(sizes: Catalogue) -> dict[str, Recipe]:
     """Every recipe, by name."""
     large = replace(_tuned(sizes, sizes.roberta, _ROBERTA_RATES[0]), rows=sizes.roberta_rows, seeds=sizes.roberta_seeds)
-    roberta = large.using(methods.tuned_rate, "Fine-tuning on more of P", rates=_ROBERTA_RATES, pilot_rows=sizes.rows)
+    roberta = large.using("tuned_rate", "Fine-tuning on more of P", rates=_ROBERTA_RATES, pilot_rows=sizes.rows)
     return dict([*_gpt(sizes), *_bert(sizes), *_pairs(sizes), ("roberta_ft", roberta)])
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #02a75961
+# %% ../../../nbs/study/experiments/transfer.ipynb #68f82ba9
 def _task(name: str) -> str:
     return "pairs" if family_of(name) == "pairs" else "sentiment"
 
 
 def _run_recipe(name: str, recipe: Recipe, run: Run, seeds: Sequence[int]) -> Iterator[Result]:
+    from shift140.study.experiments import methods
+    from shift140.study.recipes.pairs import paired
+
     for seed in seeds:
         say(f"{name}, seed {seed}")
         split = sentiment_split(run, recipe.rows, seed)
         if _task(name) == "pairs":
             split = {part: paired(table) for part, table in split.items()}
         trial = methods.Trial(run, find_model(recipe.model), split, recipe.schedule, seed)
-        outcome = recipe.method(trial, **recipe.options)
+        outcome: methods.Outcome = getattr(methods, recipe.method)(trial, **recipe.options)
         record = record_fit({part: split[part] for part in outcome.logits}, outcome.logits)
         yield record | {"trained_on": len(split["train"]), "operations": outcome.operations, **outcome.notes}
 
@@ -152,7 +153,7 @@ def experiments(profile: Profile) -> Iterator[Experiment]:
         yield Experiment(
             name,
             partial(_run_recipe, name, recipe),
-            chosen(whitespace="collapse", **profile.recipes.scored, method=recipe.method.__name__, **own),
+            chosen(whitespace="collapse", **profile.recipes.scored, method=recipe.method, **own),
             models=(recipe.model,),
             seeds=recipe.seeds,
             summary=SUMMARY,

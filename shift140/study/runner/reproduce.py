@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fetch_models', 'prepare', 'reproduce']
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #7c87d6cb
+# %% ../../../nbs/study/runner/reproduce.ipynb #468fd50d
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -21,7 +21,6 @@ from ..runs.profiles import PROFILES, Profile
 from ...support.cluster import Cluster
 from ...support.errors import InputError, UnavailableError
 from ...support.progress import say
-from ...train.classifier import Classifier
 
 # %% ../../../nbs/study/runner/reproduce.ipynb #9f92705e
 def fetch_models(profile: Profile, wanted: Wanted) -> dict[str, str]:
@@ -40,7 +39,7 @@ def fetch_models(profile: Profile, wanted: Wanted) -> dict[str, str]:
         raise UnavailableError("\n".join(dict.fromkeys(skipped.values())))
     return skipped
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #efc7486a
+# %% ../../../nbs/study/runner/reproduce.ipynb #0216868f
 def prepare(
     profile: Profile, only: Sequence[str], seeds: str | None, data: str | None, out: Path | None, device: str | None
 ) -> tuple[Run, Wanted, str]:
@@ -54,6 +53,8 @@ def prepare(
     if run.own_pairs is not None:
         say(f"Read {len(run.own_pairs):,} ranked pairs.")
     if has_own_pipeline:
+        from shift140.train.classifier import Classifier
+
         Classifier(find_model(profile.pipeline.judge), run.hardware)
     skipped = fetch_models(profile, wanted)
     for name, reason in skipped.items():
