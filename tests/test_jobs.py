@@ -1,19 +1,22 @@
 """The `paper` profile's logic at tiny size, and what counts as done."""
 
+from collections import defaultdict
 from dataclasses import fields, replace
 
 import pandas as pd
 import pytest
+import torch
 from studying import complete, missing, settings
 
-from shift140.encode.hardware import detect_hardware
+from shift140.encode.hardware import Hardware, detect_hardware
 from shift140.encode.network import Network
+from shift140.study.analysis.results import Results
 from shift140.study.corpora.corpus import Corpus
 from shift140.study.experiments import cost, designs
 from shift140.study.experiments.designs import AUDITS, DESIGNS, STUDY
 from shift140.study.experiments.registry import parse_seeds, select
 from shift140.study.experiments.representations import PANELS, Panel
-from shift140.study.runner.jobs import plan, request
+from shift140.study.runner.jobs import kernels_run, plan, request
 from shift140.study.runner.reproduce import fetch_models
 from shift140.study.runs.experiment import Experiment, Run, chosen
 from shift140.study.runs.profiles import Profile, get_profile
@@ -159,6 +162,7 @@ def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkey
     before = settings(run, *names)
     elsewhere = {"recipes", "pipeline", "instruct"}  # in test_recipe_runs.py and test_rlhf_runs.py
     others = {"model": tiny["bert"], "seeds": dict.fromkeys(run.profile.seeds, 7), "own_seeds": {"ft_p": 7}}
+    others["panel_models"] = {"pca_tiny": tiny["gpt2"]}
     for field in {field.name for field in fields(Profile)} - {"panels", "shares_kernel", *elsewhere}:
         changed = replace(run, profile=replace(run.profile, **{field: others.get(field, "other")}))
         assert settings(changed, *names) != before, field
@@ -197,9 +201,55 @@ def test_a_panel_whose_model_cannot_be_had_is_skipped(run, tiny, tmp_path, monke
     monkeypatch.setitem(PANELS, "pca_bert", Panel("Tiny", tiny["bert"]))
     monkeypatch.setitem(PANELS, "pca_llama2_7b", Panel("Absent", str(tmp_path)))
     wanted = {"pca_bert": [0], "pca_llama2_7b": [0], "lp_m": [0]}
-    assert list(fetch_models(run.profile, wanted)) == ["pca_llama2_7b"]
+    ((name, reason),) = fetch_models(run, wanted).items()
+    assert (name, reason.endswith("give --panel pca_llama2_7b=MODEL.")) == ("pca_llama2_7b", True)
     with pytest.raises(UnavailableError):
-        fetch_models(replace(run.profile, model=str(tmp_path)), wanted)
+        fetch_models(replace(run, profile=replace(run.profile, model=str(tmp_path))), wanted)
+
+
+def test_a_panel_takes_another_model_and_the_report_says_so(run, tiny):
+    run.profile = replace(run.profile, panel_size=40, panel_models={"pca_falcon_1b": tiny["falcon"]})
+    assert fetch_models(run, {"pca_falcon_1b": [0]}) == {}
+    complete(run, "pca_falcon_1b")
+    ((title, panel),) = Results(run.store.folder).panels().items()
+    assert (title, panel["settings"]["model"]) == ("falcon for Falcon 1B", tiny["falcon"])
+    assert panel["parameters"] < 100_000
+
+
+@pytest.mark.parametrize(
+    ("capability", "asked", "expected"),
+    [((7, 0), None, "float16"), ((7, 5), None, "float16"), ((8, 0), None, "bfloat16"), ((7, 5), "float32", "float32")],
+)
+def test_a_gpu_without_bfloat16_embeds_in_float16_unless_told_otherwise(
+    monkeypatch, tmp_path, capability, asked, expected
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    run = kernels_run("smoke", data="example", out=tmp_path, device="cuda", precision=asked)
+    assert run.hardware == Hardware("cuda", expected)
+
+
+def test_the_notebook_takes_a_name_that_papermill_read_as_a_number(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert kernels_run("smoke", data="example", out=2024).store.folder.resolve() == tmp_path / "2024"
+
+
+def test_in_float16_frozen_models_are_half_the_size_and_training_is_float32(run, headed, monkeypatch):
+    computed, forward = defaultdict(set), torch.nn.LayerNorm.forward
+
+    def spy(layer, states):
+        computed[torch.is_grad_enabled() and layer.training].add((layer.weight.dtype, states.dtype))
+        return forward(layer, states)
+
+    monkeypatch.setattr(torch.nn.LayerNorm, "forward", spy)
+    sizes = replace(get_profile("smoke").recipes, gpt=headed["gpt2"], bert=headed["bert"])
+    run.profile = replace(run.profile, panel_size=40, panel_models={"pca_falcon_7b": headed["gpt2"]}, recipes=sizes)
+    run.hardware = Hardware("cpu", "float16")
+    complete(run, "pca_falcon_7b", "lp_m", "layers", "frozen_sum_all_lstm", seeds=[0])
+    assert computed == {False: {(torch.float16, torch.float16)}}
+    complete(run, "ft_lp", "gpt_auxiliary", "bert_masked", seeds=[0])
+    assert computed[True] == {(torch.float32, torch.float32)}
+    assert run.store.load("lp_m")[0]["environment"]["precision"] == "float16"
 
 
 @pytest.mark.parametrize("text", ["", "-1", "9-0", "1.5", "a", "0-99999999", "0,,1"])

@@ -154,7 +154,7 @@ def test_every_choice_in_a_catalogue_is_a_setting_of_some_result(run, tiny):
 
 def test_a_missing_model_costs_only_its_own_recipes(run, tmp_path):
     run.profile = replace(run.profile, recipes=replace(run.profile.recipes, roberta=str(tmp_path)))
-    assert list(fetch_models(run.profile, select(run.profile, ["recipes"]))) == ["roberta_ft"]
+    assert list(fetch_models(run, select(run.profile, ["recipes"]))) == ["roberta_ft"]
 
 
 def test_a_misspelt_recipe_is_shown_its_family(run):

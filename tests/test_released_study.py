@@ -29,14 +29,11 @@ SMOKE, CPU = RELEASED / "smoke", Path(__file__).parents[1] / "results" / "cpu"
 
 @pytest.fixture
 def reopen(monkeypatch, example):
-    """A stored run, with each model at the revision that its results name."""
+    """A stored run, after every model's repository has gained a commit."""
+    monkeypatch.setattr(experiment, "find_model", lambda model, used: SimpleNamespace(revision=used or "newer"))
 
     def reopen(folder):
-        results, revisions = Results(folder), {}
-        for first, *_ in filter(None, results.stored.values()):
-            settings = first["settings"]
-            revisions |= settings.get("revisions", {settings["model"]: settings.get("revision")})
-        monkeypatch.setattr(experiment, "find_model", lambda model: SimpleNamespace(revision=revisions[model]))
+        results = Results(folder)
         identity = results.store.identity()
         stand_in = SimpleNamespace(name=identity["data"], checksum=identity["data_checksum"])
         corpus = example if identity["data"] == "example" else stand_in
@@ -80,7 +77,7 @@ def test_the_claims_have_the_released_verdicts_and_figures():
 def test_every_experiment_has_its_released_settings_and_every_profile_its_jobs(name, example, monkeypatch, tmp_path):
     """`profiles.json` has a digest of each experiment's settings on the example, with every revision left blank."""
     released = json.loads((RELEASED / "profiles.json").read_bytes())[name]
-    monkeypatch.setattr(experiment, "find_model", lambda model: SimpleNamespace(revision=""))
+    monkeypatch.setattr(experiment, "find_model", lambda model, used: SimpleNamespace(revision=""))
     run = Run(PROFILES[name], example, Hardware("cpu", "float32"), Store(tmp_path))
     digests = {name: fingerprint(each.stored_settings(run)) for name, each in registry(run.profile).items()}
     assert released["settings"].items() <= digests.items()
@@ -91,6 +88,7 @@ def test_the_notebook_takes_the_released_parameters():
     parameters = papermill.inspect_notebook(str(notebook_path()))
     defaults = {name: parameter["default"] for name, parameter in parameters.items()}
     unset = dict.fromkeys(["model", "data", "out", "device", "preferences", "judge"], "None")
+    unset |= dict.fromkeys(["precision", "panel"], "None")  # newer, and so optional
     assert defaults == {"experiment": '"lp_m"', "seed": "0", "profile": '"smoke"', **unset}
 
 

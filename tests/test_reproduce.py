@@ -1,6 +1,7 @@
 """`shift140 reproduce` as a user runs it: real processes, real kernels."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -51,11 +52,13 @@ def test_after_a_kill_two_processes_share_the_rest(command, tmp_path):
 
 def test_a_plain_papermill_run_counts_as_done(command, call, tiny, tmp_path):
     parameters = {"experiment": "lp_m", "seed": 7, "model": tiny["gpt2"], "data": "example", "out": tmp_path / "out"}
+    parameters["precision"] = "float16"
     flags = [str(word) for name, value in parameters.items() for word in ("-p", name, value)]
     subprocess.run([BIN / "papermill", batch.notebook_path(), tmp_path / "executed.ipynb", *flags], check=True)
     result = json.loads((tmp_path / "out" / "lp_m" / "seed-07.json").read_text())
     assert result["seed"] == 7
     assert {"device", "precision", "versions"} <= result["environment"].keys()
+    assert result["environment"]["precision"] == "float16"
 
     status, _, errors = call(*command[1:], "--only", "lp_m", "--seeds", "7")
     assert (status, "1 of 1 jobs are done" in errors) == (0, True)
@@ -78,6 +81,11 @@ def test_download_only_runs_nothing(command, call, tmp_path):
         (["--only", "cost", "--seeds", "3"], "only seed 0"),
         (["--seeds", "nine"], "write 3, 0-9"),
         (["--device", "abacus"], "no device 'abacus'"),
+        (["--precision", "int8"], "one of float32, bfloat16, float16"),
+        (["--panel", "falcon=./falcon"], "one of pca_minilm"),
+        (["--panel", "pca_minilm"], "as PANEL=MODEL"),
+        (["--panel", "pca_bert=./bert"], "give --only pca_bert"),
+        (["--only", "pca_minilm", "--panel", f"pca_minilm={Path(__file__).parent}"], "give --panel pca_minilm=MODEL"),
         (["--data", "absent.zip"], "absent.zip does not exist"),
         (["--out", __file__], "Cannot write to"),
         (["--model", Path(__file__).parent], "lacks config.json"),
@@ -126,10 +134,67 @@ def test_a_kernel_serves_the_next_job_only_if_the_profile_allows_and_the_last_su
     assert found == expected
 
 
-def test_after_a_kernel_dies_the_next_job_gets_a_new_one(command, call, monkeypatch, tmp_path):
-    notebook = nbformat.read(batch.notebook_path(), as_version=4)
-    notebook.cells[3:] = [nbformat.v4.new_code_cell("import os\nif experiment == 'lp_m':\n    os._exit(1)")]
-    nbformat.write(notebook, tmp_path / "dies.ipynb")
-    monkeypatch.setattr(batch, "notebook_path", lambda: tmp_path / "dies.ipynb")
+@pytest.fixture
+def jobs_run(monkeypatch, tmp_path):
+    """Put other code after the notebook's parameters."""
+
+    def jobs_run(code):
+        notebook = nbformat.read(batch.notebook_path(), as_version=4)
+        notebook.cells[3:] = [nbformat.v4.new_code_cell(code)]
+        nbformat.write(notebook, tmp_path / "{other}.ipynb")
+        monkeypatch.setattr(batch, "notebook_path", lambda: tmp_path / "{other}.ipynb")
+
+    return jobs_run
+
+
+def test_a_job_gets_its_options_whatever_their_characters(command, call, jobs_run, tiny, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    out, model = '-{seed} {0} }{ "$HOME" \\n é', shutil.copytree(tiny["bert"], "{model}=a,b")
+    jobs_run("import json\nwith open('given.json', 'w') as file:\n    json.dump([out, panel, precision], file)")
+    options = [f"--out={out}", "--only=pca_bert", f"--panel=pca_bert={model}", "--precision=float16"]
+    assert call(*command[1:], *options)[0] == 0
+    assert json.loads(Path("given.json").read_text()) == [out, f"pca_bert={model}", "float16"]
+    assert Path(out, ".work", "pca_bert-0.ipynb").exists()
+
+
+SLOW_STEP = """
+import sys
+import time
+
+from shift140.support.progress import progress_bar
+
+print("A library's warning", file=sys.stderr)
+with progress_bar("Counting", 3, "text") as bar:
+    bar.start_t = bar.last_print_t = time.time() - 100
+    bar.update()
+"""
+
+
+def test_a_log_gets_plain_lines_from_a_kernel_and_quiet_gives_none(command, call, jobs_run):
+    jobs_run(SLOW_STEP)
+    status, _, errors = call(*command[1:], "--only", "data")
+    assert (status, errors.split("\n")[2:5]) == (0, ["[1/1] data-0", "A library's warning", "Counting: 1 of 3"])
+    assert call(*command[1:], "--only", "data", "--quiet")[::2] == (0, "")
+
+
+def test_a_terminal_gets_bars_from_a_kernel(command, call, jobs_run, monkeypatch):
+    jobs_run(SLOW_STEP)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "\rCounting:  33%|" in call(*command[1:], "--only", "data")[2]
+
+
+def test_planning_jobs_and_reading_results_need_no_torch(command):
+    """The jobs are left out, and the tables are written from whatever there is."""
+    code = (
+        "import sys; from shift140 import cli; from shift140.study.runner import report, reproduce;"
+        "reproduce.run_here = lambda *_: []; cli.app(standalone_mode=False); print(*sys.modules)"
+    )
+    options = [*command[1:], "--only=lp_m", "--device=cpu"]
+    imported = subprocess.check_output([sys.executable, "-c", code, *options], text=True).split()
+    assert {"papermill", "torch", "transformers"} & {*imported} == {"papermill"}
+
+
+def test_after_a_kernel_dies_the_next_job_gets_a_new_one(command, call, jobs_run):
+    jobs_run("import os\nif experiment == 'lp_m':\n    os._exit(1)")
     status, _, errors = call(*command[1:], "--only", "lp_m,ft_m")
     assert (status, "lp_m-0-to-1 lost its kernel" in errors, "ft_m-0 took" in errors) == (3, True, True)

@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['Out', 'demo']
 
-# %% ../../nbs/cli/demo.ipynb #90fe470d
+# %% ../../nbs/cli/demo.ipynb #d0469714
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .flags import Data, Device
+from .flags import Data, Device, Quiet
 
-# %% ../../nbs/cli/demo.ipynb #3d281a79
+# %% ../../nbs/cli/demo.ipynb #6638cfb7
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the figure and the report.")]
 
 
-def demo(data: Data = None, out: Out = Path("shift140-demo"), device: Device = None) -> None:
+def demo(data: Data = None, out: Out = Path("shift140-demo"), device: Device = None, quiet: Quiet = False) -> None:
     """Check P against M, draw them and train a probe, in a few minutes."""
     from shift140.study.runner.demo import run_demo
 

@@ -5,18 +5,21 @@
 # %% auto #0
 __all__ = ['report']
 
-# %% ../../nbs/cli/report.ipynb #e5b39eb4
+# %% ../../nbs/cli/report.ipynb #36b96baf
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-# %% ../../nbs/cli/report.ipynb #8b7c0081
+from .flags import Quiet
+
+# %% ../../nbs/cli/report.ipynb #c5e4d400
 def report(
     results: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `shift140 reproduce` wrote.")],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Folder for the pages. Default: report/ among the results.")
     ] = None,
+    quiet: Quiet = False,
 ) -> None:
     """Execute the study's report on one run, and render it with Quarto. What the run lacks reads "not run"."""
     from shift140.study.runner.report import write_report

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/cli/reproduce.ipynb #19917125
+# %% ../../nbs/cli/reproduce.ipynb #530ff6ff
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .flags import Address, Data, Device, Engine, EngineOption, cluster_for
+from .flags import Address, Data, Device, Engine, EngineOption, Quiet, cluster_for
 
-# %% ../../nbs/cli/reproduce.ipynb #9b254a01
+# %% ../../nbs/cli/reproduce.ipynb #bde1a817
 def reproduce(
     profile: Annotated[
         str,
@@ -36,24 +36,34 @@ def reproduce(
     judge: Annotated[
         str | None, typer.Option(metavar="NAME", help="For rlhf: a classifier whose last label is the good one.")
     ] = None,
+    panel: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PANEL=MODEL", help="Another model for a panel, as pca_falcon_1b=./falcon. Repeatable."),
+    ] = None,
     device: Device = None,
+    precision: Annotated[
+        str | None, typer.Option(help="float32, bfloat16 or float16, which trains in float32. Default: the fastest.")
+    ] = None,
     download_only: Annotated[
         bool, typer.Option("--download-only", help="Fetch the data and models, and run nothing.")
     ] = False,
     engine: EngineOption = Engine.LOCAL,
     address: Address = None,
+    quiet: Quiet = False,
 ) -> None:
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     from shift140.study.runner import reproduce as study
     from shift140.study.runs.profiles import get_profile
 
-    chosen, own_device = get_profile(profile, model, preferences, judge), "cpu" if engine == Engine.RAY else device
-    run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device)
+    chosen = get_profile(profile, model, preferences, judge, panel or [])
+    own_device = "cpu" if engine == Engine.RAY else device
+    run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device, precision)
     if download_only:
         print(f"Ready to run offline on {run.corpus.name}" + (f", except {skipped}." if skipped else "."))
         return
     with cluster_for(engine, address, device) as cluster:
-        failed = study.reproduce(run, wanted, data, cluster)
+        failed = study.reproduce(run, wanted, data, precision, cluster)
     print(f"Results are in {run.store.folder}." + (f" Skipped for want of a model: {skipped}." if skipped else ""))
     if failed:
-        raise RuntimeError(f"{', '.join(failed)} failed; the same command tries again")
+        notebooks = run.store.folder / ".work"
+        raise RuntimeError(f"{', '.join(failed)} failed; see {notebooks}, and the same command tries again")

@@ -25,7 +25,7 @@ from ..runs.profiles import get_profile
 from ..runs.store import Result, Store, picked_accuracy
 from ...support.errors import InputError
 
-# %% ../../../nbs/study/analysis/results.ipynb #9c503419
+# %% ../../../nbs/study/analysis/results.ipynb #c6b830db
 class NotRunError(InputError):
     """The run lacks a result."""
 
@@ -66,7 +66,8 @@ class Results:
     def panels(self) -> dict[str, Result]:
         """The models of Figure 1 that have been run, by title."""
         names = self.present(*dict.fromkeys([*self.profile.panels, *PANELS]))
-        return {PANELS[name].title: self.measurement(name) for name in names}
+        found = {name: self.measurement(name) for name in names}
+        return {PANELS[name].using(panel["settings"]["model"]).title: panel for name, panel in found.items()}
 
     def scores(self, name: str, part: str = "test", variant: str | None = None) -> pd.Series:
         """Each seed's accuracy in percent."""

@@ -51,7 +51,7 @@ def measure(work: Callable[[], object], device: str) -> dict[str, float]:
     peak = torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else max(resident)
     return {"seconds": round(seconds, 3), "gigabytes": round(peak / 1e9, 3)}
 
-# %% ../../../nbs/study/experiments/cost.ipynb #ad87b56c
+# %% ../../../nbs/study/experiments/cost.ipynb #86337350
 def _time_epoch(
     method: str,
     batch_size: int,
@@ -88,11 +88,11 @@ def measure_cost(run: Run) -> Result:
     """One timed epoch for each method and batch size."""
     profile, epochs = run.profile, []
     tweets = sample(run.m, profile.cost_size, seed=0)
-    train = run.texts(tweets), tweets["label"].to_numpy()
+    texts, labels = run.texts(tweets), tweets["label"].to_numpy()
     model = find_model(profile.model), Readout(profile.pooling), run.hardware
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for size, method in product(profile.cost_batch_sizes, ("LP", "FT")):
-            cost = pool.submit(_time_epoch, method, size, *train, *model).result()
+            cost = pool.submit(_time_epoch, method, size, texts, labels, *model).result()
             epochs.append({"method": method, "batch_size": size, "tweets": len(tweets), **cost})
     return {"epochs": epochs}
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['PANELS', 'Panel', 'measure_layers', 'similarity', 'measure_instruct', 'experiments']
 
-# %% ../../../nbs/study/experiments/representations.ipynb #3f77c7d8
+# %% ../../../nbs/study/experiments/representations.ipynb #9997c88d
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,10 @@ from .transfer import sentiment_split
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import BERT, DISTILGPT2, GPT2, MINILM, ROBERTA, SMOLLM2, Profile
 from ..runs.store import Result, record_fit
+from ...support.errors import InputError
 from ...train.probe import fit_probe
 
-# %% ../../../nbs/study/experiments/representations.ipynb #935aef0d
+# %% ../../../nbs/study/experiments/representations.ipynb #cc4267da
 def _measured(encoder: Encoder, tweets: pd.DataFrame, texts: list[str]) -> Result:
     vectors, is_m = encoder.embed(texts), (tweets["set"] == "M").to_numpy()
     coordinates, explained = principal_components(vectors)
@@ -58,6 +60,9 @@ class Panel:
     model: str
     pooling: Pooling = "last"
     random_seed: int | None = None
+
+    def using(self, model: str) -> "Panel":
+        return self if model == self.model else replace(self, title=f"{Path(model).name} for {self.title}", model=model)
 
     def measure(self, run: Run) -> Result:
         tweets = pd.concat([run.sample_p(run.profile.panel_size), run.m])
@@ -131,13 +136,16 @@ def measure_instruct(run: Run) -> Result:
         alike[pooling] = {part: similarity(base[at], tuned[at]) for part, at in rows.items()}
     return {"variants": {name: tweets.measured(each) for name, each in vectors.items()}, "similarity": alike}
 
-# %% ../../../nbs/study/experiments/representations.ipynb #590e36e2
+# %% ../../../nbs/study/experiments/representations.ipynb #b36cbfad
 def experiments(profile: Profile) -> Iterator[Experiment]:
+    if any(name not in PANELS or not model for name, model in profile.panel_models.items()):
+        raise InputError(f"Write a panel and its model as PANEL=MODEL, where PANEL is one of {', '.join(PANELS)}.")
     sizes, models = profile.recipes, profile.instruct
     shared = {"whitespace": "collapse", **sizes.scored, "rows": sizes.rows}
     yield Experiment("layers", measuring(measure_layers), chosen(**shared), (sizes.bert,), groups=("recipes",))
     yield Experiment("instruct", measuring(measure_instruct), chosen(**shared, models=models), models)
-    for name, panel in PANELS.items():
+    for name, usual in PANELS.items():
+        panel = usual.using(profile.panel_models.get(name, usual.model))
         settings = chosen("panel_size", pooling=panel.pooling, random_seed=panel.random_seed)
         experiment = Experiment(name, measuring(panel.measure), settings, (panel.model,))
         yield replace(experiment, groups=("pca",)) if name in profile.panels else replace(experiment, on_request=True)

@@ -5,43 +5,53 @@
 # %% auto #0
 __all__ = ['fetch_models', 'prepare', 'reproduce']
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #468fd50d
+# %% ../../../nbs/study/runner/reproduce.ipynb #052dfca6
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 from ...encode.snapshot import find_model
 from ..analysis.claims import write_claims
 from ..analysis.results import Results
 from ..experiments.registry import parse_seeds, registry, select
+from ..experiments.representations import PANELS
 from .batch import run_here, run_on_ray
-from .jobs import Wanted, plan, write_summary
+from .jobs import Wanted, claim, plan, write_summary
 from ..runs.experiment import Run, open_run
 from ..runs.profiles import PROFILES, Profile
 from ...support.cluster import Cluster
 from ...support.errors import InputError, UnavailableError
 from ...support.progress import say
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #9f92705e
-def fetch_models(profile: Profile, wanted: Wanted) -> dict[str, str]:
+# %% ../../../nbs/study/runner/reproduce.ipynb #3e13e341
+def fetch_models(run: Run, wanted: Wanted) -> dict[str, str]:
     """Download what `wanted` needs, and return the reason for each experiment that must be skipped."""
-    experiments = [each for each in registry(profile).values() if each.name in wanted]
     skipped: dict[str, str] = {}
-    for model in dict.fromkeys(chain(*(each.models for each in experiments))):
+    reasons: dict[tuple[str, ...], str] = {}  # so that a Hub that does not answer is not asked again
+    for name, each in registry(run.profile).items():
+        if name not in wanted:
+            continue
         try:
-            find_model(model)
+            if each.is_essential or each.models not in reasons:
+                each.revisions(run)
         except UnavailableError as error:
-            users = [each for each in experiments if model in each.models]
-            if any(each.is_essential for each in users):
+            if each.is_essential:
                 raise
-            skipped |= {each.name: str(error) for each in users}
+            reasons[each.models] = str(error)
+        if reason := reasons.get(each.models):
+            skipped[name] = reason + (f" For another model, give --panel {name}=MODEL." if name in PANELS else "")
     if len(skipped) == len(wanted):
         raise UnavailableError("\n".join(dict.fromkeys(skipped.values())))
     return skipped
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #0216868f
+# %% ../../../nbs/study/runner/reproduce.ipynb #def352ed
 def prepare(
-    profile: Profile, only: Sequence[str], seeds: str | None, data: str | None, out: Path | None, device: str | None
+    profile: Profile,
+    only: Sequence[str],
+    seeds: str | None,
+    data: str | None,
+    out: Path | None,
+    device: str | None,
+    precision: str | None = None,
 ) -> tuple[Run, Wanted, str]:
     """Fetch the data and models. Returns the run, the work that can be done, and the names of what cannot."""
     names = [name.strip() for given in only for name in given.split(",")]
@@ -49,28 +59,34 @@ def prepare(
     has_own_pipeline = profile.pipeline != PROFILES[profile.name].pipeline
     if has_own_pipeline and not any(registry(profile)[name].family == "rlhf" for name in wanted):
         raise InputError("--preferences and --judge are for the InstructGPT pipeline; give --only rlhf.")
-    run = open_run(profile, data, out or Path("runs", profile.name), device)
+    if unused := [name for name in profile.panel_models if name not in wanted]:
+        raise InputError(f"--panel names {unused[0]}, which this command does not run; give --only {unused[0]}.")
+    run = open_run(profile, data, out or Path("runs", profile.name), device, precision or "float32")
     if run.own_pairs is not None:
         say(f"Read {len(run.own_pairs):,} ranked pairs.")
     if has_own_pipeline:
         from shift140.train.classifier import Classifier
 
-        Classifier(find_model(profile.pipeline.judge), run.hardware)
-    skipped = fetch_models(profile, wanted)
+        judge = profile.pipeline.judge
+        Classifier(find_model(judge, run.store.revision(judge)), run.hardware)
+    skipped = fetch_models(run, wanted)
     for name, reason in skipped.items():
         say(f"Skipping {name}. {reason}")
         del wanted[name]
     return run, wanted, ", ".join(skipped)
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #8beda989
-def reproduce(run: Run, wanted: Wanted, data: str | None, cluster: Cluster | None = None) -> list[str]:
+# %% ../../../nbs/study/runner/reproduce.ipynb #7a69cb3c
+def reproduce(
+    run: Run, wanted: Wanted, data: str | None, precision: str | None = None, cluster: Cluster | None = None
+) -> list[str]:
     """Run the jobs that are not done, write and print the tables, and return the names of the jobs that failed."""
-    run.store.claim(run.identity())
+    claim(run, wanted)
     jobs = plan(run.profile, wanted)
     to_do = [job for job in jobs if not job.is_done(run)]
-    where = f"Ray ({cluster.count} x {cluster.device})" if cluster else f"{run.hardware.name}, {run.hardware.precision}"
+    given = {"data": data, "device": (cluster or run.hardware).device, "precision": precision}
+    where = f"Ray ({cluster.count} x {cluster.device})" if cluster else run.hardware.device
     say(f"{len(jobs) - len(to_do)} of {len(jobs)} jobs are done; {len(to_do)} to run on {where}.")
-    failed = list(run_on_ray(run, to_do, data, cluster) if cluster else run_here(run, to_do, data))
+    failed = list(run_on_ray(run, to_do, given, cluster) if cluster else run_here(run, to_do, given))
     for summary in dict.fromkeys(each.summary for each in registry(run.profile).values() if each.summary):
         if len(table := write_summary(run, summary)):
             print(summary.text(run, table))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Run', 'open_run', 'Summary', 'Experiment', 'chosen', 'measuring']
 
-# %% ../../../nbs/study/runs/experiment.ipynb #f5a26013
+# %% ../../../nbs/study/runs/experiment.ipynb #71b3d4bd
 import platform
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -18,8 +18,8 @@ from typing import Any, TypeVar, cast
 
 import pandas as pd
 
-from ...encode.hardware import Hardware, detect_hardware
-from ...encode.snapshot import find_model
+from ...encode.hardware import Hardware, choose_hardware
+from ...encode.snapshot import MARK, PINNED, find_model, pinned
 from ..corpora.corpus import Corpus, Whitespace, clean_tweet, load_corpus
 from ..corpora.splits import distinct_rows, sample
 from ..preferences.pairs import read_pairs
@@ -28,7 +28,7 @@ from .store import Result, Store
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
-# %% ../../../nbs/study/runs/experiment.ipynb #9e16477c
+# %% ../../../nbs/study/runs/experiment.ipynb #cf151f40
 _Made = TypeVar("_Made")
 
 
@@ -71,21 +71,27 @@ class Run:
 
     def once(self, make: Callable[..., _Made], *arguments: object) -> _Made:
         """`make(run, *arguments)`, for all the experiments of a job."""
-        if (key := (make, arguments)) not in self.made:
+        if (key := (make, arguments, *PINNED.values())) not in self.made:
             self.made[key] = make(self, *arguments)
         return cast(_Made, self.made[key])
 
-# %% ../../../nbs/study/runs/experiment.ipynb #5705f667
-def open_run(profile: Profile, data: str | None, out: str | Path | None = None, device: str | None = None) -> Run:
+# %% ../../../nbs/study/runs/experiment.ipynb #f57a13b8
+def open_run(
+    profile: Profile,
+    data: str | None,
+    out: str | Path | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Run:
     """Check the arguments and load the data, cheapest first. Only `smoke` may fall back on the bundled example."""
-    hardware = detect_hardware(device)
+    hardware = choose_hardware(device, precision)
     folder = writable_folder(Path(out or tempfile.mkdtemp(prefix="shift140-")).expanduser())
     corpus = load_corpus(data, fall_back=profile.name == "smoke")
     if len(corpus.source) < 2 * profile.p_size:
         raise InputError(f"The bundled example is too small for the {profile.name} profile; give --data Sentiment140.")
     return Run(profile, corpus, hardware, Store(folder))
 
-# %% ../../../nbs/study/runs/experiment.ipynb #360a7ff1
+# %% ../../../nbs/study/runs/experiment.ipynb #54905bd0
 @dataclass(frozen=True)
 class Summary:
     """A CSV file, made from the results of every experiment that names it."""
@@ -115,9 +121,18 @@ class Experiment:
     on_request: bool = False  # whether it runs only when named
     is_essential: bool = False  # whether lacking its models stops the run
 
+    def revisions(self, run: Run) -> dict[str, str]:
+        """Fetch its models, each at the run's revision or else the latest, and return those revisions."""
+        found = {}
+        for model in self.models:
+            used = run.store.revision(model, self.name, self.parent or self.name)
+            revision = find_model(model, used).revision
+            found[model] = used if used and revision == MARK + used else revision
+        return found
+
     def stored_settings(self, run: Run) -> Result:
         """The choices that decide its result, and no others."""
-        revisions = {model: find_model(model).revision for model in self.models}
+        revisions = self.revisions(run)
         models: Result = {"model": None}
         if len(self.models) == 1:
             models = {"model": self.models[0], "revision": revisions[self.models[0]]}
@@ -132,9 +147,10 @@ class Experiment:
     def make(self, run: Run, seeds: Sequence[int]) -> None:
         """Run some seeds, and store each as it comes."""
         settings = self.stored_settings(run)
-        for seed, findings in zip(seeds, self.run(run, seeds), strict=True):
-            header = {"experiment": self.name, "seed": seed, "settings": settings}
-            run.store.save(header | {"environment": _environment(run.hardware)} | findings)
+        with pinned(self.revisions(run)):
+            for seed, findings in zip(seeds, self.run(run, seeds), strict=True):
+                header = {"experiment": self.name, "seed": seed, "settings": settings}
+                run.store.save(header | {"environment": _environment(run.hardware)} | findings)
 
 # %% ../../../nbs/study/runs/experiment.ipynb #eff693a9
 def chosen(*fields: str, **others: object) -> Callable[[Run], Result]:

@@ -6,9 +6,9 @@
 __all__ = ['GPT2', 'DISTILGPT2', 'BERT', 'TINY_BERT', 'ROBERTA', 'SMOLLM2', 'MINILM', 'GPT_RATE', 'Task', 'PROFILES', 'Catalogue',
            'Pipeline', 'Profile', 'get_profile']
 
-# %% ../../../nbs/study/runs/profiles.ipynb #78f30cf1
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+# %% ../../../nbs/study/runs/profiles.ipynb #8f5ca1c0
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ...encode.readout import DEFAULT_MODEL, Pooling
@@ -75,7 +75,7 @@ class Pipeline:
 
     seeds: int = 5
 
-# %% ../../../nbs/study/runs/profiles.ipynb #c5b489fd
+# %% ../../../nbs/study/runs/profiles.ipynb #b1f64ce2
 Task = Literal["P", "M", "bias"]
 _PROBE, _FINE_TUNE = Schedule(learning_rate=1e-2), Schedule(learning_rate=1e-5)
 
@@ -110,6 +110,7 @@ class Profile:
     cost_size: int = 300  # rows of M in a timed epoch
     cost_batch_sizes: tuple[int, ...] = (1, 32)
 
+    panel_models: Mapping[str, str] = field(default_factory=dict)  # the user's, in place of some panels' own
     recipes: Catalogue = Catalogue()
     pipeline: Pipeline = Pipeline()
     instruct: tuple[str, str] = (SMOLLM2, f"{SMOLLM2}-Instruct")
@@ -211,16 +212,21 @@ _SMOKE = Profile(
     shares_kernel=True,
 )
 
-# %% ../../../nbs/study/runs/profiles.ipynb #58644319
+# %% ../../../nbs/study/runs/profiles.ipynb #3575fd03
 PROFILES = {profile.name: profile for profile in (_SMOKE, _CPU, _PAPER)}
 
 
 def get_profile(
-    name: str, model: str | None = None, preferences: str | None = None, judge: str | None = None
+    name: str,
+    model: str | None = None,
+    preferences: str | None = None,
+    judge: str | None = None,
+    panels: Sequence[str] = (),
 ) -> Profile:
-    """The named profile, with whatever else is given in place of its own."""
+    """The named profile, with whatever else is given in place of its own. Each of `panels` is `PANEL=MODEL`."""
     if name not in PROFILES:
         raise InputError(f"There is no profile {name!r}; choose from {', '.join(PROFILES)}.")
     profile = PROFILES[name]
     pipeline = replace(profile.pipeline, preferences=preferences, judge=judge or profile.pipeline.judge)
-    return replace(profile, model=model or profile.model, pipeline=pipeline)
+    panel_models = dict(each.partition("=")[::2] for each in panels)
+    return replace(profile, model=model or profile.model, pipeline=pipeline, panel_models=panel_models)

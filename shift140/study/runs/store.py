@@ -89,7 +89,12 @@ def _require_same(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, An
                 "Give --out a new folder, or run with the same settings."
             )
 
-# %% ../../../nbs/study/runs/store.ipynb #4c0e7b0f
+# %% ../../../nbs/study/runs/store.ipynb #3c3c9cc3
+def _revisions(content: Result) -> dict[str, str]:
+    settings = content["settings"]
+    return content.get("revisions") or settings.get("revisions") or {settings.get("model"): settings.get("revision")}
+
+
 @dataclass(frozen=True)
 class Store:
     """The results of one run. Any number of processes may use one folder at once."""
@@ -112,14 +117,22 @@ class Store:
         """A lock between processes, which the system frees when its holder dies."""
         return FileLock(self.scratch(f"{name}.lock"))
 
-    def claim(self, identity: Mapping[str, Any]) -> None:
-        """Mark the folder as this profile, model and dataset's, or fail if it is another's."""
+    def claim(self, identity: Mapping[str, Any], revisions: Mapping[str, str]) -> None:
+        """Mark the folder as this profile, model and dataset's, or fail if it is another's, and record new models."""
         path = self.folder / "run.json"
         with self.lock("run"):
-            if path.exists():
-                _require_same(path, self.identity(), identity)
-            else:
-                _write(path, {"settings": identity})
+            record = _read(path) if path.exists() else {"settings": identity}
+            _require_same(path, record["settings"], identity)
+            _write(path, record | {"revisions": {**revisions, **record.get("revisions", {})}})
+
+    def revision(self, model: str, *experiments: str) -> str | None:
+        """The revision of a model that these experiments have used, or else that the run has."""
+        for pattern in (*experiments, "run.json", "*/"):
+            for place in sorted(self.folder.glob(pattern)):
+                path = place if place.name == "run.json" else min(place.glob("seed-*.json"), default=None)
+                if path and (revision := _revisions(_read(path)).get(model)):
+                    return revision
+        return None
 
     def identity(self) -> dict[str, Any]:
         """The profile, model and dataset that the folder holds results for."""
