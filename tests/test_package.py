@@ -14,7 +14,7 @@ import transformers
 
 from shift140.study.experiments.designs import STUDY
 from shift140.study.experiments.registry import select
-from shift140.study.runs.profiles import TINY_BERT, get_profile
+from shift140.study.runs.profiles import GPT2, TINY_BERT, get_profile
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,19 +53,26 @@ def installed(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel], check=True)
     shutil.rmtree(source)
 
-    def run(*arguments, cwd):
+    def run(*arguments, cwd, most_lines):
         environment = os.environ | {"PYTHONPATH": str(site)}
         where = subprocess.check_output(
             [sys.executable, "-c", "import shift140; print(shift140.__file__)"], cwd=cwd, env=environment, text=True
         )
         assert Path(where.strip()).is_relative_to(site)
-        return subprocess.check_output([site / "bin" / "shift140", *arguments], cwd=cwd, env=environment, text=True)
+        done = subprocess.run([site / "bin" / "shift140", *arguments], cwd=cwd, env=environment, capture_output=True)
+        log = done.stderr.decode()
+        assert done.returncode == 0, log
+        assert len(log.splitlines()) <= most_lines, log
+        assert not re.search(r"\r|\x1b|%\|", log), log
+        return done.stdout.decode()
 
     return run
 
 
-def test_the_demo_runs_from_the_wheel(installed, tmp_path):
-    output = installed("demo", "--data", "example", cwd=tmp_path)
+def test_the_demo_runs_from_the_wheel(installed, tiny, tmp_path):
+    """A folder of that name stands in for GPT-2. The check has its real model."""
+    shutil.copytree(tiny["gpt2"], tmp_path / GPT2)
+    output = installed("demo", "--data", "example", "--quiet", cwd=tmp_path, most_lines=0)
     assert "model-written and model-labelled" in output
     assert "A linear probe trained on 102 of M" in output
     assert "Shift: the two sets differ" in (tmp_path / "shift140-demo" / "report.html").read_text(encoding="utf-8")
@@ -88,7 +95,7 @@ def smoke(installed, headed, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
         options = ["--profile=smoke", "--data=example", f"--model={TINY_BERT}"]
-        assert "bundled example" in installed("reproduce", *options, cwd=folder)
+        assert "bundled example" in installed("reproduce", *options, cwd=folder, most_lines=100)  # a few for each job
     return folder / "runs" / "smoke"
 
 
@@ -101,7 +108,7 @@ def test_the_smoke_profile_runs_from_the_wheel(smoke):
 
 
 def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smoke, tmp_path):
-    assert "index.html" in installed("report", "--results", smoke, cwd=tmp_path)
+    assert "index.html" in installed("report", "--results", smoke, cwd=tmp_path, most_lines=9)
     pages = {path: path.read_text(encoding="utf-8") for path in (smoke / "report").glob("**/*.html")}
     assert len(pages) == 8
     index = pages[smoke / "report" / "index.html"]

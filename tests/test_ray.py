@@ -1,7 +1,6 @@
 """`--engine ray` on a real two-node cluster, on loopback, gives a local run's results, also if a worker is killed."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -12,6 +11,10 @@ import pandas as pd
 import psutil
 import pytest
 from ray.cluster_utils import Cluster
+from studying import complete
+
+from shift140.study.runs.experiment import open_run
+from shift140.study.runs.profiles import get_profile
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +73,15 @@ def test_embed(cluster, call, tmp_path):
     }
 
 
-def test_reproduce(cluster, call, tiny, tmp_path):
+@pytest.mark.usefixtures("one_thread")  # as on each node
+def test_reproduce(cluster, capfd, tiny, tmp_path):
     local, spread = tmp_path / "local", tmp_path / "spread"
     arguments = ["reproduce", "--profile=smoke", "--data=example", "--only=lp_m,lp_p", "--device=cpu"]
     arguments += ["--model", tiny["gpt2"], "--out"]
-    os.environ["OMP_NUM_THREADS"] = "1"  # as on each node; `call` puts the environment back
-    assert call(*arguments, local)[0] == 0
-    run_and_kill(cluster, [*arguments, spread], "_on_worker", lambda: len(list(spread.glob(".work/*.ipynb"))) == 2)
+    complete(open_run(get_profile("smoke", tiny["gpt2"]), "example", local, "cpu"), "lp_m", "lp_p")
+    capfd.readouterr()
+    run_and_kill(cluster, [*arguments, spread, "-q"], "on_worker", lambda: len(list(spread.glob(".work/*.ipynb"))) == 2)
+    assert capfd.readouterr().err == ""
     pd.testing.assert_frame_equal(pd.read_csv(spread / "summary.csv"), pd.read_csv(local / "summary.csv"))
     assert json.loads((spread / "run.json").read_bytes()) == json.loads((local / "run.json").read_bytes())
 

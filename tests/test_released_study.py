@@ -15,8 +15,8 @@ from shift140.encode.hardware import Hardware
 from shift140.study.analysis.claims import judge
 from shift140.study.analysis.results import Results
 from shift140.study.experiments.registry import registry, select
-from shift140.study.runner.batch import notebook_path
 from shift140.study.runner.jobs import plan, write_summary
+from shift140.study.runner.kernel import notebook_path
 from shift140.study.runs import experiment
 from shift140.study.runs.experiment import Run
 from shift140.study.runs.profiles import PROFILES

@@ -60,10 +60,10 @@ def test_the_picture_and_size_verdicts_follow_the_panels(run):
         panel["collapsed"]["auc"]["plane"]["auc"] = 0.9
 
     edit(run, "pca_*", growing)
-    assert [verdicts(run)[claim] for claim in (1, 2)] == ["holds", "holds"]
+    assert [*verdicts(run).values()][:2] == ["holds", "holds"]
     edit(run, "pca_*", lambda panel: panel.update(p_value=0.5, parameters=1e20 / panel["parameters"]))
     edit(run, "pca_*", lambda panel: panel["collapsed"].update(p_value=0.5))
-    assert [verdicts(run)[claim] for claim in (1, 2)] == ["not supported", "not supported"]
+    assert [*verdicts(run).values()][:2] == ["not supported", "not supported"]
 
 
 def test_one_seed_settles_nothing(run):
@@ -74,14 +74,15 @@ def test_one_seed_settles_nothing(run):
 
 
 @pytest.mark.parametrize("kept", [[], ["data", "lp_m", "bias", "pca_random_gpt2"]])
-def test_what_is_missing_reads_not_run(run, tmp_path, monkeypatch, kept):
+def test_what_is_missing_reads_not_run(run, call, tmp_path, monkeypatch, kept):
     """The pages are executed and not rendered, since `test_package.py` renders a whole report."""
     monkeypatch.setattr(report.shutil, "which", lambda name: name)
     monkeypatch.setattr(report, "_render", lambda quarto, project, pages: project)
     for folder in run.iterdir():
         if folder.is_dir() and folder.name not in kept:
             shutil.rmtree(folder)
-    site = report.write_report(run, tmp_path / "site").parent
+    site = tmp_path / "site"
+    assert call("report", "--results", run, "--out", site, "--quiet")[::2] == (0, "")
     assert [claim for claim, verdict in verdicts(run).items() if verdict != "not run"] == ([3, 6] if kept else [])
     assert (run / "claims.csv").read_text().count("not run,not run") == (6 if kept else 8)
     pages = {path.stem: path.read_text(encoding="utf-8") for path in site.rglob("*.ipynb")}

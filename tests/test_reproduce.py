@@ -1,6 +1,8 @@
 """`shift140 reproduce` as a user runs it: real processes, real kernels."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,10 +12,13 @@ from pathlib import Path
 import nbformat
 import psutil
 import pytest
+from huggingface_hub import constants as hub_constants
 from nbclient.exceptions import DeadKernelError
+from studying import complete
 
-from shift140.study.runner import batch
-from shift140.study.runs.profiles import PROFILES
+from shift140.study.runner import batch, kernel
+from shift140.study.runs.experiment import open_run
+from shift140.study.runs.profiles import PROFILES, get_profile
 from shift140.study.runs.store import Store
 
 BIN = Path(sys.executable).parent
@@ -29,22 +34,38 @@ def results(out):
     return {path.relative_to(out).as_posix(): path.read_bytes() for path in out.glob("*/seed-*.json")}
 
 
-def test_after_a_kill_two_processes_share_the_rest(command, tmp_path):
+LISTING_IMPORTS = """
+import sys
+from shift140 import cli
+from shift140.study.runner import report
+
+cli.app(standalone_mode=False)
+print(*sys.modules)
+"""
+
+
+def test_after_a_kill_two_processes_share_the_rest_and_only_their_kernels_import_torch(command, call, tiny, tmp_path):
     command += ["--only", "lp_m,bias,ft_m"]
+    complete(open_run(get_profile("smoke", tiny["gpt2"]), "example", tmp_path / "out"), "lp_m")
     # This keeps the second job from finishing, so that it is killed while it holds its own lock.
     with Store(tmp_path / "out").lock("bias-0-training"):
         killed = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
-        assert any(line.strip() == "[2/3] bias-0-to-1" for line in killed.stderr)
+        assert any(line.strip() == "[1/2] bias-0-to-1" for line in killed.stderr)
         for process in [killed, *killed.children(recursive=True)]:
             process.kill()
         killed.communicate()
     before = results(tmp_path / "out")
     assert sorted(before) == ["lp_m/seed-00.json", "lp_m/seed-01.json"]
 
-    workers = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in range(2)]
-    log = "".join(worker.communicate()[0] for worker in workers)
-    assert [worker.returncode for worker in workers] == [0, 0], log
-    assert log.count(" took ") == 2, log
+    listing = [sys.executable, "-c", LISTING_IMPORTS, *command[1:], "--device=cpu"]
+    with subprocess.Popen(listing, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as other:
+        assert any(line.strip() == "[1/2] bias-0-to-1" for line in other.stderr)
+        status, _, ours = call(*command[1:])
+        imported, theirs = other.communicate()
+    assert (status, other.returncode) == (0, 0), ours + theirs
+    assert (ours + theirs).count(" took ") == 2, ours + theirs
+    assert "bias-0-to-1 took" in theirs
+    assert {"papermill", "torch", "transformers"} & {*imported.split()} == {"papermill"}
     assert results(tmp_path / "out").items() > before.items()
     summary = (tmp_path / "out" / "summary.csv").read_text().splitlines()
     assert [line.split(",")[:2] for line in summary[1:]] == [["lp_m", "2"], ["ft_m", "1"], ["bias", "2"]]
@@ -54,7 +75,7 @@ def test_a_plain_papermill_run_counts_as_done(command, call, tiny, tmp_path):
     parameters = {"experiment": "lp_m", "seed": 7, "model": tiny["gpt2"], "data": "example", "out": tmp_path / "out"}
     parameters["precision"] = "float16"
     flags = [str(word) for name, value in parameters.items() for word in ("-p", name, value)]
-    subprocess.run([BIN / "papermill", batch.notebook_path(), tmp_path / "executed.ipynb", *flags], check=True)
+    subprocess.run([BIN / "papermill", kernel.notebook_path(), tmp_path / "executed.ipynb", *flags], check=True)
     result = json.loads((tmp_path / "out" / "lp_m" / "seed-07.json").read_text())
     assert result["seed"] == 7
     assert {"device", "precision", "versions"} <= result["environment"].keys()
@@ -64,6 +85,16 @@ def test_a_plain_papermill_run_counts_as_done(command, call, tiny, tmp_path):
     assert (status, "1 of 1 jobs are done" in errors) == (0, True)
     status, _, errors = call(*command[1:], "--model", tiny["bert"])
     assert (status, "other settings" in errors) == (2, True)
+
+
+def test_the_slurm_recipe_moves_the_models_and_keeps_the_login(tmp_path):
+    guide = "\n".join(cell.source for cell in nbformat.read(kernel.notebook_path("guide/batches.ipynb"), 4).cells)
+    exports = re.findall(r"^export .*", guide, re.MULTILINE)
+    show = 'from huggingface_hub.constants import *; print(HF_HUB_CACHE, HF_TOKEN_PATH, sep="\\n")'
+    script = "\n".join([*exports, shlex.join([sys.executable, "-c", show])])
+    models, token = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert Path(models).is_relative_to(tmp_path)
+    assert token == hub_constants.HF_TOKEN_PATH
 
 
 def test_download_only_runs_nothing(command, call, tmp_path):
@@ -103,7 +134,7 @@ def test_other_failures_never_exit_1(command, call, monkeypatch, error, status):
     def fail(*arguments, **options):
         raise error
 
-    monkeypatch.setattr(batch.papermill, "execute_notebook", fail)
+    monkeypatch.setattr(kernel.papermill, "execute_notebook", fail)
     assert call(*command[1:], "--only", "lp_m")[0] == status
 
 
@@ -111,7 +142,7 @@ def test_a_failed_job_does_not_stop_the_others(command, call, monkeypatch):
     def die(*arguments, **options):
         raise DeadKernelError("gone")
 
-    monkeypatch.setattr(batch.papermill, "execute_notebook", die)
+    monkeypatch.setattr(kernel.papermill, "execute_notebook", die)
     status, _, errors = call(*command[1:], "--only", "lp_m", "--only", "ft_m")
     assert (status, "lp_m-0-to-1, ft_m-0 failed" in errors) == (3, True)
 
@@ -128,7 +159,7 @@ def test_a_kernel_serves_the_next_job_only_if_the_profile_allows_and_the_last_su
         return "failed" if name == "lp_m-0-to-1" else None
 
     monkeypatch.setitem(PROFILES, "smoke", replace(PROFILES["smoke"], shares_kernel=shares_kernel))
-    monkeypatch.setattr(batch, "_execute", execute)
+    monkeypatch.setattr(batch, "execute", execute)
     monkeypatch.setattr(batch.Kernel, "close", lambda kernel: is_running.__setitem__(0, 0))
     call(*command[1:], "--only", "data,lp_p,lp_m,bias,ft_m")
     assert found == expected
@@ -139,10 +170,10 @@ def jobs_run(monkeypatch, tmp_path):
     """Put other code after the notebook's parameters."""
 
     def jobs_run(code):
-        notebook = nbformat.read(batch.notebook_path(), as_version=4)
+        notebook = nbformat.read(kernel.notebook_path(), as_version=4)
         notebook.cells[3:] = [nbformat.v4.new_code_cell(code)]
         nbformat.write(notebook, tmp_path / "{other}.ipynb")
-        monkeypatch.setattr(batch, "notebook_path", lambda: tmp_path / "{other}.ipynb")
+        monkeypatch.setattr(kernel, "notebook_path", lambda: tmp_path / "{other}.ipynb")
 
     return jobs_run
 
@@ -181,17 +212,6 @@ def test_a_terminal_gets_bars_from_a_kernel(command, call, jobs_run, monkeypatch
     jobs_run(SLOW_STEP)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert "\rCounting:  33%|" in call(*command[1:], "--only", "data")[2]
-
-
-def test_planning_jobs_and_reading_results_need_no_torch(command):
-    """The jobs are left out, and the tables are written from whatever there is."""
-    code = (
-        "import sys; from shift140 import cli; from shift140.study.runner import report, reproduce;"
-        "reproduce.run_here = lambda *_: []; cli.app(standalone_mode=False); print(*sys.modules)"
-    )
-    options = [*command[1:], "--only=lp_m", "--device=cpu"]
-    imported = subprocess.check_output([sys.executable, "-c", code, *options], text=True).split()
-    assert {"papermill", "torch", "transformers"} & {*imported} == {"papermill"}
 
 
 def test_after_a_kernel_dies_the_next_job_gets_a_new_one(command, call, jobs_run):

@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['Out', 'demo']
 
-# %% ../../nbs/cli/demo.ipynb #d0469714
+# %% ../../nbs/cli/demo.ipynb #abef408f
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .flags import Data, Device, Quiet
+from ..study.runs.startup import collect_seldom
 
-# %% ../../nbs/cli/demo.ipynb #6638cfb7
+# %% ../../nbs/cli/demo.ipynb #13c9b08a
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the figure and the report.")]
 
 
 def demo(data: Data = None, out: Out = Path("shift140-demo"), device: Device = None, quiet: Quiet = False) -> None:
     """Check P against M, draw them and train a probe, in a few minutes."""
+    collect_seldom()
     from shift140.study.runner.demo import run_demo
 
     print(run_demo(data=data, out=out, device=device))

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['report']
 
-# %% ../../nbs/cli/report.ipynb #36b96baf
+# %% ../../nbs/cli/report.ipynb #700e59ca
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .flags import Quiet
+from ..study.runs.startup import collect_seldom
 
-# %% ../../nbs/cli/report.ipynb #c5e4d400
+# %% ../../nbs/cli/report.ipynb #ef051bae
 def report(
     results: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `shift140 reproduce` wrote.")],
     out: Annotated[
@@ -22,6 +23,7 @@ def report(
     quiet: Quiet = False,
 ) -> None:
     """Execute the study's report on one run, and render it with Quarto. What the run lacks reads "not run"."""
+    collect_seldom()
     from shift140.study.runner.report import write_report
 
     folder = results.expanduser()

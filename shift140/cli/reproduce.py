@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/cli/reproduce.ipynb #530ff6ff
+# %% ../../nbs/cli/reproduce.ipynb #18a34537
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from .flags import Address, Data, Device, Engine, EngineOption, Quiet, cluster_for
+from ..study.runs.startup import collect_seldom
 
-# %% ../../nbs/cli/reproduce.ipynb #bde1a817
+# %% ../../nbs/cli/reproduce.ipynb #6ba68162
 def reproduce(
     profile: Annotated[
         str,
@@ -52,6 +53,7 @@ def reproduce(
     quiet: Quiet = False,
 ) -> None:
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
+    collect_seldom()
     from shift140.study.runner import reproduce as study
     from shift140.study.runs.profiles import get_profile
 

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['EPOCH_RULES', 'answers', 'Estimate', 'accuracy', 'difference', 'gain_on_m']
 
-# %% ../../../nbs/study/analysis/estimates.ipynb #478d594e
+# %% ../../../nbs/study/analysis/estimates.ipynb #c14f3946
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import stats
 
 from ...detect.intervals import jackknife
@@ -71,7 +72,7 @@ class Estimate:
             return f"{unclear} with one seed"
         return above if self.low > 0 else below if self.high < 0 else unclear
 
-# %% ../../../nbs/study/analysis/estimates.ipynb #fb732dd5
+# %% ../../../nbs/study/analysis/estimates.ipynb #f7681ce3
 def _with_interval(value: float, sources: list[tuple[float, float]]) -> Estimate:
     variances, freedoms = np.transpose(sources)
     margin = variance = variances.sum()
@@ -81,8 +82,19 @@ def _with_interval(value: float, sources: list[tuple[float, float]]) -> Estimate
     return Estimate(value, float(value - margin), float(value + margin))
 
 
-def _seed_scores(table: pd.DataFrame, weights: Mapping[Any, float]) -> pd.Series:
-    return table.groupby(["seed", "set"])["right"].mean().unstack() @ pd.Series(weights)
+def _means(values: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
+    """Each group's mean, in order of group. The report asks thousands of times, which is too often for pandas."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    return np.bincount(numbers, values) / np.bincount(numbers)
+
+
+def _tweets(table: pd.DataFrame) -> NDArray[Any]:
+    """A number for the tweet of each answer, which is odd in M and even in P."""
+    return np.asarray(2 * table["row"].to_numpy() + (table["set"] == "M").to_numpy())
+
+
+def _is_in(name: str, tweets: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(tweets % 2 == (name == "M"))
 
 
 def _estimate(
@@ -93,22 +105,30 @@ def _estimate(
     as_it_is: bool = False,
 ) -> Estimate:
     """The sum over methods, each with its sign, and over sets, each with its weight, of the mean accuracy."""
-    means = [sign * table.groupby(["set", "row", "query"])["right"].mean() for sign, table in methods.items()]
-    tweets = pd.concat(means, axis=1, join="inner").sum(axis=1).rename("right").reset_index()
-    if tweets["set"].nunique() < len(weights):
+    tweets = {sign: _tweets(table) for sign, table in methods.items()}
+    shared, places, _ = np.intersect1d(tweets[1], tweets.get(-1, tweets[1]), return_indices=True)
+    sets = [(_is_in(name, shared), weight) for name, weight in weights.items()]
+    if not all(is_in.any() for is_in, _ in sets):
         return Estimate(np.nan, -np.inf, np.inf)
-    tweets["right"] *= tweets["set"].map(weights)
-    sources = [jackknife(of_set["right"], of_set[cluster]) for _, of_set in tweets.groupby("set")]
-    scores = [sign * _seed_scores(table, weights) for sign, table in methods.items()]
-    trainings = [table.groupby("seed")["training"].first() for table in methods.values()]
-    if is_paired:
-        scores, trainings = [sum(scores)], [min(trainings, key=pd.Series.nunique)]
-    for score, training in zip(scores, trainings, strict=True):
-        if training.nunique() > 1 or not as_it_is:
-            sources.append(jackknife(score, training))
-    return _with_interval(float(tweets.groupby("set")["right"].mean().sum()), sources)
 
-# %% ../../../nbs/study/analysis/estimates.ipynb #fb35795d
+    by_tweet, scores, trainings = np.zeros(len(shared)), [], []
+    for sign, table in methods.items():
+        right, seeds = sign * table["right"].to_numpy(), table["seed"].to_numpy()
+        by_tweet += _means(right, tweets[sign])[np.isin(np.unique(tweets[sign]), shared)]
+        own_sets = [(_is_in(name, tweets[sign]), weight) for name, weight in weights.items()]
+        scores.append(np.sum([weight * _means(right[is_in], seeds[is_in]) for is_in, weight in own_sets], axis=0))
+        trainings.append(table["training"].to_numpy()[np.unique(seeds, return_index=True)[1]])
+    if is_paired:
+        scores, trainings = [np.sum(scores, axis=0)], [min(trainings, key=lambda each: len(set(each)))]
+
+    clusters = methods[1][cluster].to_numpy()[places]
+    sources = [jackknife(weight * by_tweet[is_in], clusters[is_in]) for is_in, weight in sets]
+    for score, training in zip(scores, trainings, strict=True):
+        if len(set(training)) > 1 or not as_it_is:
+            sources.append(jackknife(score, training))
+    return _with_interval(float(sum(weight * by_tweet[is_in].mean() for is_in, weight in sets)), sources)
+
+# %% ../../../nbs/study/analysis/estimates.ipynb #2db871fe
 def _evenly(table: pd.DataFrame) -> dict[Any, float]:
     return dict.fromkeys(table["set"].unique(), 1 / table["set"].nunique())
 
@@ -125,7 +145,7 @@ def difference(
     """How much more accurate `first` is than `second`. Without `by_query`, tweets are taken to be independent."""
     one, other = first[first["seed"].isin(second["seed"])], second[second["seed"].isin(first["seed"])]
     have_same_tweets = 0 < len(one) == len(other) == len(one.merge(other, on=["seed", "set", "row"]))
-    is_drawn_by_seed = len(first) < first["seed"].nunique() * len(first.drop_duplicates(["set", "row"]))
+    is_drawn_by_seed = len(first) < first["seed"].nunique() * len(np.unique(_tweets(first)))
     are_seeds_alike = by_seed and set(first["seed"]) == set(second["seed"])
     if is_paired := (is_drawn_by_seed or are_seeds_alike) and have_same_tweets:
         first, second = one, other

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure', 'measure_cost', 'experiments']
 
-# %% ../../../nbs/study/experiments/cost.ipynb #01b64128
+# %% ../../../nbs/study/experiments/cost.ipynb #d6b04bd6
 import multiprocessing
 import threading
 import time
@@ -26,6 +26,7 @@ from ..corpora.splits import sample
 from .probe import train_probe
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import Profile
+from ..runs.startup import collect_seldom
 from ..runs.store import Result
 from ...train.schedule import Schedule
 
@@ -51,7 +52,7 @@ def measure(work: Callable[[], object], device: str) -> dict[str, float]:
     peak = torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else max(resident)
     return {"seconds": round(seconds, 3), "gigabytes": round(peak / 1e9, 3)}
 
-# %% ../../../nbs/study/experiments/cost.ipynb #86337350
+# %% ../../../nbs/study/experiments/cost.ipynb #fab32b65
 def _time_epoch(
     method: str,
     batch_size: int,
@@ -90,7 +91,7 @@ def measure_cost(run: Run) -> Result:
     tweets = sample(run.m, profile.cost_size, seed=0)
     texts, labels = run.texts(tweets), tweets["label"].to_numpy()
     model = find_model(profile.model), Readout(profile.pooling), run.hardware
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), collect_seldom, max_tasks_per_child=1) as pool:
         for size, method in product(profile.cost_batch_sizes, ("LP", "FT")):
             cost = pool.submit(_time_epoch, method, size, texts, labels, *model).result()
             epochs.append({"method": method, "batch_size": size, "tweets": len(tweets), **cost})

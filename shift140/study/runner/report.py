@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../../nbs/study/runner/report.ipynb #4ff4f02c
+# %% ../../../nbs/study/runner/report.ipynb #ee059a63
 import json
 import os
 import re
@@ -22,16 +22,19 @@ from nbclient.exceptions import CellExecutionError
 
 from ..analysis.claims import write_claims
 from ..analysis.results import RESULTS_VARIABLE, NotRunError, Results
-from .batch import SILENCE_SECONDS, START_SECONDS, Kernel, notebook_path
+from .kernel import SILENCE_SECONDS, START_SECONDS, Kernel, notebook_path
 from ...support.errors import InputError
 from ...support.files import writable_folder, write_text
 from ...support.progress import say
 
-# %% ../../../nbs/study/runner/report.ipynb #e24b5425
+# %% ../../../nbs/study/runner/report.ipynb #8eb4506f
+_FIRST_CELL = "#| hide\n%reset -f\n%xmode Minimal\nfrom shift140.study.runs import startup\nstartup.collect_seldom()"
+
+
 def _executed(kernel: Kernel, page: Path, results: Path) -> Any:
     notebook = nbformat.read(page, as_version=4)
     cells = [cell for cell in notebook.cells if "#| notest" not in cell.source]
-    notebook.cells = [nbformat.v4.new_code_cell("#| hide\n%reset -f"), *cells]
+    notebook.cells = [nbformat.v4.new_code_cell(_FIRST_CELL), *cells]
     waits = {"startup_timeout": START_SECONDS, "iopub_timeout": SILENCE_SECONDS}
     client = NotebookClient(notebook, kernel, timeout=None, allow_error_names=[NotRunError.__name__], **waits)
     try:
@@ -66,7 +69,7 @@ def _for_readers(notebook: Any, pages: list[str]) -> Any:
         notebook.cells.append(cell)
     return notebook
 
-# %% ../../../nbs/study/runner/report.ipynb #372797ab
+# %% ../../../nbs/study/runner/report.ipynb #6b94df5d
 def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     configuration = {
         "project": {"type": "website", "render": pages},
@@ -94,7 +97,7 @@ def write_report(folder: Path, out: Path) -> Path:
         )
     write_claims(results, writable_folder(out))
     with suppress(OSError):  # someone else's run may be read-only
-        write_claims(results, folder)
+        write_text(folder / "claims.csv", (out / "claims.csv").read_text(encoding="utf-8"))
 
     pages = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
     with tempfile.TemporaryDirectory(prefix="shift140-") as project:
