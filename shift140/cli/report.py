@@ -5,20 +5,25 @@
 # %% auto #0
 __all__ = ['report']
 
-# %% ../../nbs/cli/report.ipynb #e5b39eb4
+# %% ../../nbs/cli/report.ipynb #700e59ca
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-# %% ../../nbs/cli/report.ipynb #8b7c0081
+from .flags import Quiet
+from ..study.runs.startup import collect_seldom
+
+# %% ../../nbs/cli/report.ipynb #ef051bae
 def report(
     results: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `shift140 reproduce` wrote.")],
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Folder for the pages. Default: report/ among the results.")
     ] = None,
+    quiet: Quiet = False,
 ) -> None:
     """Execute the study's report on one run, and render it with Quarto. What the run lacks reads "not run"."""
+    collect_seldom()
     from shift140.study.runner.report import write_report
 
     folder = results.expanduser()

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['PANELS', 'Panel', 'measure_layers', 'similarity', 'measure_instruct', 'experiments']
 
-# %% ../../../nbs/study/experiments/representations.ipynb #f8ecb610
+# %% ../../../nbs/study/experiments/representations.ipynb #9997c88d
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,17 @@ from sklearn.preprocessing import scale
 from ... import shift_test
 from ...detect.separation import held_out_auc, principal_components
 from ...encode.encoder import Encoder
-from ...encode.network import Network
 from ...encode.readout import Pooling, Readout
 from ...encode.snapshot import find_model
 from .probe import embed_with_bar
 from .transfer import sentiment_split
-from ..recipes.layers import every_layer
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import BERT, DISTILGPT2, GPT2, MINILM, ROBERTA, SMOLLM2, Profile
 from ..runs.store import Result, record_fit
+from ...support.errors import InputError
 from ...train.probe import fit_probe
 
-# %% ../../../nbs/study/experiments/representations.ipynb #935aef0d
+# %% ../../../nbs/study/experiments/representations.ipynb #cc4267da
 def _measured(encoder: Encoder, tweets: pd.DataFrame, texts: list[str]) -> Result:
     vectors, is_m = encoder.embed(texts), (tweets["set"] == "M").to_numpy()
     coordinates, explained = principal_components(vectors)
@@ -61,6 +61,9 @@ class Panel:
     pooling: Pooling = "last"
     random_seed: int | None = None
 
+    def using(self, model: str) -> "Panel":
+        return self if model == self.model else replace(self, title=f"{Path(model).name} for {self.title}", model=model)
+
     def measure(self, run: Run) -> Result:
         tweets = pd.concat([run.sample_p(run.profile.panel_size), run.m])
         encoder = Encoder(find_model(self.model), Readout(self.pooling, random_seed=self.random_seed), run.hardware)
@@ -83,7 +86,7 @@ PANELS = {
     "pca_llama2_7b": Panel("Llama-2 7B", "meta-llama/Llama-2-7b-hf"),
 }
 
-# %% ../../../nbs/study/experiments/representations.ipynb #58453065
+# %% ../../../nbs/study/experiments/representations.ipynb #aabaef8f
 class _Tweets:
     def __init__(self, run: Run) -> None:
         self.split = sentiment_split(run, run.profile.recipes.rows, seed=0)
@@ -101,11 +104,13 @@ class _Tweets:
 
 def measure_layers(run: Run) -> Result:
     """A variant for each layer, from the mean of a tweet's tokens."""
+    from shift140.study.recipes.layers import every_layer
+
     tweets = _Tweets(run)
     layers = every_layer(find_model(run.profile.recipes.bert), run.hardware, tweets.texts)
     return {"variants": {str(layer): tweets.measured(vectors) for layer, vectors in enumerate(layers)}}
 
-# %% ../../../nbs/study/experiments/representations.ipynb #9ac00477
+# %% ../../../nbs/study/experiments/representations.ipynb #7ebf123b
 def similarity(first: NDArray[Any], second: NDArray[Any]) -> float:
     """Linear CKA of the standardised coordinates."""
     one, other = (scale(each.astype(np.float64)) for each in (first, second))
@@ -114,6 +119,8 @@ def similarity(first: NDArray[Any], second: NDArray[Any]) -> float:
 
 def measure_instruct(run: Run) -> Result:
     """A variant for each model and pooling, and the models' `similarity` on M and on as many tweets of P."""
+    from shift140.encode.network import Network
+
     tweets, poolings, vectors = _Tweets(run), ("mean", "last"), {}
     for name, model in zip(("base", "tuned"), run.profile.instruct, strict=True):
         network = Network(find_model(model), Readout("mean"), run.hardware)
@@ -129,13 +136,16 @@ def measure_instruct(run: Run) -> Result:
         alike[pooling] = {part: similarity(base[at], tuned[at]) for part, at in rows.items()}
     return {"variants": {name: tweets.measured(each) for name, each in vectors.items()}, "similarity": alike}
 
-# %% ../../../nbs/study/experiments/representations.ipynb #590e36e2
+# %% ../../../nbs/study/experiments/representations.ipynb #b36cbfad
 def experiments(profile: Profile) -> Iterator[Experiment]:
+    if any(name not in PANELS or not model for name, model in profile.panel_models.items()):
+        raise InputError(f"Write a panel and its model as PANEL=MODEL, where PANEL is one of {', '.join(PANELS)}.")
     sizes, models = profile.recipes, profile.instruct
     shared = {"whitespace": "collapse", **sizes.scored, "rows": sizes.rows}
     yield Experiment("layers", measuring(measure_layers), chosen(**shared), (sizes.bert,), groups=("recipes",))
     yield Experiment("instruct", measuring(measure_instruct), chosen(**shared, models=models), models)
-    for name, panel in PANELS.items():
+    for name, usual in PANELS.items():
+        panel = usual.using(profile.panel_models.get(name, usual.model))
         settings = chosen("panel_size", pooling=panel.pooling, random_seed=panel.random_seed)
         experiment = Experiment(name, measuring(panel.measure), settings, (panel.model,))
         yield replace(experiment, groups=("pca",)) if name in profile.panels else replace(experiment, on_request=True)
