@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUMMARY', 'PENALTIES', 'preferences_of', 'Stages', 'commonest_words', 'curves', 'experiments']
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #031b1181
+# %% ../../../nbs/study/experiments/rlhf.ipynb #e4a6f913
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.metrics import roc_auc_score
 
 from ... import check
+from ...detect.separation import auc_and_variance
 from ...encode.snapshot import find_model
 from .transfer import sentiment_split
 from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
@@ -88,7 +88,7 @@ class Stages:
             found[name] = None if (effect["low"], effect["high"]) == (0, 1) else effect
         return found | {"distinct": result["current"]["used"] / len(samples)}
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #490c2a08
+# %% ../../../nbs/study/experiments/rlhf.ipynb #ab2f89a0
 def _measure_reward(stages: Stages) -> Result:
     split = sentiment_split(stages.run, 0, stages.seed)
     del split["train"]
@@ -103,7 +103,12 @@ def _measure_reward(stages: Stages) -> Result:
         "trained_on": {"demonstrations": len(stages.data.demonstrations), "pairs": len(stages.data.train)},
         "variants": {
             model: record_fit(split, {name: each.to_numpy()[None] for name, each in parts.items()})
-            | {"auc": {name: roc_auc_score(split[name]["label"], each) for name, each in parts.items()}}
+            | {
+                "auc": {
+                    name: auc_and_variance(each.to_numpy(), split[name]["label"].to_numpy() == 1)[0]
+                    for name, each in parts.items()
+                }
+            }
             for model, parts in scores.items()
         },
         "pairs": {"held_out": len(chosen), "right": int((earned > stages.rewards(rejected)).sum())},
