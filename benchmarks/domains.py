@@ -13,6 +13,7 @@ from shift140.advice.rows import Task, task_of
 from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 SIZE = 1000
+TWEETS = ("P", "M", "TweetEval")
 
 
 def domain(texts: list[str], labels: list, *, is_tweets: bool = False) -> pd.DataFrame:
@@ -28,20 +29,26 @@ def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
     return pd.DataFrame({"text": texts, "label": map(int, labels)})
 
 
-def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
-    """The seven domains, with 1 for positive and 0 for negative."""
+def sentiment_tables(data: Path, p_size: int) -> dict[str, pd.DataFrame]:
+    """The seven domains as they were written, with 1 for positive and 0 for negative, and a sample of P."""
     corpus, semeval = load_corpus(data / "sentiment140"), tweeteval(data, "sentiment", "test").query("label != 1")
-    p = corpus.source.sample(2 * SIZE, random_state=0)
-    domains = {
-        "P": domain(p["text"], p["label"], is_tweets=True),
-        "M": domain(corpus.target["text"], corpus.target["label"], is_tweets=True),
-        "TweetEval": domain(semeval["text"], semeval["label"] // 2, is_tweets=True),
+    tables = {
+        "P": corpus.source.sample(p_size, random_state=0)[["text", "label"]],
+        "M": corpus.target,
+        "TweetEval": semeval.assign(label=semeval["label"] // 2),
     }
     for name, file in {"Amazon": "amazon_cells", "Yelp": "yelp", "IMDb": "imdb"}.items():
         rows = [line.rpartition("\t") for line in lines(data / f"uci_sentiment_sentences/{file}_labelled.txt")]
-        domains[name] = domain([text for text, _, _ in rows], [int(label) for _, _, label in rows])
+        tables[name] = pd.DataFrame([(text, int(label)) for text, _, label in rows], columns=["text", "label"])
     negative, positive = (lines(data / f"rt_polarity/rt-polarity.{kind}", "cp1252") for kind in ("neg", "pos"))
-    return domains | {"Rotten Tomatoes": domain(negative + positive, [0] * len(negative) + [1] * len(positive))}
+    labels = [0] * len(negative) + [1] * len(positive)
+    return tables | {"Rotten Tomatoes": pd.DataFrame({"text": negative + positive, "label": labels})}
+
+
+def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
+    """Up to `SIZE` rows of each of the seven domains."""
+    tables = sentiment_tables(data, 2 * SIZE)
+    return {name: domain(each["text"], each["label"], is_tweets=name in TWEETS) for name, each in tables.items()}
 
 
 def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['SCHEDULE', 'fine_tuned', 'seconds_to_fine_tune', 'tuned_remedies']
 
-# %% ../../nbs/advice/tuning.ipynb #c62b9e95
+# %% ../../nbs/advice/tuning.ipynb #29247abb
 import time
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 from tqdm import tqdm
 
 from .remedies import Remedy
@@ -19,42 +18,31 @@ from ..encode.encoder import Encoder
 from ..encode.hardware import detect_hardware
 from ..encode.network import Network
 from ..support.progress import say
-from ..train.finetune import Labelled, Trainer
+from ..train.classes import ClassTrainer, randomised, spread
+from ..train.finetune import Labelled
 from ..train.probe import Probe, fit_probe
-from ..train.schedule import HEAD_STD, Schedule
+from ..train.schedule import Schedule
 
-# %% ../../nbs/advice/tuning.ipynb #c116deca
+# %% ../../nbs/advice/tuning.ipynb #7e9b10eb
 SCHEDULE = Schedule(5e-5, epochs=3, batch_size=32, decay=True)
 
 
-class _ClassTrainer(Trainer):
-    def __init__(self, encoder: Encoder, start: Probe, scale: float, seed: int) -> None:
-        self.scale = scale
-        network = Network(encoder.snapshot, encoder.readout, detect_hardware(encoder.hardware.device), trainable=True)
-        super().__init__(network, SCHEDULE, seed, start=np.vstack([start.weights * scale, start.bias]))
-
-    def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(vectors / self.scale @ self.head[:-1] + self.head[-1], labels.long())
+def _trainer(encoder: Encoder, start: Probe, scale: float, seed: int) -> ClassTrainer:
+    network = Network(encoder.snapshot, encoder.readout, detect_hardware(encoder.hardware.device), trainable=True)
+    return ClassTrainer(network, SCHEDULE, seed, start, scale)
 
 
 def fine_tuned(encoder: Encoder, rows: Rows, n_classes: int, seed: int, *, probe_first: bool) -> tuple[Network, Probe]:
     """A body and a head, trained together on some labelled rows."""
-    scale, start = float(np.sqrt(np.square(rows.vectors).mean())), fit_probe(rows.vectors, rows.labels, n_classes)
-    if not probe_first:
-        is_present = np.isin(range(n_classes), rows.labels)
-        weights = np.random.default_rng(seed).normal(0, HEAD_STD / scale, start.weights.shape)
-        start = Probe(weights, np.where(is_present, 0, start.bias))
-    trainer = _ClassTrainer(encoder, start, scale, seed)
-    for epoch in range(SCHEDULE.epochs):
-        trainer.train_epoch(Labelled(rows.texts.tolist(), rows.labels), epoch)
-    head = trainer.head.detach().cpu().double().numpy()
-    return trainer.network, Probe(head[:-1] / scale, head[-1])
+    scale, probe = spread(rows.vectors), fit_probe(rows.vectors, rows.labels, n_classes)
+    trainer = _trainer(encoder, probe if probe_first else randomised(probe, rows.labels, scale, seed), scale, seed)
+    return trainer.network, trainer.fit(Labelled(rows.texts.tolist(), rows.labels))
 
-# %% ../../nbs/advice/tuning.ipynb #a95a0fc7
+# %% ../../nbs/advice/tuning.ipynb #39089c8d
 def seconds_to_fine_tune(encoder: Encoder, rows: Rows) -> float:
     """About how long one `fine_tuned` takes, from the time of a few batches."""
     some = rows[: 3 * SCHEDULE.batch_size]
-    trainer = _ClassTrainer(encoder, fit_probe(some.vectors, 0 * some.labels, 1), 1, seed=0)
+    trainer = _trainer(encoder, fit_probe(some.vectors, 0 * some.labels, 1), 1, seed=0)
     trainer.train_epoch(Labelled(some.texts[:2].tolist(), np.zeros(2)), 0)  # the first step sets things up
     start = time.perf_counter()
     trainer.train_epoch(Labelled(some.texts.tolist(), 0 * some.labels), 0)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['reproduce']
 
-# %% ../../nbs/cli/reproduce.ipynb #18a34537
+# %% ../../nbs/cli/reproduce.ipynb #f6f408e9
 from pathlib import Path
 from typing import Annotated
 
@@ -13,16 +13,21 @@ import typer
 
 from .flags import Address, Data, Device, Engine, EngineOption, Quiet, cluster_for
 from ..study.runs.startup import collect_seldom
+from ..support.errors import InputError
 
-# %% ../../nbs/cli/reproduce.ipynb #6ba68162
+# %% ../../nbs/cli/reproduce.ipynb #cdd766a9
 def reproduce(
     profile: Annotated[
-        str,
+        str | None,
         typer.Option(metavar="smoke|cpu|paper", help="Minutes, hours on two cores, or the exact protocol for a GPU."),
-    ],
+    ] = None,
     data: Data = None,
+    domains: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.toml", help="Compare the methods on every pair of these domains. Or: example."),
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Folder for the results. Default: runs/PROFILE.")
+        Path | None, typer.Option(metavar="DIR", help="Folder for the results. Default: runs/PROFILE, or runs/FILE.")
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="EXPERIMENT", help="Run just this, such as lp_m or recipes. Repeatable.")
@@ -54,18 +59,30 @@ def reproduce(
 ) -> None:
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     collect_seldom()
+    from shift140.study.atlas.domains import open_domains
     from shift140.study.runner import reproduce as study
     from shift140.study.runs.profiles import get_profile
 
-    chosen = get_profile(profile, model, preferences, judge, panel or [])
     own_device = "cpu" if engine == Engine.RAY else device
-    run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device, precision)
+    if domains:
+        if data or preferences or judge or panel:
+            raise InputError("--domains names all of the data; leave out --data, --preferences, --judge and --panel.")
+        out = out or Path("runs", Path(domains).stem)
+        opened = open_domains(profile or "cpu", domains, model, out, own_device, precision)
+        run, wanted, skipped = study.prepare_domains(opened, only or [], seeds)
+    elif profile:
+        chosen = get_profile(profile, model, preferences, judge, panel or [])
+        run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device, precision)
+    else:
+        raise InputError("Give --profile smoke, cpu or paper, or --domains and a manifest.")
     if download_only:
         print(f"Ready to run offline on {run.corpus.name}" + (f", except {skipped}." if skipped else "."))
         return
     with cluster_for(engine, address, device) as cluster:
         failed = study.reproduce(run, wanted, data, precision, cluster)
-    print(f"Results are in {run.store.folder}." + (f" Skipped for want of a model: {skipped}." if skipped else ""))
+    print(
+        f"Results are in {out or run.store.folder}." + (f" Skipped for want of a model: {skipped}." if skipped else "")
+    )
     if failed:
         notebooks = run.store.folder / ".work"
         raise RuntimeError(f"{', '.join(failed)} failed; see {notebooks}, and the same command tries again")

@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['registry', 'parse_seeds', 'select']
 
-# %% ../../../nbs/study/experiments/registry.ipynb #a321155c
+# %% ../../../nbs/study/experiments/registry.ipynb #069606a4
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..atlas import experiments as atlas
 from . import cost, designs, representations, rlhf, surface, transfer
 from ..runs.experiment import Experiment
 from ..runs.profiles import Profile
 from ...support.errors import InputError
 
-# %% ../../../nbs/study/experiments/registry.ipynb #0e351681
+# %% ../../../nbs/study/experiments/registry.ipynb #c403b449
 def registry(profile: Profile) -> dict[str, Experiment]:
     """Every experiment, in the order in which they run."""
-    modules = (surface, cost, representations, designs, transfer, rlhf)
+    modules = (atlas,) if profile.manifest else (surface, cost, representations, designs, transfer, rlhf)
     return {each.name: each for module in modules for each in module.experiments(profile)}
 
-# %% ../../../nbs/study/experiments/registry.ipynb #cb2106c7
+# %% ../../../nbs/study/experiments/registry.ipynb #bb113f55
 _MOST_SEEDS = 10_000
 
 
@@ -50,7 +51,9 @@ def select(profile: Profile, only: Sequence[str] = (), seeds: Sequence[int] | No
     if unknown := [name for name in names if name not in experiments]:
         alone = [name for name in usual if not experiments[name].family]
         near = groups.get(transfer.family_of(unknown[0]), [])
-        choices = ", ".join(dict.fromkeys([*designs.DESIGNS, *alone, *groups, *near]))
+        choices = ", ".join(
+            dict.fromkeys([*groups, *alone] if profile.manifest else [*designs.DESIGNS, *alone, *groups, *near])
+        )
         raise InputError(f"There is no experiment {unknown[0]!r}; choose from {choices}.")
     wanted = {}
     for name in names:

@@ -24,13 +24,13 @@ from ...support.cluster import Cluster
 from ...support.errors import first_line
 from ...support.progress import say
 
-# %% ../../../nbs/study/runner/batch.ipynb #cad283ec
+# %% ../../../nbs/study/runner/batch.ipynb #83d560d2
 Given = Mapping[str, str | None]
 
 
 def _parameters(run: Run, job: Job, given: Given) -> dict[str, Any]:
     experiments, seeds = request(run.profile, job)
-    own_model = run.profile.panel_models.get(job.lead)
+    own_model, manifest = run.profile.panel_models.get(job.lead), run.profile.manifest
     return {
         **given,
         "experiment": ",".join(experiments),
@@ -38,7 +38,8 @@ def _parameters(run: Run, job: Job, given: Given) -> dict[str, Any]:
         "profile": run.profile.name,
         "model": run.profile.model,
         "data": EXAMPLE if run.corpus.name == EXAMPLE else given.get("data") or os.environ.get("SHIFT140_DATA"),
-        "out": str(run.store.folder),
+        "out": str(run.store.folder.parent if manifest else run.store.folder),
+        "domains": manifest and str(manifest.path),
         "panel": own_model and f"{job.lead}={own_model}",
         "preferences": run.profile.pipeline.preferences,
         "judge": run.profile.pipeline.judge,

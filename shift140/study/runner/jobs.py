@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Wanted', 'Job', 'plan', 'request', 'write_summary', 'claim', 'run_job', 'kernels_run']
 
-# %% ../../../nbs/study/runner/jobs.ipynb #da212b26
+# %% ../../../nbs/study/runner/jobs.ipynb #273bd6b1
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from functools import lru_cache
 import pandas as pd
 
 from ...encode.snapshot import is_local
+from ..atlas.domains import open_domains
 from ..experiments.registry import registry
 from ..runs.experiment import Experiment, Run, Summary, open_run
 from ..runs.profiles import Profile, get_profile
@@ -84,7 +85,7 @@ def request(profile: Profile, job: Job) -> tuple[list[str], list[int]]:
     asked = beyond or own
     return list(asked), sorted({seed for seeds in asked.values() for seed in seeds})
 
-# %% ../../../nbs/study/runner/jobs.ipynb #7acc36a0
+# %% ../../../nbs/study/runner/jobs.ipynb #12114d8a
 def write_summary(run: Run, summary: Summary) -> pd.DataFrame:
     """Bring a CSV file up to date, if it has any columns yet."""
     names = [name for name, each in registry(run.profile).items() if each.summary == summary]
@@ -124,6 +125,8 @@ def kernels_run(profile: str, **parameters: object) -> Run:
     """`open_run` from the notebook's parameters, for a kernel that runs job after job and reads the corpus once."""
     # papermill takes a name such as 2024 for a number.
     given = {name: str(value) for name, value in parameters.items() if value is not None}.get
+    if domains := given("domains"):
+        return open_domains(profile, domains, given("model"), given("out"), given("device"), given("precision"))
     panels = [panel] if (panel := given("panel")) else []
     chosen = get_profile(profile, given("model"), given("preferences"), given("judge"), panels)
     return open_run(chosen, given("data"), given("out"), given("device"), given("precision"))

@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['GPT2', 'DISTILGPT2', 'BERT', 'TINY_BERT', 'ROBERTA', 'SMOLLM2', 'MINILM', 'GPT_RATE', 'Task', 'PROFILES', 'Catalogue',
-           'Pipeline', 'Profile', 'get_profile']
+           'Pipeline', 'Survey', 'Profile', 'get_profile']
 
-# %% ../../../nbs/study/runs/profiles.ipynb #8f5ca1c0
+# %% ../../../nbs/study/runs/profiles.ipynb #64425be1
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ...encode.readout import DEFAULT_MODEL, Pooling
+from ..atlas.manifest import Manifest
 from ..corpora.corpus import Whitespace
 from ...support.errors import InputError
 from ...train.schedule import Schedule, WarmSchedule
@@ -75,7 +76,34 @@ class Pipeline:
 
     seeds: int = 5
 
-# %% ../../../nbs/study/runs/profiles.ipynb #b1f64ce2
+# %% ../../../nbs/study/runs/profiles.ipynb #606af8f4
+@dataclass(frozen=True)
+class Survey:
+    """The choices behind a run on a manifest's domains."""
+
+    model: str = "intfloat/e5-small-v2"  # where the manifest names none
+    max_length: int = 256  # tokens
+    labels: tuple[int, ...] = (10, 30, 100, 300)  # of the target
+
+    source_rows: int = 20_000  # trained on
+    target_rows: int = 2300  # that labels are drawn from, and that are scored
+    focus_rows: int = 6500  # scored in each domain of the focus
+    picture_rows: int = 300  # of each domain
+
+    draws: int = 20  # of the target's labels, for a probe
+    joint_draws: int = 5  # for a probe on both domains, which is slower to fit
+    rate: float = GPT_RATE
+    stages: tuple[tuple[int, int, int], ...] = ((0, 20, 8), (100, 10, 16), (2000, 3, 32))  # from rows: epochs, batch
+
+    seeds: int = 5  # of fine-tuning
+    focus_seeds: int = 10
+
+    def schedule(self, rows: int) -> Schedule:
+        """How to fine-tune on this many rows."""
+        _, epochs, batch_size = max(stage for stage in self.stages if stage[0] <= rows)
+        return WarmSchedule(self.rate, epochs, batch_size, decay=True)
+
+# %% ../../../nbs/study/runs/profiles.ipynb #2a3796c6
 Task = Literal["P", "M", "bias"]
 _PROBE, _FINE_TUNE = Schedule(learning_rate=1e-2), Schedule(learning_rate=1e-5)
 
@@ -113,6 +141,8 @@ class Profile:
     panel_models: Mapping[str, str] = field(default_factory=dict)  # the user's, in place of some panels' own
     recipes: Catalogue = Catalogue()
     pipeline: Pipeline = Pipeline()
+    survey: Survey = Survey()
+    manifest: Manifest | None = None  # if the run is on its domains, in place of the study's experiments
     instruct: tuple[str, str] = (SMOLLM2, f"{SMOLLM2}-Instruct")
     shares_kernel: bool = False  # whether one kernel runs job after job
 
@@ -124,7 +154,7 @@ _PAPER = Profile(
     panels=("pca_bert", "pca_roberta", "pca_gpt2", "pca_falcon_1b", "pca_falcon_7b", "pca_llama2_7b"),
 )
 
-# %% ../../../nbs/study/runs/profiles.ipynb #20bd196d
+# %% ../../../nbs/study/runs/profiles.ipynb #ea0bdee7
 _CPU = replace(
     _PAPER,
     name="cpu",
@@ -136,6 +166,12 @@ _CPU = replace(
     exact_probes=False,
     scored_size=2000,
     cost_size=96,
+    survey=Survey(
+        target_rows=1300,
+        stages=((0, 10, 8), (100, 4, 8), (200, 3, 16), (2000, 2, 16), (5000, 1, 32)),
+        seeds=1,
+        focus_seeds=3,
+    ),
     recipes=Catalogue(
         gpt=DISTILGPT2,
         kept_layers=(0, 2, 4),
@@ -162,7 +198,7 @@ _CPU = replace(
     ),
 )
 
-# %% ../../../nbs/study/runs/profiles.ipynb #28f538ad
+# %% ../../../nbs/study/runs/profiles.ipynb #68d0a1e9
 _SMOKE = Profile(
     "smoke",
     seeds={"P": 2, "M": 2, "bias": 2},
@@ -183,6 +219,19 @@ _SMOKE = Profile(
     panel_size=200,
     cost_size=16,
     cost_batch_sizes=(8,),
+    survey=Survey(
+        MINILM,
+        labels=(5, 15),
+        source_rows=48,
+        target_rows=60,
+        focus_rows=80,
+        picture_rows=30,
+        draws=3,
+        joint_draws=2,
+        stages=((0, 1, 8),),
+        seeds=1,
+        focus_seeds=2,
+    ),
     recipes=replace(
         _CPU.recipes,
         bert=TINY_BERT,
