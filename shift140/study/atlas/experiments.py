@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['experiments', 'estimate']
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #7d052120
+# %% ../../../nbs/study/atlas/experiments.ipynb #9344b62d
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 import pandas as pd
@@ -114,18 +114,23 @@ def experiments(profile: Profile) -> Iterator[Experiment]:
                 f"size_{slug(Model(name).title)}", run, settings, (name,), load=_size_load, groups=("sizes",)
             )
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #d755f7b5
-_PILOT_ROWS = 64
+# %% ../../../nbs/study/atlas/experiments.ipynb #21271ee4
+_PILOT_ROWS = 32
 
 
 def _seconds_a_character(run: Run, model: str, *, is_sized: bool) -> float:
-    texts = pd.concat(run.corpus.domains.values())["tidy"].sample(_PILOT_ROWS, replace=True, random_state=0).tolist()
-    hardware = replace(run.hardware, precision="float32") if is_sized else run.hardware
-    network = Encoder(find_model(model), Readout(max_length=run.profile.survey.max_length), hardware).network
-    network.embed(texts[:2])  # the first pass sets things up
+    encoder = (
+        shifts.sized_encoder(run, model)
+        if is_sized
+        else Encoder(find_model(model), Readout(max_length=run.profile.survey.max_length), run.hardware)
+    )
+    texts = pd.concat(run.corpus.domains.values())["tidy"]
+    # Texts of like length are batched together, so the pilot takes those nearest to the mean.
+    typical = texts.iloc[(texts.str.len() - texts.str.len().mean()).abs().argsort()[:_PILOT_ROWS]].tolist()
+    encoder.network.embed(["a"])  # the first pass sets things up
     start = time.perf_counter()
-    network.embed(texts)
-    return (time.perf_counter() - start) / sum(map(len, texts))
+    encoder.network.embed(typical)
+    return (time.perf_counter() - start) / sum(map(len, typical))
 
 
 def estimate(run: Run, missing: Mapping[str, int]) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../../nbs/study/runner/report.ipynb #ee059a63
+# %% ../../../nbs/study/runner/report.ipynb #fc8f7815
 import json
 import os
 import re
@@ -22,6 +22,7 @@ from nbclient.exceptions import CellExecutionError
 
 from ..analysis.claims import write_claims
 from ..analysis.results import RESULTS_VARIABLE, NotRunError, Results
+from ..atlas.answers import Atlas, write_atlas
 from .kernel import SILENCE_SECONDS, START_SECONDS, Kernel, notebook_path
 from ...support.errors import InputError
 from ...support.files import writable_folder, write_text
@@ -69,7 +70,7 @@ def _for_readers(notebook: Any, pages: list[str]) -> Any:
         notebook.cells.append(cell)
     return notebook
 
-# %% ../../../nbs/study/runner/report.ipynb #6b94df5d
+# %% ../../../nbs/study/runner/report.ipynb #537d5932
 def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     configuration = {
         "project": {"type": "website", "render": pages},
@@ -87,25 +88,42 @@ def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     return project / "_site"
 
 
+_ATLAS_PAGE = "study/08_atlas.ipynb"
+
+
+def _write_tables(results: Results | None, atlas: Atlas, folder: Path) -> list[str]:
+    written = []
+    if results:
+        write_claims(results, folder)
+        written.append("claims.csv")
+    with suppress(NotRunError):
+        write_atlas(atlas, folder)
+        written.append("atlas.csv")
+    return written
+
+
 def write_report(folder: Path, out: Path) -> Path:
-    """Render the report of the run in `folder` to `out`, bring `claims.csv` up to date, and return the first page."""
-    results, source = Results(folder), notebook_path("index.ipynb").parent
+    """Render the report of the run in `folder` to `out`, bring its tables up to date, and return the first page."""
+    atlas, source = Atlas(folder), notebook_path("index.ipynb").parent
+    results = None if atlas.store.folder.is_dir() and not (folder / "run.json").exists() else Results(folder)
     if not (quarto := shutil.which("quarto")):
         raise InputError(
             "The report needs Quarto on PATH. Get it from https://quarto.org/docs/get-started/, "
             "or run `conda install -c conda-forge quarto` and activate that environment."
         )
-    write_claims(results, writable_folder(out))
+    tables = _write_tables(results, atlas, writable_folder(out))
     with suppress(OSError):  # someone else's run may be read-only
-        write_text(folder / "claims.csv", (out / "claims.csv").read_text(encoding="utf-8"))
+        for name in tables:
+            write_text(folder / name, (out / name).read_text(encoding="utf-8"))
 
-    pages = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
+    names = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
+    pages = dict(zip(names, names, strict=True)) if results else {"index.ipynb": _ATLAS_PAGE}
     with tempfile.TemporaryDirectory(prefix="shift140-") as project:
         with closing(Kernel()) as kernel:
             for number, page in enumerate(pages, start=1):
                 say(f"[{number}/{len(pages)}] {page}")
-                notebook = _for_readers(_executed(kernel, source / page, folder), pages)
+                notebook = _for_readers(_executed(kernel, source / pages[page], folder), [*pages.values()])
                 write_text(Path(project, page), nbformat.writes(notebook))
         say("Rendering with Quarto.")
-        shutil.copytree(_render(quarto, Path(project), pages), out, dirs_exist_ok=True)
+        shutil.copytree(_render(quarto, Path(project), [*pages]), out, dirs_exist_ok=True)
     return out / "index.html"

@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['fetch_models', 'prepare', 'prepare_domains', 'reproduce']
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #52bbd8f7
+# %% ../../../nbs/study/runner/reproduce.ipynb #0671d643
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...encode.snapshot import find_model
 from ..analysis.claims import write_claims
-from ..analysis.results import Results
+from ..analysis.results import NotRunError, Results
+from ..atlas.answers import Atlas, atlas_text, write_atlas
 from ..atlas.experiments import estimate
 from ..experiments.registry import parse_seeds, registry, select
 from ..experiments.representations import PANELS
@@ -94,7 +96,7 @@ def prepare_domains(run: Run, only: Sequence[str], seeds: str | None) -> tuple[R
         say(estimate(run, missing))
     return run, wanted, skipped
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #44b136a6
+# %% ../../../nbs/study/runner/reproduce.ipynb #2a0d4684
 def reproduce(
     run: Run, wanted: Wanted, data: str | None, precision: str | None = None, cluster: Cluster | None = None
 ) -> list[str]:
@@ -109,6 +111,9 @@ def reproduce(
     for summary in dict.fromkeys(each.summary for each in registry(run.profile).values() if each.summary):
         if len(table := write_summary(run, summary)):
             print(summary.text(run, table))
-    if not run.profile.manifest:
+    if run.profile.manifest:
+        with suppress(NotRunError):  # if no source has a result
+            print(atlas_text(write_atlas(Atlas(folder := run.store.folder.parent), folder)))
+    else:
         write_claims(Results(run.store.folder), run.store.folder)
     return failed
