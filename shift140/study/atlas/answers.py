@@ -168,7 +168,7 @@ def open_atlas() -> Atlas:
     """The atlas of the run that the report is on."""
     return Atlas(results_folder())
 
-# %% ../../../nbs/study/atlas/answers.ipynb #7afdae01
+# %% ../../../nbs/study/atlas/answers.ipynb #6b812919
 _COLUMNS = ["source", "target", "model", "method", "labels", "seeds", "accuracy", "low", "high"]
 
 
@@ -193,6 +193,5 @@ def write_atlas(atlas: Atlas, folder: Path) -> pd.DataFrame:
 def atlas_text(table: pd.DataFrame) -> str:
     """The table's means, for the terminal."""
     means = table.pivot_table("accuracy", ["model", "method"], "labels", sort=False).sort_index(axis=1)
-    return "Accuracy in percent by the number of target labels, as a mean over the pairs\n" + means.to_string(
-        na_rep="", float_format="{:.1f}".format
-    )
+    rows = means.to_string(na_rep="", float_format="{:.1f}".format)
+    return f"Accuracy in percent by the number of target labels, as a mean over the pairs\n{rows}"

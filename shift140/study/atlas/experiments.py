@@ -79,7 +79,7 @@ def _size_load(run: Run) -> int:
         map(len, {text for form in shifts.sized_texts(run).values() for texts in form.values() for text in texts})
     )
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #e1b3386c
+# %% ../../../nbs/study/atlas/experiments.ipynb #074c9782
 def _of_model(profile: Profile, manifest: Manifest, model: Model, kind: str) -> Iterator[Experiment]:
     targets = {name for source in model.sources for name in manifest.alike(source)}
     focus = manifest.focus if model == manifest.models[0] else None
@@ -87,7 +87,12 @@ def _of_model(profile: Profile, manifest: Manifest, model: Model, kind: str) -> 
         if domain not in (model.sources if kind in ("ft_source", "lp_ft") else targets):
             continue
         is_focus = kind == "ft_source" and focus is not None and domain == focus.source
-        own = {"domain": domain, "pooling": model.pooling, "prompt": model.prefix, "focus": focus and asdict(focus)}
+        own: Result = {
+            "domain": domain,
+            "pooling": model.pooling,
+            "prompt": model.prefix,
+            "focus": focus and asdict(focus),
+        }
         yield Experiment(
             f"{kind}_{slug(model.title)}_{slug(domain)}",
             partial(_run, kind, model, domain),

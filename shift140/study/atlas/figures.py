@@ -23,7 +23,7 @@ from .methods import METHODS
 from .sizes import FORMS, Sizes
 from .verdicts import by_pair, probe_lead
 
-# %% ../../../nbs/study/atlas/figures.ipynb #44caed72
+# %% ../../../nbs/study/atlas/figures.ipynb #506ca4bf
 def mean_accuracies(atlas: Atlas, setting: Setting) -> pd.DataFrame:
     """A row for each method, and a column for each number of labels from none up."""
     table = pd.DataFrame(np.nan, [*METHODS], [0, *atlas.sizes])
@@ -69,7 +69,7 @@ def curves(atlas: Atlas) -> Figure:
     figure.axes[0].set_ylabel("Accuracy on the target, %")
     shown = [method for method in _LINES if method in handles]
     figure.legend(
-        [*map(handles.get, shown)],
+        [handles[each] for each in shown],
         [METHODS[each] for each in shown],
         loc="outside lower center",
         ncols=1 + (len(panels) > 2),

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ..runs.profiles import Survey
 from ...support.errors import InputError
 
-# %% ../../../nbs/study/atlas/rows.ipynb #88bfccc0
+# %% ../../../nbs/study/atlas/rows.ipynb #cfcc12c1
 _HELD_OUT, _MOST_LABELLED = 0.2, 0.85
 
 
@@ -32,11 +32,11 @@ class Domain:
 
     @cached_property
     def labels(self) -> NDArray[Any]:
-        return self.table["label"].to_numpy()
+        return np.asarray(self.table["label"])
 
     @cached_property
     def groups(self) -> NDArray[Any]:
-        return self.table["group"].to_numpy()
+        return np.asarray(self.table["group"])
 
     def scored(self, *, in_focus: bool = False) -> int:
         """How many of the first rows are scored."""

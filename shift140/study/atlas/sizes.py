@@ -17,7 +17,7 @@ from .answers import Atlas
 from .scores import Pair, Score, estimated, mean_score, over_pairs, total
 from ..runs.store import Result
 
-# %% ../../../nbs/study/atlas/sizes.ipynb #475d5542
+# %% ../../../nbs/study/atlas/sizes.ipynb #31c60c84
 FORMS, VISIBLE = ("kept", "collapsed"), 0.05
 
 
@@ -78,7 +78,5 @@ class Sizes:
             verdict = HOLDS if verdicts == {HOLDS} and is_everywhere else IN_PART
         else:
             verdict = min(verdicts) if verdicts in ({NOT_SUPPORTED}, {NOT_TESTABLE}) else INCONCLUSIVE
-        return (
-            f"Within a family, a tenfold size changes the picture's AUC by {kept:+.2}, and by {collapsed:+.2} without stray spaces",
-            verdict,
-        )
+        gains = f"{kept:+.2}, and by {collapsed:+.2} without stray spaces"
+        return f"Within a family, a tenfold size changes the picture's AUC by {gains}", verdict
