@@ -24,6 +24,7 @@ website:
           - study/05_audit.ipynb
           - study/06_recipes.ipynb
           - study/07_rlhf.ipynb
+          - study/08_atlas.ipynb
       - section: The guide
         contents:
           - guide/start.ipynb
@@ -38,6 +39,7 @@ website:
           - guide/speed.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb
+          - guide/domains.ipynb
           - guide/results.ipynb
       - section: The code
         contents:
@@ -77,6 +79,8 @@ website:
             contents: study/runs/*
           - section: Experiments
             contents: study/experiments/*
+          - section: The atlas
+            contents: study/atlas/*
           - section: Analysis
             contents: study/analysis/*
           - section: The runner

@@ -70,7 +70,7 @@ def _tables(listed: Listed, folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:
         if value is not None:
             yield (name := plain_name(f"{listed.name} {value}")), _table(part, listed, name)
 
-# %% ../../../nbs/study/atlas/domains.ipynb #6051e27e
+# %% ../../../nbs/study/atlas/domains.ipynb #fd4ac292
 FEWEST_ROWS = 30
 
 
@@ -101,7 +101,7 @@ def _of_one_task(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
                 f"{name} has {len(table)} labelled texts that are not copies; a domain needs {FEWEST_ROWS}."
             )
         if dropped := len(tables[name]) - len(table):
-            say(f"{name}: left out {dropped:,} rows that have no class or copy an earlier text.")
+            say(f"{name}: rows left out, which have no class or copy an earlier text: {dropped:,}.")
     _require_shared_classes({name: sorted(table["class"].unique()) for name, table in kept.items()})
     return {name: _shuffled(table.drop(columns=["domain", "copy"])) for name, table in kept.items()}
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['experiments', 'estimate']
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #9344b62d
+# %% ../../../nbs/study/atlas/experiments.ipynb #449730c7
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,12 +14,10 @@ from functools import partial
 
 import pandas as pd
 
-from ...encode.encoder import Encoder
-from ...encode.readout import DEFAULT_MODEL, Readout
-from ...encode.snapshot import find_model
+from ...encode.readout import DEFAULT_MODEL
 from . import methods, shifts
 from .manifest import Manifest, Model, slug
-from .methods import Bench, domain_of
+from .methods import Bench, domain_of, encoder_for
 from ..runs.experiment import Experiment, Run, measuring
 from ..runs.profiles import Profile
 from ..runs.store import Result
@@ -119,16 +117,12 @@ def experiments(profile: Profile) -> Iterator[Experiment]:
                 f"size_{slug(Model(name).title)}", run, settings, (name,), load=_size_load, groups=("sizes",)
             )
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #21271ee4
+# %% ../../../nbs/study/atlas/experiments.ipynb #88c65816
 _PILOT_ROWS = 32
 
 
 def _seconds_a_character(run: Run, model: str, *, is_sized: bool) -> float:
-    encoder = (
-        shifts.sized_encoder(run, model)
-        if is_sized
-        else Encoder(find_model(model), Readout(max_length=run.profile.survey.max_length), run.hardware)
-    )
+    encoder = shifts.sized_encoder(run, model) if is_sized else encoder_for(run, Model(model), run.hardware)
     texts = pd.concat(run.corpus.domains.values())["tidy"]
     # Texts of like length are batched together, so the pilot takes those nearest to the mean.
     typical = texts.iloc[(texts.str.len() - texts.str.len().mean()).abs().argsort()[:_PILOT_ROWS]].tolist()

@@ -76,8 +76,9 @@ def curves(atlas: Atlas) -> Figure:
     )
     return figure
 
-# %% ../../../nbs/study/atlas/figures.ipynb #32202ffa
+# %% ../../../nbs/study/atlas/figures.ipynb #6e54e238
 _DEEPEST = 15  # points, so that one pair does not wash out the rest
+_HIGHEST_AUC = 0.9999  # a logit's axis has no place for 1
 
 
 def winners(atlas: Atlas, setting: Setting) -> Figure:
@@ -103,8 +104,18 @@ def labels_needed(atlas: Atlas) -> Figure:
         needed = overtaking(atlas, setting)
         heights = [steps.index(labels) + rng.uniform(-0.2, 0.2) for labels in needed.values()]
         areas = [0.5 * np.sqrt(atlas.domains[source]["trained_on"]) + 4 for source, _ in needed]
-        axes.scatter([shift[pair] for pair in needed], heights, areas, color=BLUE, alpha=0.55, linewidths=0)
+        axes.scatter(
+            np.minimum([shift[pair] for pair in needed], _HIGHEST_AUC),
+            heights,
+            areas,
+            color=BLUE,
+            alpha=0.55,
+            linewidths=0,
+        )
         axes.set_yticks(range(len(steps)), [*map(str, atlas.sizes), f"More than {atlas.sizes[-1]}"])
+        axes.set(xscale="logit", xlim=(min(0.45, *shift.values()), 1 - (1 - _HIGHEST_AUC) / 2))
+        axes.set_xticks(ticks := [0.5, 0.9, 0.99, 0.999], map(str, ticks))
+        axes.minorticks_off()
         axes.set(xlabel="Size of the shift (AUC)", ylim=(-0.5, len(steps) - 0.5))
         axes.grid(axis="y", alpha=0.25)
     figure.axes[0].set_ylabel("Labels that a probe needs")

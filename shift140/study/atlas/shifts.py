@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure_domains', 'pictures', 'sized_encoder', 'sized_texts', 'measure_size']
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #de2f0e5d
+# %% ../../../nbs/study/atlas/shifts.ipynb #f8e5e95e
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -19,9 +19,9 @@ from safetensors import safe_open
 from ... import shift_test
 from ...detect.separation import held_out_auc, held_out_scores, placements
 from ...encode.encoder import Encoder
-from ...encode.readout import Readout
 from ...encode.snapshot import find_model
-from .methods import Bench, domain_of
+from .manifest import Model
+from .methods import Bench, domain_of, encoder_for
 from .rows import Domain, packed
 from ..runs.experiment import Run
 from ..runs.store import Result
@@ -73,7 +73,7 @@ def pictures(bench: Bench) -> dict[str, float]:
     own = vectors.pop(bench.home.name)
     return {name: round(held_out_auc(*_joined(own, other), components=2).auc, 4) for name, other in vectors.items()}
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #477b7028
+# %% ../../../nbs/study/atlas/shifts.ipynb #b0420c8e
 _SMALL = 300e6
 
 
@@ -84,7 +84,7 @@ def sized_encoder(run: Run, model: str) -> Encoder:
         with safe_open(path, "numpy") as file:
             stored += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
     hardware = replace(run.hardware, precision="float32") if stored < _SMALL else run.hardware
-    return Encoder(snapshot, Readout(max_length=run.profile.survey.max_length), hardware)
+    return encoder_for(run, Model(model), hardware)
 
 
 def _separations(vectors: Mapping[str, NDArray[Any]]) -> list[Result]:
