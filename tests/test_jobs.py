@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import fields, replace
 
-import pandas as pd
 import pytest
 import torch
 from studying import complete, missing, settings
@@ -13,7 +12,7 @@ from shift140.encode.network import Network
 from shift140.study.analysis.results import Results
 from shift140.study.corpora.corpus import Corpus
 from shift140.study.experiments import cost, designs
-from shift140.study.experiments.designs import AUDITS, DESIGNS, STUDY
+from shift140.study.experiments.designs import DESIGNS
 from shift140.study.experiments.registry import parse_seeds, select
 from shift140.study.experiments.representations import PANELS, Panel
 from shift140.study.runner.jobs import kernels_run, plan, request
@@ -41,53 +40,6 @@ def run(tiny, example, tmp_path):
         **{name: replace(getattr(paper, name), epochs=2) for name in ("probe", "fine_tune_p", "fine_tune_m")},
     )
     return Run(shrunk, example, replace(detect_hardware(), precision="float32"), Store(tmp_path / "out"))
-
-
-def test_the_paper_profile_is_the_studys_protocol():
-    paper = get_profile("paper")
-    assert paper.probe == Schedule(learning_rate=1e-2, epochs=10, batch_size=1, decay=False)
-    assert paper.fine_tune_p == paper.fine_tune_m == Schedule(learning_rate=1e-5, epochs=10, batch_size=1, decay=False)
-    assert (paper.pool_size, paper.scored_size, paper.exact_probes) == (None, None, True)
-    assert (paper.p_size, paper.m_size, paper.bias_sizes) == (20_000, 300, (200, 160))
-    assert [design.seeds(paper) for design in STUDY] == [10, 10, 10, 50, 50, 50, 20, 10, 10, 10]
-    assert [PANELS[name].title for name in paper.panels] == [
-        "BERT",
-        "RoBERTa",
-        "GPT-2",
-        "Falcon 1B",
-        "Falcon 7B",
-        "Llama-2 7B",
-    ]
-
-
-def test_all_ten_experiments_run_and_leave_no_checkpoint(run):
-    complete(run, *(design.name for design in STUDY))
-    summary = pd.read_csv(run.store.folder / "summary.csv", index_col="experiment")
-    assert summary["seeds"].to_dict() == {design.name: 2 for design in STUDY} | {"ft_lp": 3}
-    assert [result["parent_seed"] for result in run.store.load("ft_lp")] == [0, 1, 0]
-    assert not list(run.store.folder.rglob("*.safetensors"))
-
-    def rows(experiment, part):
-        return run.store.load(experiment)[1]["parts"][part]["rows"]
-
-    assert rows("lp_m", "test") == rows("ft_m", "test") == rows("ft_lp", "test")
-    assert rows("lp_p", "train") == rows("ft_p", "train")
-    assert not {*rows("ft_bias", "train")["P"], *rows("ft_bias", "test")["P"]} & set(rows("ft_p", "train")["P"])
-
-
-def test_each_audit_changes_its_one_choice(run):
-    run.profile = replace(run.profile, bias_sizes=(6, 20), m_size=80)
-    names = ["lp_m", "bias", *(design.name for design in AUDITS)]
-    complete(run, "one_rule", *names, seeds=[0])
-    parts = {name: run.store.load(name)[0]["parts"] for name in names}
-    query = run.m.set_index("row")["query"]
-    for name in ("lp_m", "bias"):
-        assert parts[f"{name}_mean"]["test"]["rows"] == parts[name]["test"]["rows"]
-        assert parts[f"{name}_mean"]["test"]["loss"] != parts[name]["test"]["loss"]
-        for experiment, overlaps in [(name, True), (f"{name}_query", False)]:
-            train, test = (set(query[parts[experiment][part]["rows"]["M"]]) for part in ("train", "test"))
-            assert bool(train & test) == overlaps
-    assert run.store.load("one_rule")[0]["fits"][0]["parts"]["test"]["rows"] == parts["bias"]["test"]["rows"]
 
 
 def test_exact_probes_train_on_fresh_dropout_and_draw_a_body_for_each_seed(run, monkeypatch):

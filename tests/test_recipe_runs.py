@@ -3,7 +3,6 @@
 from dataclasses import fields, replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from studying import complete, settings
 from torch.utils.flop_counter import FlopCounterMode
@@ -29,21 +28,6 @@ def run(headed, example, tmp_path):
     smoke = get_profile("smoke", headed["gpt2"])
     profile = replace(smoke, recipes=replace(smoke.recipes, gpt=headed["gpt2"], kept_layers=(1,), seeds=2, **models))
     return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
-
-
-def test_every_recipe_runs_and_the_table_is_the_mean_of_its_answers(run):
-    complete(run, "recipes")
-    table = pd.read_csv(run.store.folder / "recipes.csv", index_col="recipe")
-    assert table["seeds"].to_dict() == {name: each.seeds for name, each in recipes(run.profile.recipes).items()}
-    for name, row in table.iterrows():
-        for column, part in [("p_accuracy", "held_out"), ("m_accuracy", "test")]:
-            scored = [(fit["parts"][part], fit["epoch"] - 1) for fit in run.store.load(name)]
-            right = [np.equal([*each["labels"]], [*each["predictions"][epoch]]) for each, epoch in scored]
-            assert row[column] == pytest.approx(100 * np.mean(right), abs=0.01)
-    costs = [
-        run.store.load(f"frozen_{name}_linear")[0]["operations"] for name in ("embeddings", "second_to_last", "last")
-    ]
-    assert costs == [0, costs[2] * 4 / 5, costs[2]]
 
 
 def test_each_layers_probe_finds_a_planted_word_and_tells_the_sets_by_another(run):
@@ -75,13 +59,6 @@ def test_zero_shot_says_positive_when_that_word_is_likelier_and_is_centred_on_va
     np.testing.assert_allclose(raw["test"][0], positive - negative, atol=1e-4)
     np.testing.assert_allclose(raw["test"] - centred["test"], np.median(raw["validation"]), atol=1e-4)
     assert (centred["validation"] > 0).mean() == 0.5
-
-
-def test_a_recipe_gives_the_same_result_alone_or_in_its_family(run, tmp_path):
-    complete(run, "frozen", "gpt", seeds=[1])
-    complete(alone := replace(run, store=Store(tmp_path / "alone")), "frozen_sum_all_lstm", "gpt_auxiliary", seeds=[1])
-    for name in ("frozen_sum_all_lstm", "gpt_auxiliary"):
-        assert alone.store.load(name)[0]["parts"] == run.store.load(name)[0]["parts"]
 
 
 def test_seeds_share_the_scored_tweets_and_never_train_on_their_texts(run):

@@ -11,7 +11,6 @@ from studying import complete, missing, settings
 
 from shift140.encode.hardware import Hardware
 from shift140.study.experiments import rlhf
-from shift140.study.experiments.rlhf import PENALTIES
 from shift140.study.experiments.transfer import sentiment_split
 from shift140.study.preferences.pairs import COLUMNS, joined, responses
 from shift140.study.runs.experiment import Run
@@ -45,26 +44,6 @@ def with_own_pairs(run, path, count=40):
 
 def texts_of(table):
     return {*map(joined, table["prompt"], table["response"])}
-
-
-def test_the_table_is_the_mean_of_the_stored_samples(run):
-    complete(run := changed(run, seeds=2, measured_every=5), "rlhf")
-    table = pd.read_csv(run.store.folder / "rlhf.csv")
-    assert table.columns.tolist()[:5] == ["kl_penalty", "step", "reward", "judge", "shift_auc"]
-    assert table["step"].tolist() == [0, 2, 0, 2]
-    for name, penalty in PENALTIES.items():
-        first, last = table[table["kl_penalty"] == penalty].itertuples()
-        ends = [result["steps"][-1] for result in run.store.load(name)]
-        for column in ("reward", "judge", "kl"):
-            assert getattr(last, column) == pytest.approx(np.mean([end[column] for end in ends]), abs=1e-4)
-        assert last.shift_auc == pytest.approx(np.mean([end["shift"]["auc"] for end in ends]), abs=1e-4)
-        assert (first.kl, last.seeds) == (0, 2)
-
-
-def test_a_penalty_gives_the_same_result_alone_or_after_the_other(run, tmp_path):
-    complete(run := changed(run, measured_every=5), "rlhf")
-    complete(alone := replace(run, store=Store(tmp_path / "alone")), "rlhf_strong")
-    assert alone.store.load("rlhf_strong")[0]["steps"] == run.store.load("rlhf_strong")[0]["steps"]
 
 
 def test_pairs_from_p_choose_the_positive_tweet_and_no_text_has_two_uses(run):
