@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from functools import cache, lru_cache
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
-from shift140.encode import encoder, hardware
+from shift140.encode import encoder, hardware, snapshot
 from shift140.study.corpora.corpus import load_corpus
+from shift140.study.runs.startup import collect_seldom
 
 VOCABULARY = 600
 BERT_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -28,6 +30,25 @@ ARCHITECTURES = {
     "bart": {"d_model": 32, "encoder_layers": 2, "decoder_layers": 1, "max_position_embeddings": 64},
 }
 DECODERS = ("gpt2", "llama", "falcon")
+SLOWEST = (
+    "test_package.py",
+    "test_shift_test.py",
+    "test_ray.py",
+    "test_reproduce.py",
+    "test_paper.py",
+    "test_report.py",
+)
+is_familiar, shared_bert = cache(snapshot.is_familiar), lru_cache(maxsize=4)(encoder.Bert)
+
+
+def pytest_configure(config):
+    collect_seldom()
+    config.option.loadscopereorder = False  # xdist would leave the files of few tests, which are slowest, until last
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: SLOWEST.index(item.path.name) if item.path.name in SLOWEST else len(SLOWEST))
 
 
 def pytest_collection_finish():
@@ -38,6 +59,12 @@ def pytest_collection_finish():
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SHIFT140_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def loaded_once(monkeypatch):
+    """Tests share the weights and the graph of a BERT, which are the same for a revision, but never its vectors."""
+    monkeypatch.setattr(encoder, "Bert", shared_bert)
 
 
 @pytest.fixture
@@ -52,6 +79,7 @@ def hashed(monkeypatch, request):
     """Hashed words stand in for the model's vectors, so that many tests can run. A file may set its own `WIDTH`."""
     hashing = HashingVectorizer(n_features=getattr(request.module, "WIDTH", 32))
     monkeypatch.setattr(encoder.Encoder, "embed", lambda _, texts: hashing.transform(["", *texts]).toarray()[1:])
+    monkeypatch.setattr(snapshot, "is_familiar", is_familiar)  # or each check would parse the unused model's tokenizer
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ USUAL, UNUSUAL = WORDS[:400], WORDS[400:]
 
 
 def sentences(count, seed, words=USUAL, lengths=(8, 16)):
-    rng = np.random.default_rng(seed)
+    rng, words = np.random.default_rng(seed), np.array(words)
     return [" ".join(rng.choice(words, rng.integers(*lengths))) for _ in range(count)]
 
 

@@ -218,12 +218,24 @@ def test_vectors_of_two_widths_are_refused():
         check(clouds()[0], clouds()[1][:, :8])
 
 
-@pytest.mark.parametrize("command", ["--help", "check --alpha", "check a.npy b.npy", "check m m", "check m.csv p.csv"])
-def test_torch_is_not_imported(call, command):
+EACH_COMMAND = """
+import sys
+from shift140.cli import main
+
+for command in sys.argv[1:]:
+    sys.argv = ["shift140", *command.split()]
+    try:
+        main()
+    except SystemExit as stop:
+        print("\\nEnded:", stop.code, "torch" in sys.modules)
+"""
+
+
+def test_torch_is_not_imported(call):
     np.save("a.npy", clouds()[0])
     np.save("b.npy", clouds(1)[1])
     call("embed m.csv --out m")
-    program = "import atexit as a, sys, shift140.cli as c; a.register(lambda: print('torch' in sys.modules)); c.main()"
-    arguments = [*command.split(), *["--device=cpu"] * ("csv" in command)]
-    run = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
-    assert (run.returncode, run.stdout.splitlines()[-1]) == (2 if "alpha" in command else 0, "False")
+    commands = ["--help", "check --alpha", "check a.npy b.npy", "check m m", "check m.csv p.csv --device=cpu"]
+    output = subprocess.check_output([sys.executable, "-c", EACH_COMMAND, *commands], text=True)
+    ends = [line for line in output.splitlines() if line.startswith("Ended:")]
+    assert ends == [f"Ended: {status} False" for status in (0, 2, 0, 0, 0)]

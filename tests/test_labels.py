@@ -1,6 +1,7 @@
 """However labels are stored, they give the accuracy of the clean files, and those that cannot be trusted say so."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import datasets
@@ -28,9 +29,14 @@ def judged(reference, current, **options):
     return data["harm"], " ".join(data["warnings"])
 
 
+@cache
+def judged_clean():
+    return judged(REFERENCE, CURRENT)
+
+
 @pytest.fixture
 def clean():
-    harm, warnings = judged(REFERENCE, CURRENT)
+    harm, warnings = judged_clean()
     assert (harm["current_accuracy"] > 0.75, "unusable" in warnings) == (True, False)
     return harm
 

@@ -81,11 +81,12 @@ def test_the_demo_runs_from_the_wheel(installed, tiny, tmp_path):
 
 @pytest.fixture(scope="module")
 def smoke(installed, headed, tmp_path_factory):
-    """The whole profile. A folder takes the place of the Hub's model of that name, so its two largest can be tiny."""
+    """The whole profile. A folder takes the place of the Hub's model of that name, so its three largest can be tiny."""
     folder, pipeline = tmp_path_factory.mktemp("smoke"), get_profile("smoke").pipeline
     stand_ins = [
         (pipeline.policy, headed["gpt2"], transformers.AutoModelForCausalLM),
         (pipeline.judge, headed["bert"], transformers.AutoModelForSequenceClassification),
+        (pipeline.encoder, headed["bert"], transformers.AutoModel),
     ]
     torch.manual_seed(0)
     for name, source, kind in stand_ins:
@@ -95,6 +96,7 @@ def smoke(installed, headed, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
         options = ["--profile=smoke", "--data=example", f"--model={TINY_BERT}"]
+        options.append("--precision=float32")  # the quickest for tiny models; test_paper.py has bfloat16
         assert "bundled example" in installed("reproduce", *options, cwd=folder, most_lines=100)  # a few for each job
     return folder / "runs" / "smoke"
 

@@ -77,8 +77,8 @@ def test_embed(cluster, call, tmp_path):
 def test_reproduce(cluster, capfd, tiny, tmp_path):
     local, spread = tmp_path / "local", tmp_path / "spread"
     arguments = ["reproduce", "--profile=smoke", "--data=example", "--only=lp_m,lp_p", "--device=cpu"]
-    arguments += ["--model", tiny["gpt2"], "--out"]
-    complete(open_run(get_profile("smoke", tiny["gpt2"]), "example", local, "cpu"), "lp_m", "lp_p")
+    arguments += ["--model", tiny["bert"], "--precision=float32", "--out"]  # so that no kernel imports transformers
+    complete(open_run(get_profile("smoke", tiny["bert"]), "example", local, "cpu", "float32"), "lp_m", "lp_p")
     capfd.readouterr()
     run_and_kill(cluster, [*arguments, spread, "-q"], "on_worker", lambda: len(list(spread.glob(".work/*.ipynb"))) == 2)
     assert capfd.readouterr().err == ""

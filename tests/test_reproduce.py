@@ -45,8 +45,9 @@ print(*sys.modules)
 
 
 def test_after_a_kill_two_processes_share_the_rest_and_only_their_kernels_import_torch(command, call, tiny, tmp_path):
-    command += ["--only", "lp_m,bias,ft_m"]
-    complete(open_run(get_profile("smoke", tiny["gpt2"]), "example", tmp_path / "out"), "lp_m")
+    # A probe on a BERT in float32 does without transformers, which is slow to import.
+    command += ["--only", "lp_m,bias,ft_m", "--model", tiny["bert"], "--precision", "float32"]
+    complete(open_run(get_profile("smoke", tiny["bert"]), "example", tmp_path / "out", precision="float32"), "lp_m")
     # This keeps the second job from finishing, so that it is killed while it holds its own lock.
     with Store(tmp_path / "out").lock("bias-0-training"):
         killed = psutil.Popen(command, stderr=subprocess.PIPE, text=True)

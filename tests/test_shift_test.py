@@ -12,7 +12,7 @@ from shift140 import InputError, shift_test
 from shift140.detect import units
 from shift140.encode.encoder import Encoder
 
-VOCABULARY = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (400, 5))]
+VOCABULARY = np.array([*map("".join, np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (400, 5)))])
 
 
 def sentences(rng, count, words=VOCABULARY):
@@ -159,12 +159,12 @@ def test_row_order_index_and_blanks_change_nothing(hashed):
 
 
 def test_a_fresh_process_gives_the_same_result_without_torch():
-    call = "shift140.shift_test(*numpy.random.default_rng(0).normal(size=(2, 30, 4)), groups=[*'abcde'] * 6, "
-    call += "current_groups=[*'fghij', None] * 5)"
+    groups = {"groups": [*"abcde"] * 6, "current_groups": [*"fghij", None] * 5}
+    call = f"shift140.shift_test(*numpy.random.default_rng(0).normal(size=(2, 30, 4)), **{groups})"
     script = f"import sys, numpy, shift140; print({call}); assert 'torch' not in sys.modules"
-    first, second = (subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2))
-    assert "p_value" in first
-    assert first == second
+    fresh = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "p_value" in fresh
+    assert fresh == f"{shift_test(*np.random.default_rng(0).normal(size=(2, 30, 4)), **groups)}\n"
 
 
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
