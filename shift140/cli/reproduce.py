@@ -15,7 +15,7 @@ from .flags import Address, Data, Device, Engine, EngineOption, Quiet, cluster_f
 from ..study.runs.startup import collect_seldom
 from ..support.errors import InputError
 
-# %% ../../nbs/cli/reproduce.ipynb #cdd766a9
+# %% ../../nbs/cli/reproduce.ipynb #f96e9ba4
 def reproduce(
     profile: Annotated[
         str | None,
@@ -67,7 +67,7 @@ def reproduce(
     if domains:
         if data or preferences or judge or panel:
             raise InputError("--domains names all of the data; leave out --data, --preferences, --judge and --panel.")
-        out = out or Path("runs", Path(domains).stem)
+        out = out or Path("runs", Path(domains).stem + ("" if profile in (None, "cpu") else f"-{profile}"))
         opened = open_domains(profile or "cpu", domains, model, out, own_device, precision)
         run, wanted, skipped = study.prepare_domains(opened, only or [], seeds)
     elif profile:

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'DOMAINS', 'ATLAS', 'load_domains', 'open_domains']
 
-# %% ../../../nbs/study/atlas/domains.ipynb #d68171da
-from collections.abc import Iterator, Sequence
+# %% ../../../nbs/study/atlas/domains.ipynb #b50e675f
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -30,12 +30,17 @@ from ..runs.store import Store
 from ...support.errors import InputError
 from ...support.progress import say
 
-# %% ../../../nbs/study/atlas/domains.ipynb #8caae9b8
+# %% ../../../nbs/study/atlas/domains.ipynb #0b1c0214
+FEWEST_ROWS = 30
+
+
 def _table(dataset: Dataset, listed: Listed, name: str) -> pd.DataFrame:
     assert dataset.stored_texts
     labels = as_labels(dataset.columns[listed.label_column], name, len(dataset))
     if listed.classes:
-        labels = np.array([*map(listed.classes.get, spelt_like(labels, [*listed.classes]))], object)
+        given, labels = labels, np.array([*map(listed.classes.get, spelt_like(labels, [*listed.classes]))], object)
+        if not any(labels):
+            raise InputError(f"{name} has none of its `classes`; list some of {[*dict.fromkeys(given)]!r:.80}.")
     passages = [dataset.stored_texts.rows[at] for at in dataset.positions.tolist()]
     return pd.DataFrame(
         {
@@ -52,7 +57,7 @@ def _table(dataset: Dataset, listed: Listed, name: str) -> pd.DataFrame:
     )[dataset.is_filled]
 
 
-def _tables(listed: Listed, folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:
+def _tables(listed: Listed, folder: Path) -> list[tuple[str, pd.DataFrame]]:
     source = listed.data if listed.data.startswith("hf:") else str(folder / Path(listed.data).expanduser())
     required = [*filter(None, [listed.label_column, listed.group_column, listed.by])]
     wanted = Wanted(
@@ -62,18 +67,22 @@ def _tables(listed: Listed, folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     for note in dataset.notes:
         say(word(note))
     if not listed.by:
-        yield (
-            (name := plain_name(listed.name or Path(listed.data).name.partition(".")[0])),
-            _table(dataset, listed, name),
+        name = plain_name(listed.name or Path(listed.data).name.partition(".")[0])
+        return [(name, _table(dataset, listed, name))]
+    parts = dataset.by(listed.by)
+    if unnamed := parts.pop(None, None):
+        say(f"{listed.data}: rows left out, which have no {listed.by}: {len(unnamed):,}.")
+    small = {value for value, part in parts.items() if part.is_filled.sum() < FEWEST_ROWS}
+    if len(small) == len(parts):
+        raise InputError(f"No {listed.by} of {listed.data} has {FEWEST_ROWS} texts; give `by` another column.")
+    if small:
+        say(
+            f"{listed.data}: values of {listed.by} left out, which have fewer than {FEWEST_ROWS} texts: {len(small):,}."
         )
-    for value, part in dataset.by(listed.by).items() if listed.by else ():
-        if value is not None:
-            yield (name := plain_name(f"{listed.name} {value}")), _table(part, listed, name)
+    named = ((plain_name(f"{listed.name} {value}"), parts[value]) for value in parts if value not in small)
+    return [(name, _table(part, listed, name)) for name, part in named]
 
-# %% ../../../nbs/study/atlas/domains.ipynb #fd4ac292
-FEWEST_ROWS = 30
-
-
+# %% ../../../nbs/study/atlas/domains.ipynb #f60db404
 def _shuffled(table: pd.DataFrame) -> pd.DataFrame:
     table = sample(table)
     named = pd.factorize(table["group"])[0]

@@ -77,19 +77,19 @@ def _size_load(run: Run) -> int:
         map(len, {text for form in shifts.sized_texts(run).values() for texts in form.values() for text in texts})
     )
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #074c9782
+# %% ../../../nbs/study/atlas/experiments.ipynb #d3ebd503
 def _of_model(profile: Profile, manifest: Manifest, model: Model, kind: str) -> Iterator[Experiment]:
     targets = {name for source in model.sources for name in manifest.alike(source)}
-    focus = manifest.focus if model == manifest.models[0] else None
+    focus = manifest.focus_of(model)
     for domain in manifest.tasks:
         if domain not in (model.sources if kind in ("ft_source", "lp_ft") else targets):
             continue
-        is_focus = kind == "ft_source" and focus is not None and domain == focus.source
+        is_focus = kind == "ft_source" and domain in focus[:1]
         own: Result = {
             "domain": domain,
             "pooling": model.pooling,
             "prompt": model.prefix,
-            "focus": focus and asdict(focus),
+            "focus": dict(zip(("source", "target"), focus, strict=False)) or None,
         }
         yield Experiment(
             f"{kind}_{slug(model.title)}_{slug(domain)}",

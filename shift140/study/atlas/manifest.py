@@ -28,7 +28,7 @@ def slug(name: str) -> str:
     """A name for folders and for `--only`."""
     return re.sub(r"\W+", "_", name.lower())
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #a4423615
+# %% ../../../nbs/study/atlas/manifest.ipynb #06ae016a
 @dataclass(frozen=True)
 class Listed:
     """One `[[domain]]`, or one for each value of the column `by`."""
@@ -84,11 +84,15 @@ class Manifest:
     families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of models that differ only in size
     tasks: Mapping[str, str] = field(default_factory=dict)  # of each domain, once they have been read
 
+    def focus_of(self, model: Model) -> tuple[str, ...]:
+        """The focus's source and target, if this is its model."""
+        return (self.focus.source, self.focus.target) if self.focus and model == self.models[0] else ()
+
     def alike(self, domain: str) -> list[str]:
         """The domains of one's task, itself included."""
         return [name for name, task in self.tasks.items() if task == self.tasks[domain]]
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #3b7f690b
+# %% ../../../nbs/study/atlas/manifest.ipynb #66fabd37
 _Entry = TypeVar("_Entry", Listed, Model, Focus)
 _LISTS = ("text_column", "role", "sources")
 
@@ -129,6 +133,8 @@ def _entry(kind: type[_Entry], table: Mapping[str, Any], where: str, *required: 
 def _tables(content: dict[str, Any], section: str, path: Path) -> dict[str, dict[str, Any]]:
     """The tables of `[[section]]`, or of `[section.NAME]`, by what an error calls them."""
     given = content.pop(section, None) or content.pop(f"{section}s", [])
+    if isinstance(given, str):
+        given = {"name" if section == "model" else "data": given}
     if isinstance(given, dict) and all(isinstance(each, dict) for each in given.values()):
         given = [{"name": name} | each for name, each in given.items()]
     places = {
@@ -136,18 +142,20 @@ def _tables(content: dict[str, Any], section: str, path: Path) -> dict[str, dict
     }
     return {where: _keyed(each, where) for where, each in places.items()}
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #adef66a4
+# %% ../../../nbs/study/atlas/manifest.ipynb #851c46d1
 def read_manifest(name: str | Path) -> Manifest:
     """The manifest in a file, or the bundled one for `"example"`."""
     path = Path(str(files("shift140") / "assets/example.toml") if name == EXAMPLE else name).expanduser()
     try:
         content = _keyed(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as TOML in UTF-8 ({error}); give --domains a manifest.") from error
+        fix = "give --domains a manifest, and put any path with backslashes in single quotes"
+        raise InputError(f"Cannot read {path} as TOML in UTF-8 ({error}); {fix}.") from error
     listed, models = (_tables(content, section, path) for section in ("domain", "model"))
     focus, families = content.pop("focus", None), content.pop("families", {})
     if not listed:
         raise InputError(f'{path} lists no domain; give each a [[domain]] line, and under it data = "FILE".')
+    _entry(Listed, content | {"data": "."}, f"{path}, besides its domains, models, focus and families,")
     _keyed(families, f"{path}, families")
     manifest = Manifest(
         path.resolve(),

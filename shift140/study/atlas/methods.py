@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['METHODS', 'encoder_for', 'Bench', 'domain_of', 'target_probes', 'source_probes', 'source_tuning', 'target_tuning']
 
-# %% ../../../nbs/study/atlas/methods.ipynb #dc60bb5a
+# %% ../../../nbs/study/atlas/methods.ipynb #4d24a936
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +45,15 @@ def _probe(vectors: NDArray[Any], labels: NDArray[Any], n_classes: int, weights:
     fitted = fit_probe(vectors / spreads, labels, n_classes, weights)
     return Probe(fitted.weights / spreads[:, None], fitted.bias)
 
-# %% ../../../nbs/study/atlas/methods.ipynb #a3370f17
+# %% ../../../nbs/study/atlas/methods.ipynb #3ca2663e
+_IMAGINED = 30
+
+
+def _probe_on_few(vectors: NDArray[Any], labels: NDArray[Any], n_classes: int) -> Probe:
+    weights = 1 + _IMAGINED / np.bincount(labels)[labels]
+    return _probe(vectors, labels, n_classes, weights / weights.mean())
+
+# %% ../../../nbs/study/atlas/methods.ipynb #68fbc149
 def encoder_for(run: Run, model: Model, hardware: Hardware) -> Encoder:
     """An encoder that reads up to the profile's number of tokens, or the model's own if that is fewer."""
     own, limit = Encoder(find_model(model.name), Readout(model.pooling), hardware), run.profile.survey.max_length
@@ -79,9 +87,7 @@ class Bench:
 
     @property
     def focus(self) -> tuple[str, ...]:
-        """The source and target of the focus, if this is its model."""
-        manifest = self.run.manifest
-        return astuple(manifest.focus) if manifest.focus and self.model == manifest.models[0] else ()
+        return self.run.manifest.focus_of(self.model)
 
     @property
     def leads_focus(self) -> bool:
@@ -138,10 +144,10 @@ def _drawn_fits(
         heads = [train(vectors[rows[:size]], target.labels[rows[:size]]) for rows in drawn]
         yield _fit(method, target, vectors, heads, size, range(draws))
 
-# %% ../../../nbs/study/atlas/methods.ipynb #42811c5a
+# %% ../../../nbs/study/atlas/methods.ipynb #a6b599a8
 def target_probes(bench: Bench) -> list[Result]:
     """`lp_target`, on the bench's own domain."""
-    home, train = bench.home, partial(_probe, n_classes=bench.n_classes)
+    home, train = bench.home, partial(_probe_on_few, n_classes=bench.n_classes)
     vectors = bench.vectors(home, np.arange(home.scored(in_focus=home.name in bench.focus[1:])))
     return [*_drawn_fits("lp_target", home, vectors, home.survey.draws, train)]
 
@@ -162,7 +168,7 @@ def source_probes(bench: Bench) -> Iterator[Result]:
         if target.name != home.name:
             yield from _drawn_fits("lp_both", target, vectors, home.survey.joint_draws, on_both)
 
-# %% ../../../nbs/study/atlas/methods.ipynb #c1a508fe
+# %% ../../../nbs/study/atlas/methods.ipynb #fefe629d
 def _tuned(bench: Bench, rows: NDArray[np.intp], seed: int, *, probe_first: bool = False) -> tuple["Network", Probe]:
     from shift140.encode.network import Network
     from shift140.train.classes import ClassTrainer, randomised, spread
@@ -187,7 +193,7 @@ def source_tuning(bench: Bench, seed: int, *, probe_first: bool) -> Iterator[Res
         vectors = embed_with_bar(network, bench.texts(target, bench.scored(target)))
         yield _fit("lp_ft" if probe_first else "ft_source", target, vectors, [head])
         if target.name != bench.home.name and not probe_first:
-            train = partial(_probe, n_classes=bench.n_classes)
+            train = partial(_probe_on_few, n_classes=bench.n_classes)
             yield from _drawn_fits("ft_lp", target, vectors, target.survey.draws, train)
 
 

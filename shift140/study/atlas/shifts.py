@@ -5,21 +5,17 @@
 # %% auto #0
 __all__ = ['measure_domains', 'pictures', 'sized_encoder', 'sized_texts', 'measure_size']
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #f8e5e95e
-import math
-from collections.abc import Mapping
+# %% ../../../nbs/study/atlas/shifts.ipynb #46f1ed74
 from dataclasses import asdict, replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
 
 from ... import shift_test
-from ...detect.separation import held_out_auc, held_out_scores, placements
+from ...detect.separation import held_out_auc
 from ...encode.encoder import Encoder
-from ...encode.snapshot import find_model
 from .manifest import Model
 from .methods import Bench, domain_of, encoder_for
 from .rows import Domain, packed
@@ -73,29 +69,30 @@ def pictures(bench: Bench) -> dict[str, float]:
     own = vectors.pop(bench.home.name)
     return {name: round(held_out_auc(*_joined(own, other), components=2).auc, 4) for name, other in vectors.items()}
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #b0420c8e
-_SMALL = 300e6
-
-
+# %% ../../../nbs/study/atlas/shifts.ipynb #11f89db5
 def sized_encoder(run: Run, model: str) -> Encoder:
-    """The encoder for a member of a family."""
-    snapshot, stored = find_model(model), 0
-    for path in snapshot.folder.glob("model*.safetensors"):
-        with safe_open(path, "numpy") as file:
-            stored += sum(math.prod(file.get_slice(name).get_shape()) for name in file.keys())  # noqa: SIM118
-    hardware = replace(run.hardware, precision="float32") if stored < _SMALL else run.hardware
-    return encoder_for(run, Model(model), hardware)
+    return encoder_for(run, Model(model), replace(run.hardware, precision="float32"))
 
 
-def _separations(vectors: Mapping[str, NDArray[Any]]) -> list[Result]:
-    found = []
+def _half(domain: Domain, rng: np.random.Generator) -> NDArray[np.intp]:
+    groups = domain.groups[_pictured(domain)]
+    return np.argsort(rng.random(groups.max() + 1)[groups], kind="stable")[: len(groups) // 2]
+
+
+def _separations(run: Run, vectors: dict[str, NDArray[Any]]) -> list[Result]:
+    def auc(sides: list[NDArray[Any]], components: int | None = None) -> float:
+        return round(held_out_auc(*_joined(*sides), components=components).auc, 4)
+
+    found: list[Result] = []
     for pair in combinations(vectors, 2):
-        joined, is_second = _joined(*(vectors[name] for name in pair))
-        placed = np.empty(len(joined))
-        for rows, scores in held_out_scores(joined, is_second, components=2):
-            placed[rows] = placements(scores, is_second[rows], np.ones(len(rows)))
-        sides = [(100 * placed[side]).round().astype(int).tolist() for side in (~is_second, is_second)]
-        found.append({"pair": pair, "placements": sides, "full": round(held_out_auc(joined, is_second).auc, 4)})
+        sides = [vectors[name] for name in pair]
+        found.append({"pair": pair, "plane": auc(sides, 2), "full": auc(sides)})
+    rng, first = np.random.default_rng(0), found[0]
+    halves = (
+        [vectors[name][_half(domain_of(run, name), rng)] for name in first["pair"]]
+        for _ in range(run.profile.survey.draws)
+    )
+    first["halves"] = [auc(sides, 2) for sides in halves]
     return found
 
 
@@ -111,7 +108,7 @@ def sized_texts(run: Run) -> dict[str, dict[str, list[str]]]:
 def measure_size(model: str, run: Run) -> Result:
     encoder = sized_encoder(run, model)
     size = sum(weight.numel() for weight in encoder.network.parameters())
-    return {"parameters": size, "precision": encoder.hardware.precision} | {
-        form: _separations({name: encoder.embed(each) for name, each in texts.items()})
+    return {"parameters": size} | {
+        form: _separations(run, {name: encoder.embed(each) for name, each in texts.items()})
         for form, texts in sized_texts(run).items()
     }
