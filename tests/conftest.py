@@ -36,6 +36,7 @@ SLOWEST = (
     "test_ray.py",
     "test_reproduce.py",
     "test_paper.py",
+    "test_atlas.py",
     "test_report.py",
 )
 is_familiar, shared_bert = cache(snapshot.is_familiar), lru_cache(maxsize=4)(encoder.Bert)

@@ -51,7 +51,7 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     assert errors.index("Estimated cost") < errors.index("[1/13]")
     assert "lp_both" in printed
 
-    table = pd.read_csv(out := tmp_path / "runs" / "domains" / "atlas.csv")
+    table = pd.read_csv(out := tmp_path / "runs" / "domains-smoke" / "atlas.csv")
     assert [*table] == ["source", "target", "model", "method", "labels", "seeds", "accuracy", "low", "high"]
     assert table.groupby(["source", "target"]).size().tolist() == [3 + 4 * 2] * 6
     assert {*table["method"]} == {*METHODS}
@@ -71,7 +71,7 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     assert (status, "data_checksum" in errors) == (2, True)
 
 
-def test_the_example_runs_with_its_focus(tiny, tmp_path, hashed, one_thread):
+def test_the_example_runs_with_its_focus(tiny, tmp_path, one_thread):
     complete(run := open_domains("smoke", "example", tiny["gpt2"], tmp_path), "domains", "probes", "ft_source")
     atlas = Atlas(tmp_path)
     assert atlas.focus == (tiny["gpt2"], ("P", "M"))
@@ -116,7 +116,9 @@ def test_copies_and_unlabelled_rows_are_left_out_and_classes_renamed(tmp_path):
         (reviews("app").rename(columns={"label": "mood"}), "", "label"),
         (reviews("app"), 'name = "Shop"', "two domains called Shop"),
         (reviews("app"), 'task = "spam"', "only domain of its task"),
-        (reviews("app"), 'by = "text"', "more than 50 domains"),
+        (reviews("app"), 'by = "text"', "No text of app.csv has 30 texts"),
+        (reviews("app", 1530).assign(day=np.arange(1530) % 51), 'by = "day"', "more than 50 domains"),
+        (reviews("app"), 'classes = ["up", "down"]', "none of its `classes`; list some of .'good'"),
         (reviews("app").assign(user=1), 'group_column = "user"', "too few and large"),
         (reviews("app"), '[focus]\nsource = "shop"\ntarget = "web"', "no domain 'web'; choose from shop, app"),
     ],
@@ -124,6 +126,15 @@ def test_copies_and_unlabelled_rows_are_left_out_and_classes_renamed(tmp_path):
 def test_a_manifest_that_cannot_work_is_refused_with_its_cause(tmp_path, app, more, cause):
     with pytest.raises(InputError, match=cause):
         open_domains("smoke", manifest(tmp_path, more, shop=reviews("parcel"), app=app), out=tmp_path)
+
+
+def test_a_small_domain_sets_the_labels_of_its_task_and_a_tiny_part_is_skipped(tiny, tmp_path, hashed, capsys):
+    years = pd.concat([reviews("app", 400).assign(year=2024), reviews("phone", 4).assign(year=2025)])
+    path = manifest(tmp_path, 'by = "year"', shop=reviews("parcel"), app=years)
+    run = open_domains("cpu", path, tiny["bert"], tmp_path)
+    assert "fewer than 30 texts: 1." in capsys.readouterr().err
+    complete(run, "domains")
+    assert (Atlas(tmp_path).sizes("2024"), [*run.corpus.domains]) == ([10, 30], ["shop", "2024"])
 
 
 def test_the_committed_table_is_current_and_whole(tmp_path):
@@ -159,16 +170,15 @@ def test_a_method_that_is_always_right_turns_the_verdicts(tmp_path, winner, expe
     assert labels is None or {*foretelling.overtaking(atlas, SENTIMENT).values()} == {labels}
 
 
-@pytest.mark.parametrize(("slope", "verdict"), [(10, "holds"), (0, "not supported")])
-def test_the_verdict_on_size_follows_the_placements(tmp_path, slope, verdict):
+@pytest.mark.parametrize(("slope", "verdict"), [(0.1, "holds"), (0, "not supported")])
+def test_the_verdict_on_size_follows_the_pictures(tmp_path, slope, verdict):
     rng = np.random.default_rng(0)
 
     def on_a_line(result):
+        auc = 0.6 + slope * np.log10(result["parameters"] / 1e8)
         for each in result["kept"] + result["collapsed"]:
-            each["placements"] = (
-                60 + slope * np.log10(result["parameters"] / 1e8) + rng.normal(0, 5, (2, 300))
-            ).tolist()
+            each |= {"plane": rng.normal(auc, 0.002), "halves": rng.normal(auc, 0.005, 20).tolist()}
 
     sizes = Sizes(edited(tmp_path, "size_*", on_a_line))
-    assert sizes.gain("kept", None).value == pytest.approx(slope / 100, abs=0.005)
-    assert [sizes.finding(pair)[1] for pair in (("P", "M"), None)] == [verdict] * 2
+    assert sizes.gain("kept", on_all=True).value == pytest.approx(slope, abs=0.005)
+    assert [sizes.finding(on_all=on_all)[1] for on_all in (False, True)] == [verdict] * 2

@@ -61,7 +61,7 @@ class Encoding:
         readout = Readout(max_length=self.max_length)
         return open_encoder(find_model(self.model or DEFAULT_MODEL), readout, self.device, self.precision)
 
-# %% ../../nbs/encode/stored.ipynb #b31dc1ed
+# %% ../../nbs/encode/stored.ipynb #179befaa
 def _comparable(first: Dataset, second: Dataset) -> tuple[Dataset, Dataset]:
     """Two sides that both have vectors, with one type of number, and with texts on both or on neither."""
     one, other = (
@@ -76,9 +76,8 @@ def _comparable(first: Dataset, second: Dataset) -> tuple[Dataset, Dataset]:
             f"The two sides were embedded with {difference}, which would read as a shift; embed them alike."
         )
 
-    common = (
-        np.float32 if float(max(abs(one).max(), abs(other).max())) <= 2**24 else np.float64
-    )  # float32 counts that far
+    largest = float(max(abs(one).max(), abs(other).max()))
+    common = np.float32 if largest <= 2**24 else np.float64  # float32 counts that far
 
     def matched(side: Dataset) -> Dataset:
         rows = side.stored_vectors and side.stored_vectors.rows

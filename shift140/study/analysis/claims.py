@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'judge', 'write_claims']
 
-# %% ../../../nbs/study/analysis/claims.ipynb #5ffc8cc0
+# %% ../../../nbs/study/analysis/claims.ipynb #5e4c29ea
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +22,7 @@ from shift140.study.analysis.estimates import (
     Estimate,
     accuracy,
     answers,
+    combined,
     difference,
     gain_on_m,
 )
@@ -44,7 +45,7 @@ def _advantage(results: Results, ours: Estimate, theirs: float, over: float = 0)
     verdict = ours.judged(theirs, over)
     return _inconclusive(results) if verdict == INCONCLUSIVE else verdict
 
-# %% ../../../nbs/study/analysis/claims.ipynb #cd5ae2c5
+# %% ../../../nbs/study/analysis/claims.ipynb #9a623d0d
 _THEIRS, _ALPHA, _FEWEST_MODELS = published.ACCURACY["test"], 0.05, 5
 _CLOUDS = "The picture separates P from M for {} of {} models"
 _RIGHT = "The probe names the right set for {} of tweets"
@@ -69,7 +70,8 @@ def _size(results: Results) -> Finding:
     sizes = [panel["parameters"] / 1e6 for panel in trained_panels(results).values()]
     if len(sizes) < _FEWEST_MODELS or max(sizes) < 10 * min(sizes):
         with suppress(NotRunError):
-            return Sizes(Atlas(results.store.folder)).finding(("P", "M"))
+            if (families := Sizes(Atlas(results.store.folder))).pairs[0] == ("P", "M"):
+                return families.finding(on_all=False)
         span = f"{counted(len(sizes), 'model')} of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters"
         return f"Too narrow a range to show a trend: {span}", NOT_TESTABLE
     correlation, p_value = size_trend(results, "plane")
@@ -83,7 +85,7 @@ def _probe_tells(results: Results) -> Finding:
     verdict = HOLDS if collapsed.low > 50 else IN_PART if as_kept == HOLDS else as_kept
     return _RIGHT.format(f"{kept:%}") + f", and for {collapsed:%} without stray spaces", verdict
 
-# %% ../../../nbs/study/analysis/claims.ipynb #6daeaba0
+# %% ../../../nbs/study/analysis/claims.ipynb #accf5d90
 _GAIN = _THEIRS["lp_m"] * published.RELATIVE_GAIN_FROM_MORE_M / (100 + published.RELATIVE_GAIN_FROM_MORE_M)
 _COST = published.COST.loc["FT"] / published.COST.loc["LP"]
 _LEADS = "The probe's accuracy minus fine-tuning's is {:+.1f} points"
@@ -111,9 +113,8 @@ def _more_helps(results: Results) -> Finding:
 
 def _m_is_easier(results: Results) -> Finding:
     gains = {name: gain_on_m(results, name) for name in ("lp_p", "ft_p")}
-    verdicts = {_advantage(results, gain, published.EASIER[name]) for name, gain in gains.items()}
-    verdict = min(verdicts) if len(verdicts) == 1 else IN_PART if HOLDS in verdicts else _inconclusive(results)
-    return _ON_M.format(*gains.values()), verdict
+    verdict = combined(gain.judged(published.EASIER[name]) for name, gain in gains.items())
+    return _ON_M.format(*gains.values()), _inconclusive(results) if verdict == INCONCLUSIVE else verdict
 
 
 def _cheaper(results: Results) -> Finding:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Answers', 'Setting', 'Atlas', 'open_atlas', 'write_atlas', 'atlas_text']
 
-# %% ../../../nbs/study/atlas/answers.ipynb #6720a5ee
+# %% ../../../nbs/study/atlas/answers.ipynb #17757f98
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -18,11 +18,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...detect.intervals import wilson
 from ..analysis.results import NotRunError, results_folder
 from .domains import ATLAS
 from .manifest import Model
 from .methods import METHODS
-from .rows import unpacked
+from .rows import spared, unpacked
 from .scores import Pair, Score, estimated, mean_score, total
 from ..runs.store import Result, Store
 from ...support.files import write_text
@@ -55,7 +56,7 @@ def _means(right: NDArray[Any], axis: int) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(right, axis, np.float64) / np.isfinite(right).sum(axis))
 
-# %% ../../../nbs/study/atlas/answers.ipynb #80155bbc
+# %% ../../../nbs/study/atlas/answers.ipynb #33139072
 _OF_THE_TARGET = ("lp_target", "ft_target")
 
 
@@ -94,10 +95,18 @@ class Atlas:
     def groups(self) -> dict[str, NDArray[Any]]:
         return {name: np.array(domain["groups"]) for name, domain in self.domains.items()}
 
-    @cached_property
-    def sizes(self) -> list[int]:
-        """The numbers of labels that some target could spare."""
-        return sorted({labels for *_, labels in self._fits if labels})
+    def sizes(self, domain: str | None = None) -> list[int]:
+        """The profile's numbers of labels, or those that every target of a domain's task can spare."""
+        labels: list[int] = self.described["settings"]["labels"]
+        task = domain and self.domains[domain]["task"]
+        return (
+            spared(labels, min(each["scored"] for each in self.domains.values() if each["task"] == task))
+            if task
+            else labels
+        )
+
+    def sizes_in(self, setting: Setting) -> list[int]:
+        return self.sizes(self.pairs[setting][0][1])
 
     @cached_property
     def focus(self) -> tuple[str, Pair]:
@@ -117,7 +126,8 @@ class Atlas:
         return dict(found)
 
     def _found(self, model: str, pair: Pair, method: str, labels: int) -> list[tuple[int, Result]]:
-        return self._fits.get((model, pair[method in _OF_THE_TARGET], pair[1], method, labels), [])
+        source, target = pair
+        return self._fits.get((model, target if method in _OF_THE_TARGET else source, target, method, labels), [])
 
     def has(self, model: str, pair: Pair, method: str, labels: int = 0) -> bool:
         return bool(self._found(model, pair, method, labels))
@@ -168,16 +178,19 @@ def open_atlas() -> Atlas:
     """The atlas of the run that the report is on."""
     return Atlas(results_folder())
 
-# %% ../../../nbs/study/atlas/answers.ipynb #6b812919
+# %% ../../../nbs/study/atlas/answers.ipynb #e1dcbd95
 _COLUMNS = ["source", "target", "model", "method", "labels", "seeds", "accuracy", "low", "high"]
 
 
 def _lines(atlas: Atlas, model: str, pair: Pair) -> Iterator[tuple[Any, ...]]:
-    for method, labels in product(METHODS, [0, *atlas.sizes]):
+    for method, labels in product(METHODS, [0, *atlas.sizes()]):
         if atlas.has(model, pair, method, labels):
             answers = atlas.answers(model, pair, method, labels)
             found = estimated(atlas.accuracy(answers), atlas.groups)
-            yield *pair, model, method, labels, len(answers.right), found.value, max(0, found.low), min(100, found.high)
+            count = answers.is_answered[: atlas.domains[pair[1]]["scored"]].sum()
+            low, high = 100 * np.array(wilson(found.value / 100, count, np.inf))
+            span = max(0, min(low, found.low)), min(100, max(high, found.high))
+            yield *pair, model, method, labels, len(answers.right), found.value, *span
 
 
 def write_atlas(atlas: Atlas, folder: Path) -> pd.DataFrame:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['mean_accuracies', 'curves', 'winners', 'labels_needed', 'by_size']
 
-# %% ../../../nbs/study/atlas/figures.ipynb #83409cb8
+# %% ../../../nbs/study/atlas/figures.ipynb #e5794c92
 from itertools import cycle, product
 from typing import Any
 
@@ -23,10 +23,10 @@ from .methods import METHODS
 from .sizes import FORMS, Sizes
 from .verdicts import by_pair, probe_lead
 
-# %% ../../../nbs/study/atlas/figures.ipynb #506ca4bf
+# %% ../../../nbs/study/atlas/figures.ipynb #12922c61
 def mean_accuracies(atlas: Atlas, setting: Setting) -> pd.DataFrame:
     """A row for each method, and a column for each number of labels from none up."""
-    table = pd.DataFrame(np.nan, [*METHODS], [0, *atlas.sizes])
+    table = pd.DataFrame(np.nan, [*METHODS], [0, *atlas.sizes_in(setting)])
     for method, labels in product(table.index, table.columns):
         asked = [(setting.model, pair, method, labels) for pair in atlas.pairs[setting]]
         if all(atlas.has(*each) for each in asked):
@@ -34,9 +34,9 @@ def mean_accuracies(atlas: Atlas, setting: Setting) -> pd.DataFrame:
     return table.dropna(how="all")
 
 
-def _panels(atlas: Atlas, height: float, **options: Any) -> tuple[Figure, dict[Setting, Any]]:
+def _panels(atlas: Atlas, height: float) -> tuple[Figure, dict[Setting, Any]]:
     count = len(atlas.pairs)
-    figure, grid = plt.subplots(1, count, figsize=(max(6, 3.2 * count), height), squeeze=False, **options)
+    figure, grid = plt.subplots(1, count, figsize=(max(6, 3.2 * count), height), squeeze=False)
     for setting, axes in zip(atlas.pairs, grid.flat, strict=True):
         axes.set_title(f"{setting}\n{len(atlas.pairs[setting])} pairs", fontsize=10)
     return figure, dict(zip(atlas.pairs, grid.flat, strict=True))
@@ -58,13 +58,12 @@ def curves(atlas: Atlas) -> Figure:
     figure, panels = _panels(atlas, 4.6)
     handles = {}
     for setting, axes in panels.items():
+        sizes = atlas.sizes_in(setting)
         for method, row in mean_accuracies(atlas, setting).iterrows():
             colour, style = _LINES[str(method)]
-            (handles[method],) = axes.plot(
-                atlas.sizes, row[atlas.sizes].fillna(row[0]), style, color=colour, markersize=4
-            )
+            (handles[method],) = axes.plot(sizes, row[sizes].fillna(row[0]), style, color=colour, markersize=4)
         axes.set(xscale="log", xlabel="Labels of the target")
-        axes.set_xticks(atlas.sizes, atlas.sizes)
+        axes.set_xticks(sizes, sizes)
         axes.minorticks_off()
     figure.axes[0].set_ylabel("Accuracy on the target, %")
     shown = [method for method in _LINES if method in handles]
@@ -76,7 +75,7 @@ def curves(atlas: Atlas) -> Figure:
     )
     return figure
 
-# %% ../../../nbs/study/atlas/figures.ipynb #6e54e238
+# %% ../../../nbs/study/atlas/figures.ipynb #55c5dbe7
 _DEEPEST = 15  # points, so that one pair does not wash out the rest
 _HIGHEST_AUC = 0.9999  # a logit's axis has no place for 1
 
@@ -98,10 +97,11 @@ def winners(atlas: Atlas, setting: Setting) -> Figure:
 
 def labels_needed(atlas: Atlas) -> Figure:
     """The labels that a probe needs against the check's effect size, with a point for each pair."""
-    figure, panels = _panels(atlas, 3.9, sharey=True)
-    rng, steps, shift = np.random.default_rng(0), [*atlas.sizes, np.inf], effects(atlas)
+    figure, panels = _panels(atlas, 3.9)
+    rng, shift = np.random.default_rng(0), effects(atlas)
     for setting, axes in panels.items():
-        needed = overtaking(atlas, setting)
+        needed, sizes = overtaking(atlas, setting), atlas.sizes_in(setting)
+        steps = [*sizes, np.inf]
         heights = [steps.index(labels) + rng.uniform(-0.2, 0.2) for labels in needed.values()]
         areas = [0.5 * np.sqrt(atlas.domains[source]["trained_on"]) + 4 for source, _ in needed]
         axes.scatter(
@@ -112,7 +112,7 @@ def labels_needed(atlas: Atlas) -> Figure:
             alpha=0.55,
             linewidths=0,
         )
-        axes.set_yticks(range(len(steps)), [*map(str, atlas.sizes), f"More than {atlas.sizes[-1]}"])
+        axes.set_yticks(range(len(steps)), [*map(str, sizes), "More"])
         axes.set(xscale="logit", xlim=(min(0.45, *shift.values()), 1 - (1 - _HIGHEST_AUC) / 2))
         axes.set_xticks(ticks := [0.5, 0.9, 0.99, 0.999], map(str, ticks))
         axes.minorticks_off()
@@ -121,14 +121,14 @@ def labels_needed(atlas: Atlas) -> Figure:
     figure.axes[0].set_ylabel("Labels that a probe needs")
     return figure
 
-# %% ../../../nbs/study/atlas/figures.ipynb #0e202142
+# %% ../../../nbs/study/atlas/figures.ipynb #12d14f8e
 def by_size(sizes: Sizes) -> Figure:
     """Each family's AUC in the picture, on the first pair and as a mean over all of them."""
-    shown = {" and ".join(sizes.pairs[0]): sizes.pairs[:1], f"All {len(sizes.pairs)} pairs": sizes.pairs}
+    shown = {" and ".join(sizes.pairs[0]): 1, f"All {len(sizes.pairs)} pairs": len(sizes.pairs)}
     figure, grid = plt.subplots(1, 4, figsize=(9.6, 3.3), sharey=True)
     for axes, (title, form) in zip(grid, product(shown, FORMS), strict=True):
         for colour, (name, members) in zip(cycle([BLUE, ORANGE, GREY, "black"]), sizes.families.items()):
-            aucs = [np.mean([sizes.auc(member, form, pair).value for pair in shown[title]]) for member in members]
+            aucs = [np.mean([pair["plane"] for pair in member[form][: shown[title]]]) for member in members]
             axes.plot([member["parameters"] / 1e6 for member in members], aucs, "o-", color=colour, label=name)
         axes.set(xscale="log", xlabel="Millions of weights", ylim=(0.45, 1.01))
         axes.set_title(f"{title}\nwhitespace {form}", fontsize=10)

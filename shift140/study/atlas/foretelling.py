@@ -5,30 +5,30 @@
 # %% auto #0
 __all__ = ['USEFUL_CORRELATION', 'overtaking', 'effects', 'pictures', 'foretold', 'rule_of_thumb']
 
-# %% ../../../nbs/study/atlas/foretelling.ipynb #481dbb58
+# %% ../../../nbs/study/atlas/foretelling.ipynb #d9c14690
 from functools import partial
 
 import numpy as np
 
-from ..analysis.estimates import INCONCLUSIVE, NOT_SUPPORTED, Estimate
+from ..analysis.estimates import HOLDS, INCONCLUSIVE, NOT_SUPPORTED, NOT_TESTABLE, Estimate
 from ..analysis.picture import APART
 from ..analysis.results import NotRunError
 from .answers import Atlas, Setting
 from .scores import Pair, correlation, over_pairs, total
 from .verdicts import by_pair, gain_on_target, probe_lead
 
-# %% ../../../nbs/study/atlas/foretelling.ipynb #6d06a9f8
+# %% ../../../nbs/study/atlas/foretelling.ipynb #0bc92be0
 def overtaking(atlas: Atlas, setting: Setting) -> dict[Pair, float]:
     """The number of labels for each pair, which is infinite if the probe is behind with the most."""
     needed = dict.fromkeys(by_pair(atlas, setting, probe_lead), np.inf)
     for pair in needed:
-        for labels in reversed(atlas.sizes):
+        for labels in reversed(atlas.sizes_in(setting)):
             if probe_lead(atlas, setting.model, pair, labels=labels).value < 0:
                 break
             needed[pair] = labels
     return needed
 
-# %% ../../../nbs/study/atlas/foretelling.ipynb #863d1ec5
+# %% ../../../nbs/study/atlas/foretelling.ipynb #bdd1f8c9
 def effects(atlas: Atlas) -> dict[Pair, float]:
     return {tuple(each["pair"][::step]): each["auc"] for each in atlas.described["effects"] for step in (1, -1)}
 
@@ -42,32 +42,37 @@ def pictures(atlas: Atlas, setting: Setting) -> dict[Pair, float]:
 
 
 def foretold(atlas: Atlas, setting: Setting) -> dict[tuple[str, str], Estimate]:
-    """The rank correlation of each measure with fine-tuning's `loss` of accuracy, and with the probe's `lead`."""
+    """The rank correlation of each measure with the `loss` of accuracy, the `mutual` loss, and the probe's `lead`."""
     gains, leads = (by_pair(atlas, setting, each) for each in (partial(gain_on_target, "ft_source"), probe_lead))
+    loss = {pair: -gain.value for pair, gain in gains.items()}
     outcomes = {
-        "loss": {pair: -each.value for pair, each in gains.items()},
-        "lead": {pair: each.value for pair, each in leads.items()},
+        "loss": loss,
+        "mutual": {pair: (loss[pair] + loss[pair[::-1]]) / 2 for pair in loss if pair[::-1] in loss},
+        "lead": {pair: lead.value for pair, lead in leads.items()},
     }
     measures = {"effect": effects(atlas), "picture": pictures(atlas, setting)}
     return {
-        (measure, outcome): correlation(measures[measure], outcomes[outcome])
+        (measure, outcome): correlation(measures[measure], values)
         for measure in measures
-        for outcome in outcomes
+        for outcome, values in outcomes.items()
+        if values
     }
 
-# %% ../../../nbs/study/atlas/foretelling.ipynb #ae1d7c33
+# %% ../../../nbs/study/atlas/foretelling.ipynb #91542743
 USEFUL_CORRELATION, _USEFUL_POINTS = 0.3, 0.5
 
 
 def rule_of_thumb(atlas: Atlas, setting: Setting) -> tuple[Estimate, Estimate, str]:
     """The rule's gain over always probing and over always fine-tuning, and the verdict."""
     leads, drawn = by_pair(atlas, setting, probe_lead), pictures(atlas, setting)
-    over_probing, over_tuning = (
-        over_pairs(
-            {pair: total([(int(drawn[pair] >= APART) - probes, lead)]) for pair, lead in leads.items()}, atlas.groups
-        )
-        for probes in (1, 0)
-    )
+    apart = {pair for pair in leads if drawn[pair] >= APART}
+
+    def mean_lead(sign: int, pairs: set[Pair]) -> Estimate:
+        return over_pairs({pair: total([(sign * (pair in pairs), lead)]) for pair, lead in leads.items()}, atlas.groups)
+
+    over_probing, over_tuning = mean_lead(-1, leads.keys() - apart), mean_lead(1, apart)
     verdicts = {gain.judged(_USEFUL_POINTS) for gain in (over_probing, over_tuning)}
-    verdict = NOT_SUPPORTED if NOT_SUPPORTED in verdicts else min(verdicts) if len(verdicts) == 1 else INCONCLUSIVE
+    if len(apart) in (0, len(leads)) or NOT_TESTABLE in verdicts:
+        return over_probing, over_tuning, NOT_TESTABLE
+    verdict = HOLDS if verdicts == {HOLDS} else NOT_SUPPORTED if NOT_SUPPORTED in verdicts else INCONCLUSIVE
     return over_probing, over_tuning, verdict

@@ -58,17 +58,20 @@ def estimated(score: Score, groups: Groups) -> Estimate:
     """A score with its interval, for these domains."""
     return with_interval(score.value, _errors(score, groups))
 
-# %% ../../../nbs/study/atlas/scores.ipynb #3211d9c4
+# %% ../../../nbs/study/atlas/scores.ipynb #3f89371c
 Pair = tuple[str, str]
 
 
 def _without_each(pairs: list[Pair], statistic: Callable[[NDArray[np.bool_]], float]) -> tuple[float, float]:
     """The jackknife's variance over domains, and its degrees of freedom. `statistic` is told which pairs to use."""
-    domains, sources = sorted({name for pair in pairs for name in pair}), {source for source, _ in pairs}
-    if len(sources) < 3:
+    domains, fewest = (
+        sorted({name for pair in pairs for name in pair}),
+        min(len({*side}) for side in zip(*pairs, strict=True)),
+    )
+    if fewest < 3:
         return np.inf, 1
     values = [statistic(np.array([name not in pair for pair in pairs])) for name in domains]
-    return (len(domains) - 1) * float(np.var(values)), len(sources) - 1
+    return (len(domains) - 1) * float(np.var(values)), fewest - 1
 
 
 def over_pairs(scores: Mapping[Pair, Score], groups: Groups) -> Estimate:

@@ -17,40 +17,35 @@ from .methods import METHODS
 from .scores import over_pairs
 from .verdicts import by_pair, probe_lead
 
-# %% ../../../nbs/study/atlas/telling.ipynb #7b7e794c
+# %% ../../../nbs/study/atlas/telling.ipynb #d2298b2f
 def race(atlas: Atlas, setting: Setting) -> str:
     """Who wins in one setting, and how many labels it takes."""
-    leads, needed, most = by_pair(atlas, setting, probe_lead), [*overtaking(atlas, setting).values()], atlas.sizes[-1]
-    lead, fewer = over_pairs(leads, atlas.groups), atlas.sizes[(len(atlas.sizes) - 1) // 2]
-    standing = f"{abs(lead.value):.1f} points {'ahead of' if lead.value > 0 else 'behind'}"
-    span = (
-        f"anything from {_standing(lead.low)} to {_standing(lead.high)} fits"
-        if lead.has_interval
-        else "too few domains for an interval"
+    leads, sizes = by_pair(atlas, setting, probe_lead), atlas.sizes_in(setting)
+    lead, needed = over_pairs(leads, atlas.groups), overtaking(atlas, setting).values()
+    trained = [atlas.domains[source]["trained_on"] for source, _ in leads]
+    rows = " to ".join(f"{each:,}" for each in sorted({min(trained), max(trained)}))
+    verdict = (
+        lead.wording("beats", "loses to", "does not clearly differ from") if lead.has_interval else "is compared with"
     )
+    counts = [f"{sum(each <= size for each in needed)} with {size}" for size in sizes]
     return (
-        f"**With {setting},** a probe on {most} labels is on average {standing} fine-tuning on the source ({span}). "
-        f"It is ahead in {sum(each <= most for each in needed)} of the {len(needed)} pairs, "
-        f"and {fewer} labels are enough in {sum(each <= fewer for each in needed) or 'none'}."
+        f"**With {setting}, a probe on {sizes[-1]} labels {verdict} fine-tuning** on a source of {rows} rows. "
+        f"Its mean lead is {lead:+} points. Of the {len(needed)} pairs, it has caught up in {listing(counts)} labels."
     )
-
-
-def _standing(points: float) -> str:
-    return f"{abs(points):.1f} {'ahead' if points > 0 else 'behind'}"
 
 
 def races(atlas: Atlas) -> str:
     """A list with an item for each setting."""
     return "\n".join(f"- {race(atlas, setting)}" for setting in atlas.pairs)
 
-# %% ../../../nbs/study/atlas/telling.ipynb #297f00cd
+# %% ../../../nbs/study/atlas/telling.ipynb #18c25384
 def gaps(atlas: Atlas) -> str:
     """A sentence for each setting in which some pair lacks a method."""
     sentences = []
     for setting, pairs in atlas.pairs.items():
         lacking = {
             method: sum(
-                not any(atlas.has(setting.model, pair, method, labels) for labels in (0, *atlas.sizes))
+                not any(atlas.has(setting.model, pair, method, labels) for labels in (0, *atlas.sizes()))
                 for pair in pairs
             )
             for method in METHODS
