@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['write_report']
 
-# %% ../../../nbs/study/runner/report.ipynb #fc8f7815
+# %% ../../../nbs/study/runner/report.ipynb #20f9ba2f
 import json
 import os
 import re
@@ -23,18 +23,21 @@ from nbclient.exceptions import CellExecutionError
 from ..analysis.claims import write_claims
 from ..analysis.results import RESULTS_VARIABLE, NotRunError, Results
 from ..atlas.answers import Atlas, write_atlas
+from ..atlas.domains import ATLAS
 from .kernel import SILENCE_SECONDS, START_SECONDS, Kernel, notebook_path
 from ...support.errors import InputError
 from ...support.files import writable_folder, write_text
 from ...support.progress import say
 
-# %% ../../../nbs/study/runner/report.ipynb #8eb4506f
+# %% ../../../nbs/study/runner/report.ipynb #a2b9f6a3
 _FIRST_CELL = "#| hide\n%reset -f\n%xmode Minimal\nfrom shift140.study.runs import startup\nstartup.collect_seldom()"
 
 
 def _executed(kernel: Kernel, page: Path, results: Path) -> Any:
     notebook = nbformat.read(page, as_version=4)
     cells = [cell for cell in notebook.cells if "#| notest" not in cell.source]
+    if not (results / ATLAS).is_dir():
+        cells = [cell for cell in cells if ATLAS not in cell.metadata.get("tags", ())]
     notebook.cells = [nbformat.v4.new_code_cell(_FIRST_CELL), *cells]
     waits = {"startup_timeout": START_SECONDS, "iopub_timeout": SILENCE_SECONDS}
     client = NotebookClient(notebook, kernel, timeout=None, allow_error_names=[NotRunError.__name__], **waits)
@@ -70,7 +73,7 @@ def _for_readers(notebook: Any, pages: list[str]) -> Any:
         notebook.cells.append(cell)
     return notebook
 
-# %% ../../../nbs/study/runner/report.ipynb #537d5932
+# %% ../../../nbs/study/runner/report.ipynb #edc7528a
 def _render(quarto: str, project: Path, pages: list[str]) -> Path:
     configuration = {
         "project": {"type": "website", "render": pages},
@@ -117,6 +120,7 @@ def write_report(folder: Path, out: Path) -> Path:
             write_text(folder / name, (out / name).read_text(encoding="utf-8"))
 
     names = ["index.ipynb", *sorted(page.relative_to(source).as_posix() for page in source.glob("study/0*.ipynb"))]
+    names = [name for name in names if name != _ATLAS_PAGE or atlas.store.folder.is_dir()]
     pages = dict(zip(names, names, strict=True)) if results else {"index.ipynb": _ATLAS_PAGE}
     with tempfile.TemporaryDirectory(prefix="shift140-") as project:
         with closing(Kernel()) as kernel:
