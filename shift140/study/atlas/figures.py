@@ -23,7 +23,7 @@ from .methods import METHODS
 from .sizes import FORMS, Sizes
 from .verdicts import by_pair, probe_lead
 
-# %% ../../../nbs/study/atlas/figures.ipynb #12922c61
+# %% ../../../nbs/study/atlas/figures.ipynb #98440aef
 def mean_accuracies(atlas: Atlas, setting: Setting) -> pd.DataFrame:
     """A row for each method, and a column for each number of labels from none up."""
     table = pd.DataFrame(np.nan, [*METHODS], [0, *atlas.sizes_in(setting)])
@@ -38,7 +38,7 @@ def _panels(atlas: Atlas, height: float) -> tuple[Figure, dict[Setting, Any]]:
     count = len(atlas.pairs)
     figure, grid = plt.subplots(1, count, figsize=(max(6, 3.2 * count), height), squeeze=False)
     for setting, axes in zip(atlas.pairs, grid.flat, strict=True):
-        axes.set_title(f"{setting}\n{len(atlas.pairs[setting])} pairs", fontsize=10)
+        axes.set_title(str(setting), fontsize=10)
     return figure, dict(zip(atlas.pairs, grid.flat, strict=True))
 
 

@@ -17,20 +17,20 @@ from .methods import METHODS
 from .scores import over_pairs
 from .verdicts import by_pair, probe_lead
 
-# %% ../../../nbs/study/atlas/telling.ipynb #d2298b2f
+# %% ../../../nbs/study/atlas/telling.ipynb #ee1af913
 def race(atlas: Atlas, setting: Setting) -> str:
     """Who wins in one setting, and how many labels it takes."""
     leads, sizes = by_pair(atlas, setting, probe_lead), atlas.sizes_in(setting)
     lead, needed = over_pairs(leads, atlas.groups), overtaking(atlas, setting).values()
     trained = [atlas.domains[source]["trained_on"] for source, _ in leads]
     rows = " to ".join(f"{each:,}" for each in sorted({min(trained), max(trained)}))
-    verdict = (
-        lead.wording("beats", "loses to", "does not clearly differ from") if lead.has_interval else "is compared with"
-    )
-    counts = [f"{sum(each <= size for each in needed)} with {size}" for size in sizes]
+    verdict = lead.wording("beats", "loses to", "does not clearly differ from") if lead.has_interval else "against"
+    fewer = sizes[len(sizes) // 2 - 1]
+    caught_up = {size: sum(each <= size for each in needed) or "none" for size in (fewer, sizes[-1])}
     return (
         f"**With {setting}, a probe on {sizes[-1]} labels {verdict} fine-tuning** on a source of {rows} rows. "
-        f"Its mean lead is {lead:+} points. Of the {len(needed)} pairs, it has caught up in {listing(counts)} labels."
+        f"Its mean lead in points is {lead:+}. It is level or ahead in {caught_up[sizes[-1]]} of the {len(needed)} pairs"
+        + (f", and {fewer} labels are enough in {caught_up[fewer]}." if fewer < sizes[-1] else ".")
     )
 
 
