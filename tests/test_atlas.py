@@ -62,7 +62,7 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     monkeypatch.setattr(report, "_render", lambda quarto, project, pages: project)
     assert call("report", "--results", out.parent)[0] == 0
     (page,) = (path.read_text(encoding="utf-8") for path in out.parent.glob("report/**/*.ipynb"))
-    assert "Of the 6 pairs" in page
+    assert "of the 6 pairs" in page
     assert page.count("**Not run.**") == 2  # there is no focus, and no family
     assert not [path for path in out.parent.rglob("*.json") if "wonderful" in path.read_text()]
 

@@ -17,7 +17,7 @@ from ..analysis.results import NotRunError
 from .answers import Atlas
 from .scores import Pair, Score, over_pairs
 
-# %% ../../../nbs/study/atlas/sizes.ipynb #b1804144
+# %% ../../../nbs/study/atlas/sizes.ipynb #4a3db9dd
 FORMS, _VISIBLE = ("kept", "collapsed"), 0.05
 
 
@@ -61,5 +61,7 @@ class Sizes:
         verdict = combined(gain.judged(_VISIBLE) for gain in (kept, collapsed))
         each_own = (self.gain(form, on_all=on_all, family=name).value for form in FORMS for name in self.families)
         gains = f"{kept:+.2}, and by {collapsed:+.2} without stray spaces"
-        sentence = f"Within a family, a tenfold size changes the picture's AUC by {gains}"
+        sizes = [member["parameters"] / 1e6 for family in self.families.values() for member in family]
+        span = f"{len(sizes)} models of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters"
+        sentence = f"Over {span}, a tenfold size within a family changes the picture's AUC by {gains}"
         return sentence, IN_PART if verdict == HOLDS and min(each_own) <= 0 else verdict
