@@ -65,7 +65,7 @@ def _tables(listed: Listed, folder: Path) -> list[tuple[str, pd.DataFrame]]:
     )
     dataset = read(source, "domain", wanted)
     for note in dataset.notes:
-        say(word(note))
+        say(word(note).replace(source, listed.data))
     if not listed.by:
         name = plain_name(listed.name or Path(listed.data).name.partition(".")[0])
         return [(name, _table(dataset, listed, name))]

@@ -66,8 +66,8 @@ def what_to_do(atlas: Atlas) -> str:
     (safest, least), *others = shortfalls(atlas).items()
     costs = [f"to {_CHOICES[method]} costs up to {points:.1f}" for method, points in others]
     return (
-        f"**The safest choice here is to {_CHOICES[safest]}.** With any of these models and tasks, its mean accuracy is "
-        f"within {least:.1f} points of the best of three choices. By the same measure, {'; '.join(costs)}."
+        f"**The safest choice here is to {_CHOICES[safest]}.** With any of these models and tasks, its mean accuracy "
+        f"is within {least:.1f} points of the best of three choices. By the same measure, {'; '.join(costs)}."
     )
 
 # %% ../../../nbs/study/atlas/telling.ipynb #18c25384
