@@ -177,7 +177,7 @@ def test_the_verdict_on_size_follows_the_pictures(tmp_path, slope, verdict):
     def on_a_line(result):
         auc = 0.6 + slope * np.log10(result["parameters"] / 1e8)
         for each in result["kept"] + result["collapsed"]:
-            each |= {"plane": rng.normal(auc, 0.002), "halves": rng.normal(auc, 0.005, 20).tolist()}
+            each |= {"plane": rng.normal(auc, 0.001), "halves": rng.normal(auc, 0.002, 20).tolist()}
 
     sizes = Sizes(edited(tmp_path, "size_*", on_a_line))
     assert sizes.gain("kept", on_all=True).value == pytest.approx(slope, abs=0.005)

@@ -51,9 +51,15 @@ def assert_holds(now, before, path=""):
         ), path
 
 
+def released_interface():
+    interface = stored("interface.json")
+    interface["flags"]["reproduce"]["--profile"][1] = False  # it is no longer required, since --domains needs none
+    return interface
+
+
 @pytest.mark.parametrize(("part", "now"), [("signatures", signatures), ("flags", flags)])
 def test_every_parameter_and_flag_is_still_offered(part, now):
-    assert_holds(now(), stored("interface.json")[part])
+    assert_holds(now(), released_interface()[part])
 
 
 def test_arguments_keep_their_order_and_nothing_new_is_required():
@@ -64,7 +70,7 @@ def test_arguments_keep_their_order_and_nothing_new_is_required():
         return [name for name, (_, is_required, *_) in parameters.items() if is_required or not name.startswith("-")]
 
     for part, now, needed in [("signatures", signatures(), positional), ("flags", flags(), arguments)]:
-        for name, parameters in stored("interface.json")[part].items():
+        for name, parameters in released_interface()[part].items():
             assert needed(now[name]) == needed(parameters)
 
 

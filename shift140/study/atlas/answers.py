@@ -56,23 +56,9 @@ def _means(right: NDArray[Any], axis: int) -> NDArray[np.float64]:
     with np.errstate(invalid="ignore"):
         return np.asarray(np.nansum(right, axis, np.float64) / np.isfinite(right).sum(axis))
 
-# %% ../../../nbs/study/atlas/answers.ipynb #33139072
-_OF_THE_TARGET = ("lp_target", "ft_target")
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One model on one task."""
-
-    model: str
-    task: str
-
-    def __str__(self) -> str:
-        return f"{Model(self.model).title} on {self.task}"
-
-
-class Atlas:
-    """A stored run on many domains, as the report reads it."""
+# %% ../../../nbs/study/atlas/answers.ipynb #e4bffd50
+class _Design:
+    """The domains, numbers of labels and focus of a stored run."""
 
     def __init__(self, folder: Path) -> None:
         self.store = Store(folder / ATLAS)
@@ -105,9 +91,6 @@ class Atlas:
             else labels
         )
 
-    def sizes_in(self, setting: Setting) -> list[int]:
-        return self.sizes(self.pairs[setting][0][1])
-
     @cached_property
     def focus(self) -> tuple[str, Pair]:
         """The model and the pair that have more test rows and seeds."""
@@ -115,6 +98,24 @@ class Atlas:
             if focus := settings.get("focus"):
                 return settings["model"], (focus["source"], focus["target"])
         raise NotRunError("This needs a pair under `[focus]` in the manifest.")
+
+# %% ../../../nbs/study/atlas/answers.ipynb #1d7d74eb
+_OF_THE_TARGET = ("lp_target", "ft_target")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One model on one task."""
+
+    model: str
+    task: str
+
+    def __str__(self) -> str:
+        return f"{Model(self.model).title} on {self.task}"
+
+
+class Atlas(_Design):
+    """A stored run on many domains, as the report reads it."""
 
     @cached_property
     def _fits(self) -> dict[tuple[str, str, str, str, int], list[tuple[int, Result]]]:
@@ -172,6 +173,9 @@ class Atlas:
                 "This needs a model of some source; `shift140 reproduce --domains FILE.toml` trains them."
             )
         return dict(sorted(found.items(), key=lambda each: -len(each[1])))
+
+    def sizes_in(self, setting: Setting) -> list[int]:
+        return self.sizes(self.pairs[setting][0][1])
 
 
 def open_atlas() -> Atlas:
