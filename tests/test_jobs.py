@@ -112,7 +112,7 @@ def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkey
     monkeypatch.setitem(PANELS, "pca_tiny", Panel("Tiny", tiny["bert"]))
     names = ["data", "cost", "one_rule", "remainder", "pca_tiny", *DESIGNS]
     before = settings(run, *names)
-    elsewhere = {"recipes", "pipeline", "instruct", "manifest"}  # in the tests of recipes, RLHF and the atlas
+    elsewhere = {"recipes", "pipeline", "instruct", "manifest", "survey"}  # each has its own file of tests
     others = {"model": tiny["bert"], "seeds": dict.fromkeys(run.profile.seeds, 7), "own_seeds": {"ft_p": 7}}
     others["panel_models"] = {"pca_tiny": tiny["gpt2"]}
     for field in {field.name for field in fields(Profile)} - {"panels", "shares_kernel", *elsewhere}:
