@@ -36,6 +36,7 @@ website:
           - guide/method.ipynb
           - guide/benchmarks.ipynb
           - guide/harm_benchmarks.ipynb
+          - guide/advice_benchmarks.ipynb
           - guide/speed.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb

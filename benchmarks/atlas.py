@@ -13,7 +13,7 @@ from typing import Annotated
 
 import pandas as pd
 import typer
-from domains import TWEETS, sentiment_tables
+from domains import TWEETS, inference_table, sentiment_tables
 
 from shift140.study.corpora.corpus import clean_tweet
 
@@ -33,10 +33,8 @@ def sentiment(data: Path) -> pd.DataFrame:
 
 def inference(data: Path) -> pd.DataFrame:
     """The first pairs of each of MultiNLI's five training genres, grouped by their first sentence."""
-    files = (data / f"multinli/multinli_1.0_{split}.jsonl" for split in ("dev_matched", "train"))
-    table = pd.concat(pd.read_json(file, lines=True, dtype=False) for file in files).query("gold_label != '-'")
-    table = table.groupby("genre").head(GENRE_ROWS).sort_values("genre", kind="stable")
-    table = table.assign(label=table["gold_label"], premise=pd.factorize(table["sentence1"])[0])
+    table = inference_table(data).groupby("genre").head(GENRE_ROWS).sort_values("genre", kind="stable")
+    table = table.assign(premise=pd.factorize(table["sentence1"])[0])
     return table[["genre", "sentence1", "sentence2", "label", "premise"]]
 
 

@@ -80,3 +80,37 @@ def task_between(reference: pd.DataFrame, current: pd.DataFrame, precision: str 
     """The rows that the check would draw from two labelled tables."""
     embed = partial(shift140.embed, precision=precision)
     return task_of(reference["text"], reference["label"], current["text"], current["label"], embed)
+
+
+def with_new_classes(train: pd.DataFrame, traffic: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A reference of twice `SIZE` rows that lacks five classes, and traffic in which they are a fifth of the rows."""
+    new = np.random.default_rng(seed).choice(sorted({*train["label"]}), 5, replace=False)
+    train, traffic = (table.drop_duplicates("text").sample(frac=1, random_state=seed) for table in (train, traffic))
+    fresh = pd.concat([traffic, train]).query("label in @new", local_dict={"new": new}).head(SIZE // 5)
+    current = pd.concat([fresh, traffic[~traffic["label"].isin(new)].head(SIZE - len(fresh))])
+    return train[~train["label"].isin(new)].head(2 * SIZE), domain(current["text"], current["label"])
+
+
+def intent_pairs(data: Path, seed: int = 0) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+    """Banking77 and CLINC150, each with new classes in its traffic."""
+    splits = {
+        "Banking77": [pd.read_csv(data / f"banking77/{split}.csv") for split in ("train", "test")],
+        "CLINC150": [clinc(data, split) for split in ("train", "test")],
+    }
+    return {
+        name: with_new_classes(*(table.set_axis(["text", "label"], axis=1) for table in tables), seed)
+        for name, tables in splits.items()
+    }
+
+
+def inference_table(data: Path) -> pd.DataFrame:
+    """MultiNLI's matched development pairs, and then its training pairs."""
+    files = (data / f"multinli/multinli_1.0_{split}.jsonl" for split in ("dev_matched", "train"))
+    table = pd.concat(pd.read_json(file, lines=True, dtype=False) for file in files).query("gold_label != '-'")
+    return table.assign(label=table["gold_label"])
+
+
+def inference_domains(data: Path) -> dict[str, pd.DataFrame]:
+    """`SIZE` pairs of each of MultiNLI's five genres, no two of which have the same first sentence."""
+    genres = inference_table(data).drop_duplicates("sentence1").groupby("genre").head(SIZE).groupby("genre")
+    return {genre: domain(rows["sentence1"] + " " + rows["sentence2"], rows["label"]) for genre, rows in genres}

@@ -12,21 +12,24 @@ import pandas as pd
 import typer
 from domains import other_pairs, sentiment_domains, task_between
 from harness import ALPHA, PERMUTATIONS, RESULTS, kept
+from numpy.typing import NDArray
 
-import shift140
+from shift140.advice.encoders import SECOND
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
-from shift140.advice.unlabelled import LEAST_OVERLAP, SECOND_ENCODER, Answers, Guess, guess, overlap, second_opinion
+from shift140.advice.unlabelled import LEAST_OVERLAP, Answers, Guess, guess, overlap, second_opinion, seconded
 from shift140.detect.intervals import powered_share, wilson
+from shift140.encode.stored import Encoding
+from shift140.train.view import view_of
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
 
 
-def with_few_labels(current: Answers, count: int) -> dict[str, float]:
+def with_few_labels(current: Answers, guesses: NDArray[Any], count: int) -> dict[str, float]:
     """Over random sets of labelled rows: how often the interval holds the accuracy on all, and its width."""
     rng, right, found = np.random.default_rng(count), current.is_right, []
     for is_known in rng.random((DRAWS, len(right))).argsort(axis=1) < count:
-        _, low, high = powered_share(right, is_known, current.confidence, current.rows.clusters)
+        _, low, high = powered_share(right, is_known, guesses, current.rows.clusters)
         found.append((low <= right.mean() <= high, high - low, np.ptp(wilson(right[is_known].mean(), count, np.inf))))
     return dict(zip(("held", "width", "width alone"), np.mean(found, axis=0), strict=True))
 
@@ -36,7 +39,8 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     task = task_between(reference, current)
     raw = held_out(task)
     first, second = answers_of(task, *raw)
-    opinion = second_opinion(task, partial(shift140.embed, model=SECOND_ENCODER), first, second)
+    support = seconded(task, view_of(Encoding(SECOND).open()).embed, first, second)
+    opinion = second_opinion(first, support)
     accuracy, found = first.is_right.mean(), guess(first, second, opinion)
     return {
         "truth": second.is_right.mean(),
@@ -50,7 +54,7 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
             "Neighbours' agreement": found.estimates[1],
             "Second opinion": opinion,
         },
-        "labelled": {count: with_few_labels(second, count) for count in LABELS},
+        "labelled": {count: with_few_labels(second, support[1], count) for count in LABELS},
     }
 
 

@@ -1,5 +1,6 @@
 """What each remedy gains over doing nothing, and what picked rows gain over random ones, on the 42 pairs."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,50 +11,48 @@ import typer
 from domains import sentiment_domains, task_between
 from harness import RESULTS, kept
 
-from shift140.advice.choice import most_useful
 from shift140.advice.linear import importance_weights, log_ratios
-from shift140.advice.remedies import Remedy, compare_remedies, probe_remedies
+from shift140.advice.remedies import Remedy, probe_remedies
+from shift140.advice.rounds import most_useful
 from shift140.advice.rows import Rows, Task
-from shift140.advice.tuning import tuned_remedies
-from shift140.encode.encoder import open_encoder
-from shift140.encode.readout import DEFAULT_MODEL, Readout
-from shift140.encode.snapshot import find_model
+from shift140.advice.tuning import SCHEDULE, fine_tuned
+from shift140.encode.stored import Encoding
+from shift140.train.probe import Probe
+from shift140.train.view import View, view_of
 
 LABELS, DRAWS, SCORED = 100, 5, 300
 
 
 def accuracy(remedy: Remedy, labelled: Rows, test: Rows) -> float:
-    return float(np.mean(remedy.fit(labelled)(test.vectors).argmax(axis=1) == test.labels))
+    return float(np.mean(remedy(labelled)(test.vectors).argmax(axis=1) == test.labels))
 
 
-def measure(task: Task, tuned: dict[str, Remedy]) -> dict[str, Any]:
+def measure(task: Task, tuned: dict[str, tuple[View, Probe]]) -> dict[str, Any]:
     """Accuracy on up to 300 current rows, with 100 of the others labelled."""
     test, others = (
         task.current[: min(SCORED, len(task.current) // 2)],
         task.current[min(SCORED, len(task.current) // 2) :],
     )
     probes = probe_remedies(task.reference, importance_weights(log_ratios(task)[0]), 2)
-    scores = {
-        name: accuracy(remedy, remedy.sees(others[:LABELS]), remedy.sees(test))
-        for name, remedy in (probes | tuned).items()
-    }
-    chances, picking = probes["reference"].fit(others)(others.vectors), []
+    scores = {name: accuracy(remedy, others[:LABELS], test) for name, remedy in probes.items()}
+    for name, (view, head) in tuned.items():
+        labelled, unseen = (replace(rows, vectors=view.embed(rows.texts)) for rows in (others[:LABELS], test))
+        scores[name] = accuracy(lambda _, head=head: head, labelled, unseen)
+        if name == "ft":
+            scores["ft_lp"] = accuracy(probes["current"], labelled, unseen)
+    chances, picking = probes["reference"](others)(others.vectors), []
     for seed in range(DRAWS):
         sets = {"random": np.random.default_rng(seed).permutation(len(others))[: LABELS // 2]}
         sets["picked"] = most_useful(others.vectors, chances, LABELS // 2, seed)
         picking.append({way: accuracy(probes["both"], others[rows], test) for way, rows in sets.items()})
-    return {
-        "accuracy": scores,
-        "chosen": compare_remedies(probes, others[:LABELS])[1],
-        "picking": pd.DataFrame(picking).mean().to_dict(),
-    }
+    return {"accuracy": scores, "picking": pd.DataFrame(picking).mean().to_dict()}
 
 
 def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """Every pair that has this reference, which is fine-tuned on once."""
     tasks = {other: task_between(domains[name], table, "float32") for other, table in domains.items() if other != name}
-    encoder = open_encoder(find_model(DEFAULT_MODEL), Readout(), precision="float32")
-    tuned = tuned_remedies(encoder, next(iter(tasks.values())).reference, 2, seed=0)
+    view, rows = view_of(Encoding(precision="float32").open()), next(iter(tasks.values())).reference
+    tuned = {way: fine_tuned(view, rows, 2, 0, SCHEDULE.epochs, probe_first=way == "lp_ft") for way in ("ft", "lp_ft")}
     return {other: measure(task, tuned) for other, task in tasks.items()}
 
 

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from inspect import Parameter, cleandoc, signature
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar
 
@@ -111,16 +112,18 @@ def advise(
     current: Any,
     *,
     out: str | Path | None = None,
+    budget: float | None = None,
     fine_tune: bool = False,
     to_label: int = 100,
     **options: Any,
 ) -> "AdviceResult":
-    """Run `check` with its `options`, which must give labels, then compare ways to get a better model.
+    """Run `check` with its `options`, which must give labels, then train a better model for the current set.
 
-    The result is a check's, with a `recommendation` and the chosen `model`.
+    The result is a check's, with a `recommendation` and the trained `model`.
 
     - `out`: a folder for `model.safetensors`, `weights.csv`, `to_label.csv`, `report.html` and `result.json`.
-    - `fine_tune`: also try fine-tuning the encoder on the reference, in three ways.
+    - `budget`: about how many seconds it may train, to add a larger encoder and fine-tuning. By default it fits probes.
+    - `fine_tune`: fine-tune on the reference in three ways, for as long as that takes unless there is a `budget`.
     - `to_label`: how many current rows to put in `to_label.csv`.
     """
     from shift140.flows.sides import open_sides
@@ -128,16 +131,18 @@ def advise(
     if not (chosen := Options(**options)).has_labels:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
     require_whole("to_label", to_label, 0)
+    if budget is not None and not (isinstance(budget, Real) and float(budget) >= 0):
+        raise InputError(f"budget must be a number of seconds, such as 300, not {budget!r}.")
     opened = open_sides(reference, current, chosen, needs_model=True)
 
     from shift140.flows.advise import run_advice
 
     folder = None if out is None else Path(out).expanduser()
-    return run_advice(*opened, chosen, out=folder, fine_tune=fine_tune, to_label=to_label)
+    return run_advice(*opened, chosen, out=folder, budget=budget, fine_tune=fine_tune, to_label=to_label)
 
 
 def load_model(path: str | Path, *, device: str | None = None) -> "TextClassifier":
-    """The model that `advise` chose, from its file or its folder. No pickle is read.
+    """The model that `advise` saved, from its file or its folder. No pickle is read.
 
     It is a scikit-learn classifier of texts, with `predict`, `predict_proba`, `score`, `classes_`, `fit` and `save`.
     """

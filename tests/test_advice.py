@@ -1,5 +1,6 @@
 """The harm estimate and the advice find what is planted, and their files can be used."""
 
+import io
 import json
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
 from shift140 import InputError, advise, check, load_model, shift_test
-from shift140.advice import choice, tuning
+from shift140.advice import encoders, tuning
 from shift140.advice.harm import answers_of, assess
 from shift140.advice.linear import held_out
 from shift140.advice.rows import task_of
+from shift140.advice.unlabelled import best_sharpness, thresholded
+from shift140.encode.readout import DEFAULT_MODEL
 from shift140.flows import check as checking
 from shift140.train.schedule import Schedule
 
@@ -65,7 +68,7 @@ def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued)
 def test_the_guess_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
     reference, current = example.source[["text", "label"]], example.target[["text"]]
     with_second = check(reference, current, label_column="label").to_dict()
-    monkeypatch.setattr(checking, "SECOND_ENCODER", str(Path(__file__).parent))
+    monkeypatch.setattr(checking, "SECOND", str(Path(__file__).parent))
     alone = check(reference, current, label_column="label").to_dict()
     assert ["second encoder" in " ".join(data["warnings"]) for data in (with_second, alone)] == [False, True]
     assert [data["harm"]["second_opinion"] is None for data in (with_second, alone)] == [False, True]
@@ -84,6 +87,9 @@ def test_the_order_of_rows_and_the_names_of_classes_change_nothing(hashed):
         labels = {"labels": first["label"].map(names), "current_labels": second["label"].map(names)}
         data = advise(first["text"], second["text"], **labels).to_dict()
         del data["harm"]["kinds"]["classes"]
+        for found in (data["harm"], data["advice"]["expected"]):
+            for each in found["classes"] + found["confusions"]:
+                each |= dict.fromkeys(("name", "label", "predicted"))
         results.append((data["harm"], data["advice"]))
     assert results[0] == results[1]
 
@@ -240,6 +246,9 @@ def test_a_hugging_face_classifier_is_judged_as_its_pipeline_would(hashed, tiny,
         ({"current_labels": [0] * 30}, "needs the reference's labels"),
         ({"label_column": "class"}, "no column 'class'"),
         ({"label_column": "label", "probability_column": "text"}, "row 1: the probabilities are missing"),
+        ({"label_column": "label", "prediction_column": "text"}, "names a class"),
+        ({"label_column": "label", "confidence_column": "text"}, "needs prediction_column"),
+        ({"label_column": "label", "prediction_column": "label", "confidence_column": "text"}, "confidence is missing"),
     ],
 )
 def test_bad_labels_name_their_cause(hashed, options, message):
@@ -247,10 +256,124 @@ def test_bad_labels_name_their_cause(hashed, options, message):
         check(table(30, 1), table(30, 2), text_column="text", **options)
 
 
-def test_without_a_shift_nothing_is_recommended(hashed):
-    result = advise(table(300, 1), table(150, 2), label_column="label")
-    assert result.to_dict()["advice"]["chosen"] == "reference"
+def test_without_a_shift_no_gain_is_claimed_and_labelling_can_stop(hashed):
+    result = advise(table(400, 1), partly(table(600, 2), 400), label_column="label")
     assert "cannot tell" in result.recommendation
+    assert "stop labelling" in result.recommendation
+
+
+def test_a_class_that_only_the_new_labels_have_is_learned(hashed):
+    current, fresh = (table(300, seed, cued=1, shares=[0.4, 0.4, 0.2]) for seed in (2, 3))
+    result = advise(table(300, 1), partly(current, 60), label_column="label")
+    found, new = result.to_dict()["harm"], fresh.query("label == 2")
+    assert (found["classes"][0]["name"], found["classes"][0]["current_accuracy"]) == ("2", 0)
+    assert found["confusions"][0]["label"] == "2"
+    assert result.model.score(new["text"], new["label"]) > 0.9
+    once = advise(table(100, 1), new[:30].assign(label=[2, 0] + [None] * 28), label_column="label")
+    assert once.model.classes_.tolist() == [0, 1, 2]
+    rare = pd.concat([table(400, 2), new[:1]])
+    assert advise(table(60, 1), rare, label_column="label", max_rows=40).model.classes_.tolist() == [0, 1, 2]
+
+
+def test_the_quoted_accuracy_and_the_probabilities_hold_on_fresh_rows(hashed):
+    gaps, corrections = [], []
+    for seed in range(6):
+        current, fresh = (table(count, [seed, count], cued=0.5, cues=OTHER_CUES) for count in (300, 1000))
+        result = advise(table(100, seed), partly(current, 150), label_column="label")
+        truth = result.model.score(fresh["text"], fresh["label"])
+        gaps.append(result.to_dict()["advice"]["expected"]["current_accuracy"] - truth)
+        corrections.append(best_sharpness(result.model.predict_proba(fresh["text"]), fresh["label"]))
+    assert np.mean(gaps) == pytest.approx(0, abs=0.04)
+    assert np.mean(corrections) == pytest.approx(1, abs=0.2)  # the power that would fit the fresh labels best
+
+
+def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_path, monkeypatch):
+    def shares(**options):
+        result = advise(example.source, example.target, text_column="text", label_column="label", **options)
+        return {each["name"]: each["share"] for each in result.to_dict()["advice"]["encoders"]}, result
+
+    found, result = shares(out=tmp_path)
+    assert found[encoders.SECOND] > 0.5
+    texts = example.target["text"]
+    assert (load_model(tmp_path).predict_proba(texts) == result.model.predict_proba(texts)).all()
+    assert result.model.views_[-1].prompt == "query: "
+    assert shares(model=DEFAULT_MODEL)[0] == {DEFAULT_MODEL: 1}
+    monkeypatch.setattr(encoders, "SECOND", str(tmp_path))
+    found, result = shares()
+    assert (found, "was not tried" in " ".join(result.warnings)) == ({DEFAULT_MODEL: 1}, True)
+
+
+def test_a_budget_buys_a_larger_encoder_or_says_what_it_lacks(hashed, tiny, monkeypatch):
+    monkeypatch.setattr(encoders, "LARGER", tiny["bert"])
+    monkeypatch.setattr(tuning, "seconds_a_row", lambda *_: 1e6)
+    short, long = (advise(table(60, 1), table(60, 2), label_column="label", budget=each) for each in (1e-3, 3600))
+    assert [len(each.to_dict()["advice"]["encoders"]) for each in (short, long)] == [2, 3]
+    assert [sum("left out; it needs a --budget" in note for note in each.warnings) for each in (short, long)] == [2, 1]
+    with pytest.raises(InputError, match="number of seconds"):
+        advise(table(60, 1), table(60, 2), label_column="label", budget="5m")
+
+
+def test_a_weak_stand_in_is_named(hashed):
+    warned = [check(table(200, 1, cued=cued), table(50, 2), label_column="label").warnings for cued in (0.9, 0.1)]
+    assert [any("says little of yours" in note for note in notes) for notes in warned] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("answers", "confidence"),
+    [
+        (["no", "yes"], None),
+        (["NO", " Yes"], "{:.0%}".format),
+        (["no", "yes"], lambda chance: f"{chance:.2f}".replace(".", ",")),
+        (["LABEL_1", "LABEL_0"], lambda chance: 100 * chance),
+    ],
+)
+def test_logged_predictions_are_judged_as_probabilities_are(hashed, answers, confidence):
+    def logged(rows, seed):
+        rng = np.random.default_rng(seed)
+        chance = rng.integers(55, 100, len(rows)) / 100
+        said = np.where(rng.random(len(rows)) < chance, rows["label"], 1 - rows["label"])
+        rows = rows.assign(said=np.array(answers)[said], yes=np.where(said, chance, 1 - chance))
+        return rows.assign(label=rows["label"].map({0: "no", 1: "yes"}), sure=[*map(confidence or str, chance)])
+
+    sides = logged(table(100, 1), 1), partly(logged(table(200, 2), 2), 60)
+    options = {"prediction_column": "said", "confidence_column": confidence and "sure"}
+    found, expected = harm(*sides, **options), harm(*sides, probability_column="yes")
+    for key in ("model", "reference_accuracy", "current_accuracy", "low", "classes", "confusions"):
+        assert found[key] == expected[key]
+    guesses = (
+        harm(sides[0], sides[1].drop(columns="label"), **each) for each in (options, {"probability_column": "yes"})
+    )
+    assert (abs(np.subtract(*(each["current_accuracy"] for each in guesses))) < 0.005) or not confidence
+
+
+def test_a_prediction_that_is_blank_or_no_class_is_wrong(hashed):
+    reference, current = (table(50, seed).eval("said = label") for seed in (1, 2))
+    current["said"] = [None, "I cannot say", *current["said"][2:]]
+    result = check(reference, current, label_column="label", prediction_column="said")
+    assert result.to_dict()["harm"]["current_accuracy"] == 48 / 50
+    assert result.to_dict()["harm"]["current_macro_f1"] > 0.97
+    assert any("0 of the reference and 2 of" in note for note in result.warnings)
+    assert harm(reference.assign(said=0), current.assign(said=0), prediction_column="said")["current_macro_f1"] < 0.4
+
+
+@pytest.mark.parametrize("n_classes", [3, 7])
+def test_predictions_without_a_confidence_are_all_equally_sure(n_classes):
+    labels, rng = np.arange(700) % n_classes, np.random.default_rng(0)
+    task = task_of(rng.random((700, 2)), labels, rng.random((700, 2)))
+    said = np.where(rng.random(700) < 0.8, task.reference.labels, rng.integers(n_classes, size=700))
+    chances = np.where(np.eye(n_classes), 0.9, 0.1 / (n_classes - 1))
+    first, second = answers_of(task, chances[said], chances[said % 2])
+    assert thresholded(first, second) == pytest.approx(first.is_right.mean())
+
+
+def test_predict_can_keep_the_columns_of_its_input(hashed, call):
+    advise(table(60, 1, cued=1), table(30, 2), label_column="label", out="advice")
+    rows = table(5, 3, cued=1).assign(id="007", score="-1e-05", predicted="=old", **{"=tags": [["a"]] * 5})
+    rows.to_json("a.jsonl", orient="records", lines=True)
+    found = pd.read_csv(io.StringIO(call("predict advice a.jsonl --keep-columns")[1]), dtype={"id": str, "score": str})
+    assert found.columns.tolist() == [*rows.columns[:-1], "'=tags", "new_predicted", "new_confidence"]
+    assert found.iloc[0, :6].tolist() == [*rows.iloc[0, :2], "007", "-1e-05", "'=old", '["a"]']
+    assert found["new_predicted"].tolist() == rows["label"].tolist()
 
 
 def test_from_two_files_through_the_sheet_to_a_better_model(hashed, call):
@@ -274,7 +397,8 @@ def test_from_two_files_through_the_sheet_to_a_better_model(hashed, call):
 
     data = json.loads(call("advise a.csv b.csv --current-labels first/to_label.csv --out second --json --no-text")[1])
     assert (data["harm"]["labelled"], data["advice"]["scored"]) == (60, 60)
-    assert data["advice"]["chosen"] in ("both", "current")
+    assert (data["advice"]["chosen"], data["advice"]["progress"]["labels"]) == ("both", 120)
+    assert data["advice"]["remedies"][-1]["low"] > 0.1
     again = pd.read_csv("second/to_label.csv")
     assert (again["label"].count(), again["row"].is_unique, "text" in again) == (120, True, False)
 
@@ -312,21 +436,35 @@ def test_weights_favour_the_rows_that_look_current(hashed, tmp_path):
     assert weights[:100].mean() > 3 * weights[100:].mean()
 
 
-@pytest.mark.parametrize("chosen", ["ft", "ft_lp", "lp_ft"])
-def test_a_fine_tuned_model_learns_and_loads_whole(tiny, tmp_path, monkeypatch, capsys, chosen):
-    compare = choice.compare_remedies
+def test_a_fine_tuned_model_learns_and_loads_whole(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tuning, "SCHEDULE", Schedule(3e-3, epochs=8, batch_size=16, decay=True))
-    monkeypatch.setattr(choice, "compare_remedies", lambda *given: (compare(*given)[0], chosen))
     reference, current, fresh = (
         table(count, seed, cued=1, shares=[1 / 3] * 3) for seed, count in enumerate([150, 60, 60])
     )
     result = advise(reference, current, label_column="label", model=tiny["bert"], fine_tune=True, out=tmp_path / "out")
     assert "will take about" in capsys.readouterr().err
+    advice = result.to_dict()["advice"]
+    assert {each["name"] for each in advice["remedies"] if each["accuracy"] > 0.9} >= {"both", "ft", "ft_lp", "lp_ft"}
+    assert sum(each["share"] for each in advice["encoders"] if each["fine_tuned"]) > 0.5
     loaded = load_model(tmp_path / "out")
     np.testing.assert_allclose(
         loaded.predict_proba(fresh["text"]), result.model.predict_proba(fresh["text"]), atol=1e-5
     )
     assert loaded.score(fresh["text"], fresh["label"]) > 0.9
+
+
+def test_a_reference_too_small_to_spare_rows_still_gives_a_model(tiny):
+    result = advise(table(30, 1), table(30, 2)[["text"]], label_column="label", model=tiny["bert"], fine_tune=True)
+    advice = result.to_dict()["advice"]
+    assert (advice["chosen"], advice["expected"]["current_accuracy"]) == ("reference", None)
+
+
+def test_a_body_that_learned_noise_by_heart_is_not_flattered(tiny, monkeypatch):
+    monkeypatch.setattr(tuning, "SCHEDULE", Schedule(3e-3, epochs=15, batch_size=16, decay=True))
+    noise = table(200, 1, cued=0)
+    result = advise(noise, partly(noise, 50), label_column="label", model=tiny["bert"], budget=3600)
+    expected = result.to_dict()["advice"]["expected"]
+    assert max(expected["reference_accuracy"], expected["current_accuracy"]) < 0.68
 
 
 def test_the_model_is_a_scikit_learn_classifier(hashed):
@@ -339,7 +477,7 @@ def test_the_model_is_a_scikit_learn_classifier(hashed):
 
 def test_a_file_that_is_no_model_is_named(call):
     Path("a.txt").write_text("a text\n")
-    save_file({}, "newer.safetensors", {"shift140": '{"format": 2}'})
+    save_file({}, "newer.safetensors", {"shift140": '{"format": 3}'})
     for model, message in [
         ("absent", "not a shift140 model"),
         ("a.txt", "not a shift140 model"),

@@ -74,14 +74,34 @@ def test_arguments_keep_their_order_and_nothing_new_is_required():
             assert needed(now[name]) == needed(parameters)
 
 
+def assert_same_estimate(now, before):
+    """The second encoder now has its prompt and helps with few labels too, so what rests on it is compared apart."""
+    for key in ("current_accuracy", "low", "high", "second_opinion"):
+        assert now[key] == pytest.approx(before.pop(key), abs=0.1), key
+
+
 def test_check_gives_the_released_json(call):
-    assert_holds(json.loads(call(f"check {SIDES} --label-column label --json")[1]), stored("check.json"))
+    now, before = json.loads(call(f"check {SIDES} --label-column label --json")[1]), stored("check.json")
+    assert_same_estimate(now["harm"], before["harm"])
+    assert_holds(now, before)
 
 
 def test_advise_reads_a_released_sheet_and_gives_the_released_files(call):
     assert call(f"advise {SIDES} --current-labels filled.csv --to-label 6 --out again")[0] == 0
-    assert_holds(json.loads(Path("again/result.json").read_bytes()), stored("advice/result.json"))
-    assert Path("again/to_label.csv").read_bytes() == Path("advice/to_label.csv").read_bytes()
+    now, before = json.loads(Path("again/result.json").read_bytes()), stored("advice/result.json")
+    assert_same_estimate(now["harm"], before["harm"])
+
+    # The saved model now learns from both sides, with more encoders.
+    assert (
+        now["advice"]["chosen"] == now["advice"]["remedies"].pop()["name"] == before["advice"]["remedies"].pop()["name"]
+    )
+    assert now["advice"]["recommendation"]
+    del before["advice"]["chosen"], before["advice"]["recommendation"]
+    assert_holds(now, before)
+
+    sheet, released = (pd.read_csv(f"{folder}/to_label.csv") for folder in ("again", "advice"))
+    pd.testing.assert_frame_equal(sheet.dropna(), released.dropna())
+    assert len(sheet) == len(released)
     pd.testing.assert_frame_equal(pd.read_csv("again/weights.csv"), pd.read_csv("advice/weights.csv"), rtol=0.01)
 
 
@@ -91,7 +111,12 @@ def test_a_released_model_predicts_the_same_without_torch(call, own_cache):
     table, _, has_torch = subprocess.check_output(command, text=True).strip().rpartition("\n")
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table)), pd.read_csv("predictions.csv"), atol=2e-4)
     assert has_torch == "False"
-    assert shift140.load_model("advice").classes_.tolist() == ["negative", "positive"]
+    model = shift140.load_model("advice")
+    assert (model.classes_.tolist(), model.encoder_.snapshot.name, model.body_) == (
+        ["negative", "positive"],
+        model.model,
+        None,
+    )
 
 
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):

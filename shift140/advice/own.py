@@ -18,6 +18,7 @@ from .rows import Task
 from ..encode.hardware import detect_hardware
 from ..encode.snapshot import find_model
 from ..inputs.dataset import Dataset
+from ..inputs.logged import outputs_of
 from ..inputs.pool import Pool
 from ..support.errors import InputError, Note
 
@@ -25,8 +26,18 @@ from ..support.errors import InputError, Note
 OwnModel = Callable[[Dataset], pd.DataFrame]  # a column of probabilities for each output
 
 
-def own_model(reference: Dataset, classifier: object, device: str | None) -> OwnModel | None:
+def _spread(rows: Dataset, outputs: list[str]) -> pd.DataFrame:
+    assert rows.predicted is not None and rows.confidence is not None  # noqa: PT018
+    confidence = np.maximum(rows.confidence, 1.01 / len(outputs))[:, None]
+    chances = np.where(rows.predicted[:, None] == outputs, confidence, (1 - confidence) / max(1, len(outputs) - 1))
+    return pd.DataFrame(chances, columns=outputs)
+
+
+def own_model(reference: Dataset, current: Dataset, classifier: object, device: str | None) -> OwnModel | None:
     """The user's model, if they gave one."""
+    if reference.predicted is not None:
+        outputs = outputs_of(reference, current)
+        return lambda rows: _spread(rows, outputs)
     if not classifier:
         return (lambda rows: pd.DataFrame(rows.probabilities)) if reference.probabilities else None
     from shift140.train.classifier import Classifier  # which imports torch

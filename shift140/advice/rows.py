@@ -68,6 +68,8 @@ def draw_task(pool: Pool, embed: Embed | None, max_rows: int, seed: int) -> Task
         is_picked = table["position"].isin(picked).to_numpy()
         is_scored = table["label"].notna().to_numpy() & ~is_picked
         is_scored &= is_scored.cumsum() <= max_rows
+        is_missed = (table["label"].notna() & ~table["label"].isin(table["label"][is_scored])).to_numpy()
+        is_picked = is_picked | (is_current & is_missed & (is_missed.cumsum() <= max_rows))
         is_uniform = is_scored | (is_current & (np.arange(len(table)) < max_rows))
         table = table[kept := is_uniform | is_picked]
         texts = side.at(table["position"]).texts()

@@ -21,21 +21,25 @@ def predict(
     model: Annotated[Path, typer.Argument(help="The folder that `shift140 advise` wrote, or its model.safetensors.")],
     file: Input,
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    keep_columns: Annotated[
+        bool, typer.Option("--keep-columns", help="Write the file's columns, then predicted and confidence.")
+    ] = False,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
-    """Label each row of a file with the chosen model, as CSV: row, label, probability."""
+    """Label each row of a file with a saved model, as CSV: row, label, probability."""
     from shift140.flows.sides import wanted
     from shift140.inputs.reading import read
     from shift140.inputs.sheet import safe_csv
     from shift140.support.files import writable_file, write_text
-    from shift140.train.model import predictions
+    from shift140.train.model import beside_columns, predictions
 
-    dataset = read(file, "file", wanted(Options(**options)))
+    dataset = read(file, "file", wanted(Options(**options), keeps_all=keep_columns))
     target = out and writable_file(out, [*dataset.source.files, model, *model.glob("*")])
     classifier = shift140.load_model(model, device=options["device"])
     announce(dataset)
-    table = safe_csv(predictions(classifier, dataset))
+    answers = predictions(classifier, dataset)
+    table = safe_csv(beside_columns(answers, dataset) if keep_columns else answers)
     if target:
         write_text(target, table)
     else:

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..advice.choice import Advice, choose, rows_to_label
+from ..advice.budget import train
+from ..advice.choice import Advice, choose
+from ..advice.encoders import Shortlist
 from ..advice.linear import importance_weights
+from ..advice.rounds import rows_to_label
 from ..encode.stored import Encoding
 from .check import run_check
 from .options import Options
@@ -40,6 +43,7 @@ def run_advice(
     options: Options,
     *,
     out: Path | None,
+    budget: float | None,
     fine_tune: bool,
     to_label: int,
 ) -> AdviceResult:
@@ -53,14 +57,17 @@ def run_advice(
     checked = run_check(reference, current, encoding, options, needs_model=True)
     findings, seed = checked.findings, checked.findings.settings.seed
     if (judged := checked.judged) and checked.encoder:
-        weights = importance_weights(judged.ratios)
-        numbering = reference.source.classes.get(options.label or "", ())
-        advice, model = choose(judged.task, weights, judged.own_right, checked.encoder, seed, fine_tune, numbering)
-        purposes = rows_to_label(judged.task.current, model, to_label, seed)
+        is_foreign = any(note.code == "foreign" for note in findings.notes)
+        shortlist = Shortlist(checked.encoder, bool(options.model), is_foreign, options.precision)
+        shop, found = train(judged.task, shortlist, budget, fine_tune, seed)
+        model = shop.model(found, judged.task.classes, reference.source.classes.get(options.label or "", ()))
+        weights, notes = importance_weights(judged.reference.ratios), shortlist.notes + shop.notes
+        advice = choose(judged, weights, shop, found)
+        purposes = rows_to_label(judged.task.current, found.held_out[shop.table.is_current], to_label, seed)
         advice = replace(advice, to_label=int(pd.isna(current.at(list(purposes)).labels).sum()))
         if out:
             model.save(out / MODEL_FILE)
-            notes = _write_weights(out / _WEIGHTS, pd.Series(weights, judged.task.reference.positions), reference)
+            notes += _write_weights(out / _WEIGHTS, pd.Series(weights, judged.task.reference.positions), reference)
             write_sheet(out / _SHEET, current, {**current.purposes, **purposes}, no_text=options.no_text)
     else:
         advice = Advice(reason=findings.harm.reason if findings.harm else None)

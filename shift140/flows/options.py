@@ -48,7 +48,10 @@ _EXCLUSIVE = [
     ("group_column", "current_groups"),
     ("label_column", "labels"),
     ("probability_column", "classifier"),
+    ("prediction_column", "classifier"),
+    ("prediction_column", "probability_column"),
 ]
+_NEED_LABELS = {"current_labels", "probability_column", "prediction_column", "classifier"}
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles, which all lie in memory at once
 
 
@@ -85,6 +88,8 @@ class Options:
     probability_column: Annotated[
         Columns, _column("Your model's probabilities; name a column for each class.", repeats=True)
     ] = None
+    prediction_column: Annotated[str | None, _column("The class that your model predicted for each row.")] = None
+    confidence_column: Annotated[str | None, _column("How sure your model was of that prediction.")] = None
     classifier: Annotated[Model, _column("Your model, as a Hub name or a folder. Default: a probe.")] = None
     model: Annotated[Model, Help("The encoder: a Hub name or a folder. Default: all-MiniLM-L6-v2.", str)] = None
     max_length: Annotated[int | None, Help("Tokens to read of a text. Default: the model's.", int)] = None
@@ -116,7 +121,9 @@ class Options:
                 raise InputError(f"Give {one} or {other}, but not both.")
         if len(given & {"groups", "current_groups"}) == 1:
             raise InputError("Give both groups and current_groups; a row with no group may have None.")
-        if not self.has_labels and (needy := given & {"current_labels", "probability_column", "classifier"}):
+        if "confidence_column" in given and "prediction_column" not in given:
+            raise InputError("confidence_column needs prediction_column, the answers that it is sure of.")
+        if not self.has_labels and (needy := given & _NEED_LABELS):
             raise InputError(f"{min(needy)} needs the reference's labels; give label_column, or labels.")
 
     @property

@@ -16,7 +16,8 @@ from ..encode.stored import Encoding, paired
 from .options import Options, names
 from ..inputs.columns import as_groups
 from ..inputs.dataset import Dataset
-from ..inputs.labels import as_labels, numbered_like, reconciled, with_probabilities
+from ..inputs.labels import as_labels, numbered_like, reconciled
+from ..inputs.logged import with_predictions, with_probabilities
 from ..inputs.reading import Wanted, read
 from ..inputs.sheet import with_label_file
 from ..support.errors import InputError, Note
@@ -54,6 +55,9 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
     first, second = replace(first, labels=before), replace(second, labels=now).noting(*notes)
     if columns := names(options.probability_column):
         return with_probabilities(first, columns, "reference"), with_probabilities(second, columns, "current")
+    if predicted := names(options.prediction_column):
+        confidence = next(iter(names(options.confidence_column)), None)
+        return with_predictions(first, second, predicted[0], confidence, classes[0] or classes[1] or [])
     return first, second
 
 # %% ../../nbs/flows/sides.ipynb #92570b0c
@@ -73,7 +77,8 @@ def wanted(options: Options, **more: Any) -> Wanted:
 
 
 def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset, Dataset]:
-    needed = names(options.group_column) + names(options.probability_column)
+    others = (options.group_column, options.probability_column, options.prediction_column, options.confidence_column)
+    needed = [name for columns in others for name in names(columns)]
     fields = wanted(options, required=needed, label=options.label, vector=options.vector_column or True)
     first = read(reference, "reference", replace(fields, required=needed + names(options.label)))
     second = read(

@@ -63,6 +63,7 @@ class Source:
 # %% ../../nbs/inputs/dataset.ipynb #47b01807
 Cells = NDArray[Any]  # one for each row
 Embed = Callable[[list[str]], NDArray[np.float32]]
+_OPTIONAL = ("groups", "labels", "predicted", "confidence")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +77,15 @@ class Dataset:
     groups: Cells | None = None  # a name, or None for a row that stands alone
     labels: Cells | None = None  # a class, or None
     probabilities: Mapping[str, Cells] = field(default_factory=dict)  # from the user's model, for each of its outputs
+    predicted: Cells | None = None  # or else its one output for each row
+    confidence: Cells | None = None  # in that
     columns: Mapping[str, Cells] = field(default_factory=dict)  # any others that were asked for, such as times
     purposes: Mapping[int, str] = field(default_factory=dict)  # of the rows labelled on a sheet, by position
     notes: tuple[Note, ...] = ()  # what was guessed or skipped
 
     def __post_init__(self) -> None:
-        for cells in (self.positions, self.groups, self.labels, *self.probabilities.values(), *self.columns.values()):
+        optional = (getattr(self, name) for name in _OPTIONAL)
+        for cells in (self.positions, *optional, *self.probabilities.values(), *self.columns.values()):
             if cells is not None:
                 _frozen(cells)
 
@@ -93,8 +97,7 @@ class Dataset:
         return replace(
             self,
             positions=self.positions[rows],
-            groups=None if self.groups is None else self.groups[rows],
-            labels=None if self.labels is None else self.labels[rows],
+            **{name: cells[rows] for name in _OPTIONAL if (cells := getattr(self, name)) is not None},
             probabilities={name: cells[rows] for name, cells in self.probabilities.items()},
             columns={name: cells[rows] for name, cells in self.columns.items()},
         )

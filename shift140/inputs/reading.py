@@ -41,6 +41,7 @@ class Wanted:
     roles: Sequence[str] = ()
     encoding: str | None = None
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
+    keeps_all: bool = False  # of the fields, as they were written
 
 # %% ../../nbs/inputs/reading.ipynb #15f7af6b
 _LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")
@@ -79,6 +80,7 @@ class _Reader:
     def __init__(self, wanted: Wanted, hints: Hints, origin: Origin | None) -> None:
         self.wanted, self.hints, self.origin, self.texts, self.vectors = wanted, hints, origin, spooled(), Vectors()
         self.cells: dict[str, list[Any]] = {name: [] for name in (*wanted.required, wanted.label) if name is not None}
+        self.records: list[Record] = []
         self.text_columns: list[str] = []
         self.vector_column: str | None = None
         self.classes: dict[str, list[str]] = {}
@@ -136,6 +138,8 @@ class _Reader:
                 raise ValueError("it has a text and no vector; embed that row or drop it")
             for name, path in others.items():
                 self.cells[name].append(by_name(fields.cell(record, path), self.hints.classes.get(path)))
+            if self.wanted.keeps_all:
+                self.records.append(record)
             if label:
                 is_rejected = label_path != "answer" and str(record.get("answer")) in ("reject", "ignore")
                 self.cells[label].append(
@@ -169,5 +173,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     found = Source(
         name, files, tuple(reader.text_columns), reader.vector_column, origin, reader.classes, reader.is_fixed
     )
-    columns = {each: np.fromiter(cells, object) for each, cells in reader.cells.items()}
+    every = dict.fromkeys(chain.from_iterable(reader.records))
+    kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}
+    columns = {each: np.fromiter(cells, object) for each, cells in kept.items()}
     return Dataset(np.arange(len(reader.texts)), texts, vectors, found, columns=columns, notes=tuple(hints.notes))

@@ -27,7 +27,7 @@ from ..support.files import write_text
 
 # %% ../../nbs/inputs/sheet.ipynb #aa392818
 RANDOM, TRAINING = "random", "training"
-_FORMULA = r"^(?=\s*[=+@]|\s*-(?![\d.]+$)|[\t\r])"
+_FORMULA = r"^(?=\s*[=+@]|\s*-(?![\d.]+(?:[eE][-+]?\d+|%)?$)|[\t\r])"
 
 
 def _key(text: str) -> str:
@@ -36,8 +36,9 @@ def _key(text: str) -> str:
 
 def safe_csv(table: pd.DataFrame) -> str:
     """A table as CSV, with no cell that is a formula or holds an escape code."""
-    inert = table.astype(object).map(lambda cell: visible(cell, keep="\n\t") if isinstance(cell, str) else cell)
-    return str(inert.replace(_FORMULA, "'", regex=True).to_csv(index=False, lineterminator="\n"))
+    rows = pd.DataFrame([table.columns, *table.to_numpy(object)], dtype=object)
+    inert = rows.map(lambda cell: visible(cell, keep="\n\t") if isinstance(cell, str) else cell)
+    return str(inert.replace(_FORMULA, "'", regex=True).to_csv(index=False, header=False, lineterminator="\n"))
 
 # %% ../../nbs/inputs/sheet.ipynb #8fb65901
 _UTF8_MARK = "\ufeff"  # without it, Excel reads the file in the machine's own code page

@@ -76,12 +76,16 @@ _LABELS = {
     "one class": "The reference has only the class {classes:names}; a model needs two.",
     "many classes": "The reference has {classes:,} classes in {rows:,} rows; name a column of classes.",
     "no shared class": "The sets share no class: the reference has {reference:names} and the current set "
-    "{current:names}. Name them alike.",
+    "{current:names}. Name them alike; or, if these are new classes, also label some rows of the old ones.",
     "new classes": "Classes that the reference lacks: {classes:names}, in {rows:,} current rows. "
     "A model of the reference gets those wrong.",
     "near chance": "The labels look unusable: the model is near chance on the reference. It gets {accuracy:.0%} right, "
     "and always answering the commonest class gets {commonest:.0%}. Check that each label is its row's, "
     "or try another model.",
+    "weak probe": "The probe that stands in for your model gets only {accuracy:.0%} of the reference right, so its "
+    "accuracy says little of yours. Give your model's answers with --prediction-column, or give advise a --budget.",
+    "no prediction": "Predictions that are blank or name no class count as wrong: {rows[0]:,} of the reference and "
+    "{rows[1]:,} of the current set.",
     "one current class": "Every labelled current row has the class {classes:names}.",
     "unlabelled": "Reference rows with no label: {rows:,}. They are in the shift test alone.",
     "outputs swapped": "The model's outputs fit other classes far better than those they name; check them.",
@@ -91,10 +95,12 @@ _LABELS = {
     "few random labels": "The current set's random labels ({rows}) are too few to use; label {needed}.",
     "few current rows": "Without labels, an estimate needs {needed} distinct current texts or groups.",
     "little overlap": "The sets overlap too little: {share:.0%} of current rows are like the reference. Label some.",
-    "no second encoder": "The guess at the accuracy is rougher without a second encoder. {cause}",
+    "no second encoder": "The estimate of the accuracy is rougher without a second encoder. {cause}",
     "few to compare on": "Comparing remedies takes {needed} distinct current rows labelled at random; "
     "there are {rows}.",
     "reference seen": "Almost every text or group of the reference is among the labelled current rows; give others.",
+    "encoder left out": "The encoder {name} was not tried. {cause}",
+    "over budget": "{step} was left out; it needs a --budget that is at least {seconds:,} seconds longer.",
     "some weights": "Only the {rows:,} reference rows that were used have a weight; see --max-rows.",
     "stale files": "The model, weights and sheet in {folder} are from an earlier run.",
 }

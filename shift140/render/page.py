@@ -43,10 +43,11 @@ def _curve(advised: Advice) -> str:
         figure = Figure(figsize=(5, 3.6))
         axes, rows = figure.subplots(), [point.rows for point in advised.curve]
         axes.axhline(100 * advised.remedies[0].accuracy, color=GREY, linestyle="--", label="Doing nothing")
+        axes.axhline(100 * advised.saved.accuracy, color="black", label="The saved model")
         for name, label, colour in (("both", "Both", BLUE), ("current", "Current alone", ORANGE)):
             axes.plot(rows, [100 * getattr(point, name) for point in advised.curve], "o-", color=colour, label=label)
         axes.set(xlabel="Labelled current rows trained on", ylabel="Held-out accuracy, %", xticks=rows)
-        figure.legend(loc="outside upper center", ncols=3)
+        figure.legend(loc="outside upper center", ncols=2)
         return _encoded(figure)
 
 

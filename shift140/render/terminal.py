@@ -15,7 +15,16 @@ from rich.text import Text
 from ..explain.differences import Feature, Term
 from ..explain.topics import Topic
 from . import wording
-from .advice import REMEDIES, curve_sentences, gain_text, harm_sentences, kind_sentences, recommendation
+from shift140.render.advice import (
+    REMEDIES,
+    class_sentences,
+    gain_text,
+    harm_sentences,
+    kind_sentences,
+    model_sentences,
+    progress_sentences,
+    recommendation,
+)
 from .figures import p_text, percent
 from .wording import rate_text
 from ..results.findings import Findings
@@ -57,13 +66,15 @@ def summary_lines(findings: Findings) -> dict[str, list[str]]:
         "Size": [f"{wording.auc_text(test.effect)}; 0.5 is alike, 1 is wholly apart"],
         **({} if advice else _explanation(findings)),
         "Accuracy": harm_sentences(findings),
+        "Classes": [] if advice else class_sentences(findings.harm),
         "Kind": kind_sentences(findings),
     }
     if advice:
         remedies = [f"{each.accuracy:.1%} {gain_text(each.gain):22} {REMEDIES[each.name]}" for each in advice.remedies]
         lines |= {
             "Remedies": remedies,
-            "Learning": curve_sentences(advice),
+            "Model": model_sentences(advice) + class_sentences(advice.expected),
+            "Labels": progress_sentences(advice),
             "Advice": [visible(recommendation(findings))],
         }
     return {label: texts for label, texts in lines.items() if any(texts)}

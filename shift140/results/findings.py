@@ -45,6 +45,8 @@ class Settings:
     group_column: str | None
     label_column: str | None
     probability_columns: list[str] | None
+    prediction_column: str | None
+    confidence_column: str | None
     classifier: str | None
     no_text: bool
     role: list[str] | None
@@ -52,6 +54,11 @@ class Settings:
     revision: str | None
     permutations: int
     version: str
+
+    @property
+    def judged(self) -> str:
+        """The model whose accuracy is estimated: a classifier's name, `columns`, or our own `probe`."""
+        return self.classifier or ("columns" if self.probability_columns or self.prediction_column else "probe")
 
 # %% ../../nbs/results/findings.ipynb #7839b6b7
 NEW_TOPIC_SHARE = 0.05  # hardly moves the AUC, and is still one row in twenty that no model has seen the like of

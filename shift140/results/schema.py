@@ -45,14 +45,15 @@ def _retests(findings: Findings) -> dict[str, Any]:
 def _harm(findings: Findings) -> dict[str, Any] | None:
     if not (harm := findings.harm):
         return None
-    model = findings.settings.classifier or ("columns" if findings.settings.probability_columns else "probe")
-    return vars(harm) | {"kinds": harm.kinds and vars(harm.kinds) | {"inputs": findings.test.p_value}, "model": model}
+    kinds = harm.kinds and vars(harm.kinds) | {"inputs": findings.test.p_value}
+    return vars(harm) | {"kinds": kinds, "model": findings.settings.judged}
 
 
 def _advice(advice: Advice, recommendation: str) -> dict[str, Any]:
     nothing = dict.fromkeys(("gain", "low", "high"))
     remedies = [vars(each) | (vars(each.gain) if each.gain else nothing) for each in advice.remedies]
-    return vars(advice) | {"remedies": remedies, "recommendation": recommendation}
+    expected = advice.expected and {key: each for key, each in vars(advice.expected).items() if key != "kinds"}
+    return vars(advice) | {"remedies": remedies, "expected": expected, "recommendation": recommendation}
 
 
 def to_dict(findings: Findings, word: Worder, recommendation: str) -> dict[str, Any]:

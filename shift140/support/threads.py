@@ -22,11 +22,12 @@ def cpu_threads() -> int:
     return int(asked) if asked.isdigit() and int(asked) else int(cpu_count())
 
 # %% ../../nbs/support/threads.ipynb #dbb25fb3
+_Name = TypeVar("_Name")
 _Result = TypeVar("_Result")
 _libraries = cache(ThreadpoolController)  # finding them takes longer than a small test
 
 
-def side_by_side(pieces: Mapping[str, Callable[[], _Result]]) -> dict[str, _Result]:
+def side_by_side(pieces: Mapping[_Name, Callable[[], _Result]]) -> dict[_Name, _Result]:
     """Each piece's result. They start in order, so the longest should come first."""
     threads = cpu_threads()
     with (

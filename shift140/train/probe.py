@@ -33,7 +33,11 @@ class Probe:
 
 
 def fit_probe(
-    vectors: NDArray[Any], labels: NDArray[Any], n_classes: int, weights: NDArray[Any] | None = None
+    vectors: NDArray[Any],
+    labels: NDArray[Any],
+    n_classes: int,
+    weights: NDArray[Any] | None = None,
+    c: float | None = None,
 ) -> Probe:
     """A class that `labels` lacks is never predicted."""
     present = np.unique(labels).astype(int)
@@ -43,7 +47,7 @@ def fit_probe(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "The number of unique classes")
-            fit = LogisticRegression(C=min(20, 2 * len(present)), max_iter=300).fit(
+            fit = LogisticRegression(C=c or min(20, 2 * len(present)), max_iter=300).fit(
                 (vectors - centre) / scale, labels, weights
             )
         fitted = present[-len(fit.coef_) :]  # of two classes, the first keeps a score of zero

@@ -14,7 +14,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...encode.readout import Pooling, Readout
+from ...encode.readout import Pooling, Readout, prompt_for
 from ..corpora.corpus import EXAMPLE
 from ...support.errors import InputError
 
@@ -60,9 +60,7 @@ class Model:
 
     @property
     def prefix(self) -> str:
-        return (
-            "query: " * bool(re.search(r"\be5-(small|base|large)", self.name)) if self.prompt is None else self.prompt
-        )
+        return prompt_for(self.name) if self.prompt is None else self.prompt
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""The model that `advise` saves, on rows that it never saw, beside doing nothing, plain retraining and SetFit."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from itertools import permutations
+from pathlib import Path
+from statistics import median
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+from domains import inference_domains, intent_pairs, sentiment_domains
+from harness import RESULTS, kept
+from numpy.typing import NDArray
+from sklearn.linear_model import LogisticRegression
+
+import shift140
+from shift140.advice.encoders import SECOND
+from shift140.encode.hardware import detect_hardware
+from shift140.encode.readout import prompt_for
+from shift140.train.probe import fit_probe
+
+Pair = tuple[pd.DataFrame, pd.DataFrame]
+GIVEN, LABELS, BUDGET = 0.6, 100, 180
+ROUNDS = {"sentiment": (0, LABELS, 2 * LABELS), "intents": (0, LABELS, 2 * LABELS), "inference": (LABELS,)}
+WITH_BUDGET = ("P to M", "Yelp to Rotten Tomatoes", "Banking77, draw 0", "government to travel")
+
+
+def split(current: pd.DataFrame, n_labels: int) -> Pair:
+    """The rows that `advise` is given, of which the first have labels, and the rows that it never sees."""
+    given, test = current[: (cut := round(GIVEN * len(current)))], current[cut:]
+    return given.assign(label=given["label"].astype(object).where(given.index < n_labels)), test
+
+
+def calibration_error(confidence: NDArray[Any], is_right: NDArray[Any]) -> float:
+    """The mean gap between confidence and accuracy, in five bins of as many rows each."""
+    bins = np.array_split((confidence - is_right)[confidence.argsort()], 5)
+    return float(np.mean([abs(gaps.mean()) for gaps in bins]))
+
+
+def baselines(reference: pd.DataFrame, labelled: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
+    """On the default encoder: the check's probe on the reference, and a logistic regression on every label."""
+    both = pd.concat([reference, labelled])
+    (numbers, classes), vectors = pd.factorize(both["label"]), shift140.embed(both["text"])
+    nothing = fit_probe(vectors[: len(reference)], numbers[: len(reference)], len(classes))
+    plain, unseen = LogisticRegression(C=10, max_iter=1000).fit(vectors, numbers), shift140.embed(test["text"])
+    answers = {"nothing": nothing(unseen).argmax(axis=1), "plain": plain.predict(unseen)}
+    return {name: float(np.mean(classes[each] == test["label"].to_numpy())) for name, each in answers.items()}
+
+
+def measure(pair: Pair, n_labels: int, budget: float | None = None) -> dict[str, Any]:
+    """What `advise` says of its model, and how that model does once it is saved and loaded."""
+    reference, (given, test) = pair[0], split(pair[1], n_labels)
+    result = shift140.advise(reference, given, text_column="text", label_column="label", budget=budget)
+    with tempfile.TemporaryDirectory() as folder:
+        result.model.save(path := Path(folder, "model.safetensors"))
+        model = shift140.load_model(path)
+    chances, advice = model.predict_proba(test["text"]), result.to_dict()["advice"]
+    is_right = model.classes_[chances.argmax(axis=1)] == test["label"].to_numpy()
+    return baselines(reference, given.dropna(), test) | {
+        "saved": float(is_right.mean()),
+        "confidence": float(chances.max(axis=1).mean()),
+        "calibration error": calibration_error(chances.max(axis=1), is_right),
+        "quoted": [advice["expected"][key] for key in ("current_accuracy", "low", "high")],
+        "encoders": {
+            "fine-tuned" if each["fine_tuned"] else each["name"]: each["share"] for each in advice["encoders"]
+        },
+        "progress": advice["progress"],
+    }
+
+
+def seconds(pair: Pair) -> float:
+    """How long the command takes from start to end, with the models on disk and no vector in the cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, table in {"a.csv": pair[0], "b.csv": split(pair[1], LABELS)[0]}.items():
+            table.to_csv(Path(folder, name), index=False)
+        command, start = [Path(sys.executable).with_name("shift140"), "advise", "a.csv", "b.csv"], time.perf_counter()
+        subprocess.run(
+            command, cwd=folder, env=os.environ | {"SHIFT140_CACHE": folder}, capture_output=True, check=True
+        )
+        return time.perf_counter() - start
+
+
+def with_budget(pair: Pair) -> dict[str, Any]:
+    start = time.perf_counter()
+    return measure(pair, LABELS, BUDGET) | {"seconds": time.perf_counter() - start}
+
+
+def setfit(python: Path, domains: dict[str, pd.DataFrame], target: str, allowed: float) -> dict[str, Any]:
+    """SetFit's accuracies on one target, from the encoder that does best on these pairs."""
+    given, test = split(domains[target], LABELS)
+    tables = {"labelled": given.dropna(), "test": test} | {name: domains[name] for name in domains if name != target}
+    prompted = {
+        name: rows.assign(text=prompt_for(SECOND) + rows["text"]).to_dict("list") for name, rows in tables.items()
+    }
+    job = json.dumps({"model": SECOND, "seconds": allowed, "tables": prompted})
+    command = [python, Path(__file__).with_name("peer_setfit.py")]
+    return json.loads(subprocess.check_output(command, input=job, text=True).splitlines()[-1])
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
+    peer_python: Annotated[Path | None, typer.Option(help="One with SetFit, for the parts that are timed.")] = None,
+    out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
+) -> None:
+    """Print the mean accuracies with 100 labels. With --peer-python, run nothing else on the machine."""
+    sentiment, path = sentiment_domains(data), out / "advice.json"
+    tasks = {
+        task: {f"{one} to {other}": (domains[one], domains[other]) for one, other in permutations(domains, 2)}
+        for task, domains in {"sentiment": sentiment, "inference": inference_domains(data)}.items()
+    }
+    tasks["intents"] = {
+        f"{name}, draw {seed}": pair for seed in range(2) for name, pair in intent_pairs(data, seed).items()
+    }
+    for task, pairs in tasks.items():
+        found = {
+            (count, name): kept(path, f"{task}/{count}/{name}", partial(measure, pair, count))
+            for name, pair in pairs.items()
+            for count in ROUNDS[task]
+        }
+        scores = pd.DataFrame([found[LABELS, name] for name in pairs])[["nothing", "plain", "saved"]]
+        print(task, (100 * scores.mean()).round(1).to_dict())
+    if not peer_python:
+        return
+    pairs = {name: pair for each in tasks.values() for name, pair in each.items()}
+    ring = [f"{one} to {other}" for one, other in zip(sentiment, np.roll([*sentiment], 1), strict=True)]
+    kept(path, "machine", lambda: detect_hardware().name)
+    times = {name: kept(path, f"seconds/{name}", partial(seconds, pairs[name])) for name in [*ring, "CLINC150, draw 0"]}
+    for target in sentiment:
+        kept(path, f"SetFit/{target}", partial(setfit, peer_python, sentiment, target, median(map(times.get, ring))))
+    for name in WITH_BUDGET:
+        kept(path, f"budget/{BUDGET}/{name}", partial(with_budget, pairs[name]))
+
+
+if __name__ == "__main__":
+    typer.run(main)
