@@ -35,6 +35,7 @@ website:
           - guide/scale.ipynb
           - guide/method.ipynb
           - guide/benchmarks.ipynb
+          - guide/explanation_benchmarks.ipynb
           - guide/harm_benchmarks.ipynb
           - guide/advice_benchmarks.ipynb
           - guide/speed.ipynb

@@ -29,7 +29,7 @@ from shift140.train.probe import fit_probe
 Pair = tuple[pd.DataFrame, pd.DataFrame]
 GIVEN, LABELS, BUDGET = 0.6, 100, 180
 ROUNDS = {"sentiment": (0, LABELS, 2 * LABELS), "intents": (0, LABELS, 2 * LABELS), "inference": (LABELS,)}
-WITH_BUDGET = ("P to M", "Yelp to Rotten Tomatoes", "Banking77, draw 0", "government to travel")
+WITH_BUDGET = ("P to M", "government to travel")
 
 
 def split(current: pd.DataFrame, n_labels: int) -> Pair:

@@ -12,7 +12,7 @@ import numpy as np
 from cases import Case
 
 import shift140
-from shift140.detect.comparison import permutations_for, significance
+from shift140.detect.comparison import permutations_for, seeded, significance, steady
 from shift140.detect.sample import Sample, draw_sample
 from shift140.inputs.dataset import Embed
 from shift140.inputs.pool import Pool
@@ -52,8 +52,8 @@ def sample_of(pool: Pool, embed: Embed, rng: np.random.Generator) -> Sample:
 
 def alarms(pool: Pool, embed: Embed, seed: int) -> bool:
     """Whether `shift140.shift_test` rejects at its defaults."""
-    rng = np.random.default_rng(seed)
-    return significance(sample_of(pool, embed, rng), PERMUTATIONS, rng).p_value <= ALPHA
+    sample = sample_of(pool, embed, rng := steady())
+    return significance(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
 
 
 def digest_of(*paths: Path) -> str:

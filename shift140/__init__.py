@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 __version__ = version("shift140")
 _all_ = ["InputError"]
 
-# %% ../nbs/api.ipynb #7f763426
+# %% ../nbs/api.ipynb #dbe7eb8d
 _Keywords = ParamSpec("_Keywords")
 _Result = TypeVar("_Result", covariant=True)
 
@@ -61,7 +61,8 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     Each is a list of strings, a Series, a DataFrame, a `datasets.Dataset`, or a file, folder, glob or `hf:NAME:SPLIT`.
     It may also be vectors: an array, a `.npy` file, a column of a table, or a folder that `shift140 embed` wrote.
     Stored vectors are set aside if `model`, `max_length` or `precision` asks for others.
-    The result has `verdict`, `p_value`, `shifted`, `warnings`, `to_dict()` and `save(path)`.
+    The result has `verdict`, `p_value`, `shifted`, `warnings`, `to_dict()` and `save(path)`;
+    and for the current rows, `scores` and `save_rows(path)`.
     """
     from shift140.flows.sides import open_sides
 
@@ -71,7 +72,7 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     from shift140.render.result import CheckResult
 
     checked = run_check(first, second, encoding, chosen)
-    return CheckResult(checked.findings, checked.points, first.source.files + second.source.files)
+    return CheckResult(checked.findings, checked.rows, first.source.files + second.source.files)
 
 # %% ../nbs/api.ipynb #71e23feb
 def shift_test(

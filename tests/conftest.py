@@ -7,6 +7,7 @@ import shutil
 import sys
 from functools import cache, lru_cache
 
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -110,6 +111,19 @@ def call(monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture
+def run(call, hashed, tmp_path, monkeypatch):
+    """The same for `shift140 check` on two tables, or two lists of texts."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(reference, current, *options):
+        for name, table in {"a.csv": reference, "b.csv": current}.items():
+            pd.DataFrame(table if isinstance(table, dict) else {"text": table}).to_csv(name, index=False)
+        return call("check", "a.csv", "b.csv", *options)
+
+    return run
 
 
 @pytest.fixture

@@ -13,9 +13,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from made_up import UNUSUAL, USUAL, WORDS, sentences
 from markdown_it import MarkdownIt
 
-from shift140 import InputError, check, cli, shift_test
+from shift140 import InputError, check, shift_test
 from shift140.detect.effect import effect_size
 from shift140.detect.sample import draw_sample
 from shift140.encode.encoder import Encoder
@@ -28,36 +29,13 @@ from shift140.study.corpora.corpus import load_corpus
 from shift140.support.progress import progress_bar
 
 WIDTH = 128
-WORDS = ["".join(word) for word in np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (440, 5))]
-USUAL, UNUSUAL = WORDS[:400], WORDS[400:]
-
-
-def sentences(count, seed, words=USUAL, lengths=(8, 16)):
-    rng, words = np.random.default_rng(seed), np.array(words)
-    return [" ".join(rng.choice(words, rng.integers(*lengths))) for _ in range(count)]
-
-
-@pytest.fixture
-def run(hashed, tmp_path, monkeypatch, capsys):
-    """Runs `shift140 check` on two tables, and gives its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(reference, current, *options):
-        for name, table in {"a.csv": reference, "b.csv": current}.items():
-            pd.DataFrame(table if isinstance(table, dict) else {"text": table}).to_csv(name, index=False)
-        monkeypatch.setattr(sys, "argv", ["shift140", "check", "a.csv", "b.csv", *options])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_no_shift_explains_nothing_and_says_what_it_could_miss(hashed):
     few, many = (check(sentences(count, 1), sentences(count, 2)) for count in (15, 300))
     data = many.to_dict()
     assert (few.verdict, many.verdict, data["formatting_only"]) == ("no shift found", "no shift found", None)
-    assert data["words"] == data["surface"] == data["topics"] == data["novel_rows"] == []
+    assert data["words"] == data["surface"] == data["topics"] == data["novel_rows"] == data["changes"] == []
     assert data["effect"]["high"] <= data["could_miss"] < 0.75 < few.to_dict()["could_miss"]
     assert "could have been missed" in repr(many)
     assert many.p_value == shift_test(sentences(300, 1), sentences(300, 2)).p_value
@@ -217,8 +195,7 @@ def test_the_gate_trips_on_its_verdicts_alone(run):
     assert run(reference[:30], sentences(30, 2), "--fail-on", "small-shift")[0] == 0
     status, output, _ = run(reference[:90], [f"{text} " for text in sentences(90, 2, UNUSUAL)], "--fail-on", "shift")
     assert status == 1
-    assert output.startswith("Shift: the two sets differ in more than formatting.")
-    assert "p at most 0.001" in output
+    assert output.startswith("Shift: the current texts differ strongly")
     assert len(output.splitlines()) <= 24
 
 
@@ -243,8 +220,8 @@ def test_no_text_lets_no_word_or_group_out(run):
     outputs = [
         run(*sides, "--group-column", "user", "--no-text", *options) for options in (["--json"], ["--out", "r.html"])
     ]
-    page = Path("r.html").read_text(encoding="utf-8").split("base64,")
-    everything = str(outputs) + page[0] + page[1].partition('"')[2]
+    outputs.append(run(*sides, "--group-column", "user", "--no-text", "-v", "--out", "r.md", "--rows", "r.csv"))
+    everything = str(outputs) + "".join(Path(f"r.{kind}").read_text(encoding="utf-8") for kind in ("html", "md", "csv"))
     assert [word for word in [*WORDS, "secret"] if word in everything] == []
     data = json.loads(outputs[0][1])
     assert (bool(data["topics"]), data["leakage"]["groups"]) == (True, 4)
@@ -312,6 +289,7 @@ def test_a_report_is_markdown_by_its_name_and_an_unknown_name_is_refused(run):
         "td",
         "strong",
         "br",
+        "ol",
         "ul",
         "li",
     }

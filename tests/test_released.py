@@ -54,6 +54,7 @@ def assert_holds(now, before, path=""):
 def released_interface():
     interface = stored("interface.json")
     interface["flags"]["reproduce"]["--profile"][1] = False  # it is no longer required, since --domains needs none
+    interface["flags"]["check"]["--fail-on"][2] = True  # it may now be repeated
     return interface
 
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'obstacle', 'label_notes', 'ClassShare', 'Kinds', 'Harm', 'Judged', 'answers_of', 'estimate', 'assess']
 
-# %% ../../nbs/advice/harm.ipynb #3bc36c3d
+# %% ../../nbs/advice/harm.ipynb #72f0497b
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -23,7 +24,7 @@ from ..detect.separation import placements
 from ..inputs.dataset import Embed
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/advice/harm.ipynb #9b0d95d6
+# %% ../../nbs/advice/harm.ipynb #25f40ce5
 FEWEST_ROWS = 20  # four to each of five folds
 _LEAST_AUC, _LEAST_AUC_TO_STAND_IN = 0.6, 0.7
 _FEWEST_SCORED = 10  # below this an interval says almost nothing
@@ -52,16 +53,16 @@ def _weakness(reference: Answers, is_own: bool) -> list[Note]:
     return notes if is_own or auc >= _LEAST_AUC_TO_STAND_IN else [*notes, Note("weak probe", accuracy=accuracy)]
 
 
-def label_notes(task: Task, reference: Answers, is_own: bool) -> list[Note]:
-    """What is odd about the labels."""
+def label_notes(task: Task, reference: Answers, is_own: bool, known: Collection[str]) -> list[Note]:
+    """What is odd about the labels. `known` has the classes of the whole reference, of which a sample may lack some."""
     notes, labels = _weakness(reference, is_own), task.current.labels[task.current.labels >= 0]
-    if unseen := task.classes[task.n_known :]:
-        notes.append(Note("new classes", classes=unseen, rows=int(np.sum(labels >= task.n_known))))
+    if unseen := {at: name for at, name in enumerate(task.classes) if name not in known}:
+        notes.append(Note("new classes", classes=[*unseen.values()], rows=int(np.isin(labels, [*unseen]).sum())))
     if len(labels) > 1 and len(np.unique(labels)) == 1:
         notes.append(Note("one current class", classes=[task.classes[labels[0]]]))
     return notes
 
-# %% ../../nbs/advice/harm.ipynb #f56e9418
+# %% ../../nbs/advice/harm.ipynb #3e4659fb
 @dataclass(frozen=True)
 class ClassShare:
     """One class's share of each side."""
@@ -89,6 +90,7 @@ class Harm:
     low: float | None = None
     high: float | None = None
     change: Literal["lower", "higher"] | None = None
+    largest_drop: float | None = None  # that the intervals allow
     method: Literal["measured", "prediction-powered", "label-free"] | None = None
     second_opinion: float | None = None
     kinds: Kinds | None = None
@@ -99,12 +101,13 @@ class Harm:
     reference_macro_f1: float | None = None
     current_macro_f1: float | None = None
 
-# %% ../../nbs/advice/harm.ipynb #7f6153e7
+# %% ../../nbs/advice/harm.ipynb #7f91ce8c
 def _with_estimate(harm: Harm, reference: Answers, now: float, low: float, high: float) -> Harm:
     rows, harm = reference.rows, replace(harm, current_accuracy=now, low=low, high=high)
     before, least, most = powered_share(reference.is_right, rows.is_scored, reference.confidence, rows.clusters)
     if harm.method == "label-free":
         least = most = before
+    harm = replace(harm, largest_drop=float(before - now + np.hypot(now - low, most - before)))
     if before - now > np.hypot(high - now, before - least):
         return replace(harm, change="lower")
     return replace(harm, change="higher") if now - before > np.hypot(now - low, most - before) else harm

@@ -56,14 +56,14 @@ class Task:
     def n_known(self) -> int:
         return int(self.reference.labels.max(initial=-1)) + 1
 
-# %% ../../nbs/advice/rows.ipynb #a5cfa7b8
-def draw_task(pool: Pool, embed: Embed | None, max_rows: int, seed: int) -> Task:
+# %% ../../nbs/advice/rows.ipynb #fb92ab1a
+def draw_task(pool: Pool, embed: Embed | None, max_rows: int) -> Task:
     """Choose and embed the rows. Vectors that came without texts need no `embed`."""
     numbers: dict[str, int] = {}
 
     def draw(side: Dataset, is_current: bool) -> Rows:
         table = pool.table[pool.is_current == is_current].assign(position=side.positions, label=side.labels)
-        table = shuffled(table, np.random.default_rng([seed, is_current]))
+        table = shuffled(table, np.random.default_rng([0, is_current]))
         picked = [position for position, purpose in side.purposes.items() if purpose == TRAINING]
         is_picked = table["position"].isin(picked).to_numpy()
         is_scored = table["label"].notna().to_numpy() & ~is_picked
@@ -98,7 +98,7 @@ def task_of(reference: Any, labels: Any, current: Any, current_labels: Any = Non
             (from_values(current, "current"), current_labels),
         ]
     )
-    return draw_task(Pool(first, second), embed, max(len(first), len(second)), seed=0)
+    return draw_task(Pool(first, second), embed, max(len(first), len(second)))
 
 # %% ../../nbs/advice/rows.ipynb #56c22436
 FOLDS = 5

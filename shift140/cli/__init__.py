@@ -47,7 +47,7 @@ def _options(
 ) -> None:
     """Check whether two text datasets differ, and replicate the Sentiment140 study of Vargas et al. (2023)."""
 
-# %% ../../nbs/cli/program.ipynb #025d2599
+# %% ../../nbs/cli/program.ipynb #70b03dee
 def main() -> None:
     """The `shift140` program."""
     # Through the environment, so that papermill's kernels inherit them. A log file cannot redraw a bar.
@@ -58,7 +58,9 @@ def main() -> None:
     os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")
     try:
         app(prog_name="shift140")
-    except check.GateTrippedError:
+    except check.GateTrippedError as tripped:
+        with suppress(OSError):
+            print(tripped, file=sys.stderr)
         sys.exit(1)
     except SystemExit as stop:  # Typer exits with 1 on a closed pipe
         sys.exit(3 if stop.code == 1 else stop.code)

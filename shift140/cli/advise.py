@@ -5,18 +5,30 @@
 # %% auto #0
 __all__ = ['advise']
 
-# %% ../../nbs/cli/advise.ipynb #342a5e88
+# %% ../../nbs/cli/advise.ipynb #7893665c
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import shift140
-from .flags import FLAGS, AsJson, Current, Input, Quiet, show, with_options
+from shift140.cli.flags import (
+    FLAGS,
+    AsJson,
+    Current,
+    Input,
+    Quiet,
+    Rows,
+    Verbose,
+    require_writable,
+    save_rows,
+    show,
+    with_options,
+)
 from ..support.errors import visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/advise.ipynb #9bc7475d
+# %% ../../nbs/cli/advise.ipynb #8501d80a
 @with_options(*(name for name in FLAGS if name != "vector_column"), label_column="label")
 def advise(
     reference: Input,
@@ -30,15 +42,19 @@ def advise(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Folder for the model, the rows to label and the report.")
     ] = Path("shift140-advice"),
+    rows: Rows = None,
     as_json: AsJson = False,
+    verbose: Verbose = False,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Run the check, then train and save a better model for the current set."""
     if options["labels"] and options["label_column"] == "label":  # the default gives way
         options["label_column"] = None
+    require_writable(reference, current, options, rows)
     result = shift140.advise(
         reference, current, out=out, budget=budget, fine_tune=fine_tune, to_label=to_label, **options
     )
-    show(result, as_json)
+    show(result, as_json, verbose)
+    save_rows(result, rows)
     say(f"The {'report, the model and the rows to label are' if result.model else 'report is'} in {visible(out)}")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['GateTrippedError', 'FailOn', 'check']
 
-# %% ../../nbs/cli/check.ipynb #df50791b
+# %% ../../nbs/cli/check.ipynb #d93103c9
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,20 +13,58 @@ from typing import Annotated, Any
 import typer
 
 import shift140
-from .flags import FLAGS, AsJson, Current, Input, Quiet, show, with_options
+from shift140.cli.flags import (
+    FLAGS,
+    AsJson,
+    Current,
+    Input,
+    Quiet,
+    Rows,
+    Verbose,
+    require_writable,
+    save_rows,
+    show,
+    with_options,
+)
 from ..support.errors import InputError, visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/check.ipynb #cd656474
+# %% ../../nbs/cli/check.ipynb #6f7e4e19
 class GateTrippedError(Exception):
     """The one way to exit with 1."""
 
 
 class FailOn(StrEnum):
-    """The mildest verdict that fails a CI job."""
+    """What fails a CI job."""
 
     SHIFT = "shift"
     SMALL_SHIFT = "small-shift"
+    HARM = "harm"
+    LEAKAGE = "leakage"
+    BLANK = "blank"
+    NEW_CLASS = "new-class"
+    PROBLEM = "problem"
+
+
+def _enforce(gates: set[FailOn], data: dict[str, Any]) -> None:
+    named = {*gates, "shift"} if FailOn.SMALL_SHIFT in gates else gates
+    tripped = {kind: text for kind, text in data["problems"].items() if named & {kind, FailOn.PROBLEM}}
+    if FailOn.SMALL_SHIFT in gates and data["verdict"] == "small shift":
+        tripped["small-shift"] = "the current texts differ slightly from the reference"
+    if tripped:
+        raise GateTrippedError("\n".join(f"Failed on {kind}: {text}." for kind, text in tripped.items()))
+
+    harm, alpha = data["harm"] or {}, data["settings"]["alpha"]
+    if named & {FailOn.SHIFT, FailOn.PROBLEM} and not data["can_reject"]:
+        raise InputError(
+            f"There are too few distinct texts or groups for p to reach {alpha}, "
+            "so --fail-on could never trip; give more."
+        )
+    if FailOn.HARM in gates and harm["current_accuracy"] is None:
+        raise InputError(f"There is no estimate of the accuracy, so --fail-on harm could never trip. {harm['reason']}")
+    if FailOn.NEW_CLASS in gates and not harm["labelled"]:
+        cause = harm["reason"] if harm["reference_accuracy"] is None else "Label some current rows."
+        raise InputError(f"No current labels could be used, so --fail-on new-class could never trip. {cause}")
 
 
 @with_options(*FLAGS)
@@ -34,26 +72,24 @@ def check(
     reference: Input,
     current: Current,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report: .html, .md or .json.")] = None,
+    rows: Rows = None,
     as_json: AsJson = False,
-    fail_on: Annotated[FailOn | None, typer.Option(help="Exit with 1 on this verdict or a worse one.")] = None,
+    fail_on: Annotated[
+        list[FailOn] | None,
+        typer.Option(metavar="WHAT", help=f"Exit with 1 on this; may be repeated. One of {', '.join(FailOn)}."),
+    ] = None,
+    verbose: Verbose = False,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
-    """Say whether two text datasets differ, by how much, and how; and with labels, whether it hurts."""
-    from shift140.inputs.sources import files_of
-    from shift140.support.files import report_path
-
-    if out:
-        inputs = (reference, current, options["labels"], options["current_labels"])
-        report_path(out, [file for source in inputs for file in files_of(source)])
-    show(result := shift140.check(reference, current, **options), as_json)
+    """Say whether two text datasets differ, what changed and what to do; and with labels, whether it hurts."""
+    gates = set(fail_on or ())
+    if (needy := gates & {FailOn.HARM, FailOn.NEW_CLASS}) and not (options["labels"] or options["label_column"]):
+        raise InputError(f"--fail-on {min(needy)} could never trip without labels; give --label-column.")
+    require_writable(reference, current, options, rows, out)
+    show(result := shift140.check(reference, current, **options), as_json, verbose)
     if out:
         result.save(out)
         say(f"The report is in {visible(out)}")
-    if fail_on and result.verdict in ("shift", fail_on.replace("-", " ")):
-        raise GateTrippedError
-    if fail_on and not result.to_dict()["can_reject"]:
-        raise InputError(
-            f"There are too few distinct texts or groups for p to reach {options['alpha']}, "
-            "so --fail-on could never trip; give more."
-        )
+    save_rows(result, rows)
+    _enforce(gates, result.to_dict())

@@ -5,19 +5,22 @@
 # %% auto #0
 __all__ = ['Explanation', 'explain']
 
-# %% ../../nbs/explain/explanation.ipynb #a4fb4d77
+# %% ../../nbs/explain/explanation.ipynb #44bb4ba8
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..detect.comparison import permutations_for
 from ..detect.sample import Sample
+from ..detect.separation import Separation
+from .changes import Found, changes_of
 from .differences import Feature, Term, surface_differences, term_differences
 from .retests import Retests, retest
-from .topics import NovelRow, Topic, changed_topics, novel_rows
+from .topics import NovelRow, Topic, changed_topics, clusters, novel_rows
 from ..inputs.dataset import Embed
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/explanation.ipynb #52f03533
+# %% ../../nbs/explain/explanation.ipynb #5246f93c
 @dataclass(frozen=True)
 class Explanation:
     """What differs. It is empty where no shift was found."""
@@ -31,14 +34,16 @@ class Explanation:
 
 
 def explain(
-    pool: Pool, sample: Sample, embed: Embed | None, alpha: float, permutations: int, rng: np.random.Generator
-) -> Explanation:
-    """How a sample's sides differ. The retests need `embed`."""
+    pool: Pool, sample: Sample, effect: Separation, embed: Embed | None, alpha: float, rng: np.random.Generator
+) -> tuple[Found, Explanation]:
+    """The changes of a sample, and the separate lists. The retests need `embed`."""
     independent = sample.independent
-    topics, novel = changed_topics(independent, alpha, pool.quote), novel_rows(sample, pool.quote)
+    candidates = clusters(independent.vectors)
+    changes = changes_of(pool, independent, candidates, effect, alpha)
+    topics, novel = changed_topics(independent, candidates, alpha, pool.quote), novel_rows(sample, pool.quote)
     if not pool.has_texts:
-        return Explanation(topics, novel)
+        return changes, Explanation(topics, novel)
     surface = surface_differences(independent, alpha)
     words, phrases = (term_differences(independent, length, alpha) for length in (1, 2))
-    retests = retest(sample, surface, embed, alpha, permutations, rng) if embed else None
-    return Explanation(topics, novel, surface, words, phrases, retests)
+    retests = retest(sample, surface, embed, alpha, permutations_for(alpha), rng) if embed else None
+    return changes, Explanation(topics, novel, surface, words, phrases, retests)

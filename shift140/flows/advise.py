@@ -26,7 +26,7 @@ from ..support.errors import Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE
 
-# %% ../../nbs/flows/advise.ipynb #34e7a3ec
+# %% ../../nbs/flows/advise.ipynb #3804c577
 _WEIGHTS, _SHEET, _REPORTS = "weights.csv", "to_label.csv", ("report.html", "result.json")
 
 
@@ -73,7 +73,7 @@ def run_advice(
         advice = Advice(reason=findings.harm.reason if findings.harm else None)
         notes = [Note("stale files", folder=out)] if out and (out / MODEL_FILE).exists() else []
 
-    result = AdviceResult(replace(findings, advice=advice, notes=findings.notes + notes), checked.points, inputs)
+    result = AdviceResult(replace(findings, advice=advice, notes=findings.notes + notes), checked.rows, inputs)
     result.model = model
     if out:
         for name in _REPORTS:

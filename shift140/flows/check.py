@@ -5,45 +5,48 @@
 # %% auto #0
 __all__ = ['Checked', 'run_check']
 
-# %% ../../nbs/flows/check.ipynb #6f0c1007
+# %% ../../nbs/flows/check.ipynb #44ccd111
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..advice.blame import with_costs
 from ..advice.encoders import SECOND, is_default, view_beside
 from ..advice.harm import Harm, Judged, answers_of, assess, label_notes, obstacle
 from ..advice.linear import held_out
 from ..advice.own import OwnModel, own_answers, own_model
 from ..advice.rows import draw_task
-from ..detect.comparison import compare, permutations_for
+from ..detect.comparison import compare, permutations_for, seeded, steady
 from ..detect.effect import detectable_auc
 from ..detect.sample import Sample, draw_sample, group_notes, sample_notes
-from ..detect.separation import principal_components
 from ..encode.encoder import Encoder, is_cut, is_foreign
 from ..encode.stored import Encoding, embedder, shared_origin
+from ..explain.changes import with_repeats
 from ..explain.explanation import Explanation, explain
+from ..explain.parts import changed_parts
+from ..explain.points import points_of
 from ..explain.repeats import find_leakage, find_repeats, with_templates
+from ..explain.survey import Survey
 from .options import Options, names
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
 from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
+from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/flows/check.ipynb #9890c1e1
+# %% ../../nbs/flows/check.ipynb #e15b08b7
 @dataclass(frozen=True)
 class Checked:
-    """The findings, each side's points for the picture, and what advice builds on."""
+    """The findings, what scores every row, and what advice builds on."""
 
     findings: Findings
-    points: dict[str, NDArray[Any]]
+    rows: EveryRow
     encoder: Encoder | None  # None if both sides brought their vectors
     judged: Judged | None  # None without labels that allow a model
 
@@ -55,18 +58,29 @@ def run_check(
     sides, origin, alpha = (reference, current), shared_origin(reference, current), options.alpha
     own = own_model(*sides, options.classifier, options.device)  # first, since it may be refused
     encoder = encoding.open(origin) if needs_model or not all(side.stored_vectors for side in sides) else None
-    pool, rng, permutations = Pool(*sides), np.random.default_rng(options.seed), permutations_for(alpha)
+    pool = Pool(*sides)
     embed = embedder(pool, encoder)
 
-    sample = draw_sample(pool, embed, options.max_rows, rng)
-    same_shuffles, test = deepcopy(rng), compare(sample, permutations, rng)
+    sample = draw_sample(pool, embed, options.max_rows, rng := steady())
+    test, independent = compare(sample, permutations_for(alpha), seeded(rng, options.seed)), sample.independent
     if test.p_value <= alpha:
-        reembed = _reembedder(sample, encoder, embed) if encoder else None
-        explanation, could_miss = explain(pool, sample, reembed, alpha, permutations, same_shuffles), None
+        reembed, could_miss = _reembedder(sample, encoder, embed) if encoder else None, None
+        found, explanation = explain(pool, sample, test.effect, reembed, alpha, seeded(rng, options.seed))
+        parts = changed_parts(pool, independent, embed, alpha, seeded(rng, options.seed)) if encoder else []
     else:
-        explanation, could_miss = Explanation(), max(test.effect.high, detectable_auc(sample, alpha))
-    repeats, repeat_notes = find_repeats(pool, rows := with_templates(pool, rng), alpha)
+        found, explanation, parts, could_miss = (
+            [],
+            Explanation(),
+            [],
+            max(test.effect.high, detectable_auc(sample, alpha)),
+        )
+    repeats, repeat_notes = find_repeats(pool, rows := with_templates(pool, steady()), alpha)
+    found = with_repeats(found, repeats.templates, pool, rows, independent)
+
     harm, harm_notes, judged = _harm(pool, embed, own, encoder, options) if options.has_labels else (None, [], None)
+    if harm and judged and harm.kinds:
+        found = with_costs(found, pool, independent, embed, judged, harm)
+    changes, traits = [change for change, _ in found], [trait for _, trait in found]
 
     settings = _settings(options, encoder, origin)
     cut, model_notes = _coverage(sample, sides, encoder, settings.max_length)
@@ -78,6 +92,9 @@ def run_check(
         test=test,
         can_reject=sample.units.smallest_p <= alpha,
         could_miss=could_miss,
+        changes=changes,
+        parts=parts,
+        points=points_of(pool, independent, traits),
         explanation=explanation,
         repeats=repeats,
         leakage=find_leakage(pool, rows),
@@ -85,9 +102,17 @@ def run_check(
         notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes + (encoder.notes if encoder else []),
         settings=settings,
     )
-    return Checked(findings, _points(sample), encoder, judged)
+    reopen = partial(_embedder, pool, encoding if encoder else None, origin)
+    return Checked(
+        findings, EveryRow(current, Survey(pool, independent.units.rows, traits), changes, reopen), encoder, judged
+    )
 
-# %% ../../nbs/flows/check.ipynb #583bf752
+
+def _embedder(pool: Pool, encoding: Encoding | None, origin: Origin | None) -> Embed:
+    """Opens the encoder again, so that a result need not keep it in memory."""
+    return embedder(pool, encoding.open(origin) if encoding else None)
+
+# %% ../../nbs/flows/check.ipynb #c526b8dc
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
     if not (encoder and is_default(encoder)):
         return None
@@ -98,10 +123,7 @@ def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
 def _harm(
     pool: Pool, embed: Embed, own: OwnModel | None, encoder: Encoder | None, options: Options
 ) -> tuple[Harm, list[Note], Judged | None]:
-    task, n_unlabelled = (
-        draw_task(pool, embed, options.max_rows, options.seed),
-        int(pd.isna(pool.sides[0].labels).sum()),
-    )
+    task, n_unlabelled = draw_task(pool, embed, options.max_rows), int(pd.isna(pool.sides[0].labels).sum())
     unlabelled = [Note("unlabelled", rows=n_unlabelled)] if n_unlabelled else []
     if reason := obstacle(task):
         return Harm(reason=reason), unlabelled, None
@@ -110,9 +132,10 @@ def _harm(
     second_embed = _second_embed(encoder, options)
     harm, notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
     judged = Judged(task, reference, current, is_own=own is not None)
-    return harm, label_notes(task, reference, judged.is_own) + own_notes + notes + unlabelled, judged
+    of_labels = label_notes(task, reference, judged.is_own, set(pd.Series(pool.sides[0].labels).unique()))
+    return harm, of_labels + own_notes + notes + unlabelled, judged
 
-# %% ../../nbs/flows/check.ipynb #37c1d658
+# %% ../../nbs/flows/check.ipynb #b5539f6f
 _MANY_FOREIGN = 0.05
 
 
@@ -143,14 +166,7 @@ def _reembedder(sample: Sample, encoder: Encoder, embed: Embed) -> Embed:
 
     return reembed
 
-
-def _points(sample: Sample) -> dict[str, NDArray[Any]]:
-    if min(sample.units.counts) < 2 or sample.vectors.shape[1] < 2 or not sample.vectors.any():
-        return {}
-    points, _ = principal_components(sample.vectors)
-    return {"Reference": points[~sample.is_current], "Current": points[sample.is_current]}
-
-# %% ../../nbs/flows/check.ipynb #ec58e1d3
+# %% ../../nbs/flows/check.ipynb #b5b6485d
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
     text_columns: tuple[str | UserText, ...] = source.text_columns if side.stored_texts else ()
@@ -171,6 +187,7 @@ def _settings(options: Options, encoder: Encoder | None, origin: Origin | None) 
         max_rows=int(options.max_rows),
         alpha=float(options.alpha),
         min_effect=float(options.min_effect),
+        max_drop=float(options.max_drop / 100 if options.max_drop >= 1 else options.max_drop),
         seed=int(options.seed),
         group_column=options.group_column,
         label_column=options.label,

@@ -39,7 +39,7 @@ def names(columns: str | Sequence[str] | None) -> list[str]:
     """An option that names any number of columns, as a list."""
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
-# %% ../../nbs/flows/options.ipynb #59326493
+# %% ../../nbs/flows/options.ipynb #8f21f43f
 Columns = str | Sequence[str] | None
 Values = Iterable[Any] | None
 Model = str | Path | None
@@ -100,7 +100,10 @@ class Options:
     max_rows: Annotated[int, Help("Distinct rows or groups to use of a side. More are sampled.", int)] = 5000
     alpha: Annotated[float, Help("The rate of false alarms to allow.", float)] = 0.05
     min_effect: Annotated[float, Help("A shift is small if its AUC's interval is under this.", float, "AUC")] = 0.6
-    seed: Annotated[int, Help("For the sample and the shuffles.", int)] = 0
+    max_drop: Annotated[
+        float, Help("A larger clear fall in accuracy is harm. 0.05 and 5 both mean 5 points.", float)
+    ] = 0.05
+    seed: Annotated[int, Help("For the shuffles, and for any training.", int)] = 0
     no_text: Annotated[bool, Help("Keep every excerpt and word out of the output.", bool)] = False
 
     def __post_init__(self) -> None:
@@ -109,6 +112,8 @@ class Options:
         for name, least in _LEAST.items():
             if not isinstance(value := getattr(self, name), Real) or not least <= float(value) < 1:
                 raise InputError(f"{name} must be at least {least} and under 1, not {value!r}.")
+        if not isinstance(self.max_drop, Real) or not 0 <= float(self.max_drop) < 100:
+            raise InputError(f"max_drop must be a fall in accuracy, such as 0.05 for 5 points, not {self.max_drop!r}.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError as error:

@@ -60,8 +60,8 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
         return with_predictions(first, second, predicted[0], confidence, classes[0] or classes[1] or [])
     return first, second
 
-# %% ../../nbs/flows/sides.ipynb #92570b0c
-_MANY_BLANK = 0.2  # more than stray empty cells, and so a sign of the wrong column or a broken export
+# %% ../../nbs/flows/sides.ipynb #60418543
+_MANY_BLANK = 0.1  # more than stray empty cells, and so a sign of the wrong column or a broken export
 
 
 def encoding_of(options: Options) -> Encoding:

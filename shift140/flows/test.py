@@ -5,13 +5,11 @@
 # %% auto #0
 __all__ = ['TestResult', 'run_test']
 
-# %% ../../nbs/flows/test.ipynb #b08c0d9f
+# %% ../../nbs/flows/test.ipynb #77baeedd
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ..detect.comparison import Significance, significance
+from ..detect.comparison import Significance, seeded, significance, steady
 from ..detect.effect import effect_size
 from ..detect.sample import draw_sample, sample_notes
 from ..detect.separation import Separation
@@ -23,7 +21,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #64854f38
+# %% ../../nbs/flows/test.ipynb #89375294
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -36,7 +34,7 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     """Test two lists of texts, or of vectors."""
     first = with_groups(from_values(reference, "reference"), options.groups, "groups")
     second = with_groups(from_values(current, "current"), options.current_groups, "current_groups")
-    pool, rng = Pool(*paired(first, second, Encoding())), np.random.default_rng(options.seed)
+    pool, rng = Pool(*paired(first, second, Encoding())), steady()
     encoder = encoding_of(options).open() if pool.has_texts else None
     sample = draw_sample(pool, embedder(pool, encoder), options.max_rows, rng)
 
@@ -45,4 +43,6 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     notes = (
         [Note("blank rows", rows=blank)] * any(blank) + sample_notes(sample.units) + (encoder.notes if encoder else [])
     )
-    return TestResult(**vars(significance(sample, permutations, rng)), warnings=[*map(word, notes)], effect=size)
+    return TestResult(
+        **vars(significance(sample, permutations, seeded(rng, options.seed))), warnings=[*map(word, notes)], effect=size
+    )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Quote', 'Pool', 'shuffled']
 
-# %% ../../nbs/inputs/pool.ipynb #b8e006b2
+# %% ../../nbs/inputs/pool.ipynb #c90f969a
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from .copies import digests
 from .dataset import Dataset
+from .passages import Passages
 from ..support.errors import UserText
 
-# %% ../../nbs/inputs/pool.ipynb #dcfbabad
+# %% ../../nbs/inputs/pool.ipynb #536dd44c
 _EXCERPT = 240  # characters: a whole tweet, and few enough to keep a report small
 
 
@@ -58,6 +59,14 @@ class Pool:
         reference, current = self.sides
         side, index = (reference, at) if at < len(reference) else (current, at - len(reference))
         return side, int(side.positions[index])
+
+    def rows_at(self, positions: Any, *, is_current: bool) -> NDArray[np.intp]:
+        """The rows that lie at some positions of one side's input."""
+        found = pd.Index(self.sides[is_current].positions).get_indexer(positions)
+        return np.asarray(found + is_current * len(self.sides[0]))
+
+    def passages(self, rows: Any) -> list[Passages]:
+        return [side.compared.rows[position] for side, position in map(self._find, rows)]
 
     def texts(self, rows: Any) -> list[str]:
         return ["\n".join(side.compared.rows[position]) for side, position in map(self._find, rows)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['well_formed', 'strings', 'TextField', 'passages_of', 'find_text']
 
-# %% ../../nbs/inputs/texts.ipynb #8dc1f364
+# %% ../../nbs/inputs/texts.ipynb #91190702
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -20,7 +20,7 @@ from .columns import is_missing
 from .fields import Fields, Leaf, is_structure, is_under, listed, role_named
 from .headers import Record
 from .language import TEXT_NAMES, folded, is_language, is_prose
-from .passages import LONGEST_TEXT, Passages
+from .passages import LONGEST_TEXT, Passages, of_part
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/texts.ipynb #121e9b54
@@ -51,7 +51,7 @@ def strings(found: Sequence[Leaf]) -> list[str]:
     ]
     return [text for leaf, keep in zip(found, is_text, strict=True) if keep for text in _written(leaf.value)]
 
-# %% ../../nbs/inputs/texts.ipynb #3bad3706
+# %% ../../nbs/inputs/texts.ipynb #03c307cd
 def _last(path: str) -> str:
     return folded(path.rpartition(".")[2])
 
@@ -91,19 +91,27 @@ class TextField:
             return leaf.role in self.roles or not (leaf.role or self.seen_roles)
         return leaf.role != "system" or not any(map(self.is_fixed.get, strings([leaf])))
 
-    def read(self, record: Record) -> list[str]:
+    def read(self, record: Record) -> list[tuple[str, str]]:
+        """Each passage, after its role if it has one."""
         cell = record.get(self.name)
         if type(cell) is str and cell[:1].isalnum() and not self.roles:  # as most are
-            return [cell]
+            return [("", cell)]
         found = [leaf for leaf in self.fields.under(record, self.name) if self._is_text(leaf)]
         if isinstance(cell, str) and not (strings(found) or self.roles or len(cell) <= 2):
-            return _written(cell)  # it looks like JSON, and has no text inside
-        return [text for leaf in found if self._is_wanted(leaf) for text in _written(leaf.value)]
+            return [("", text) for text in _written(cell)]  # it looks like JSON, and has no text inside
+        return [(leaf.role or "", text) for leaf in found if self._is_wanted(leaf) for text in _written(leaf.value)]
 
 
 def passages_of(record: Record, text_fields: Sequence[TextField]) -> Passages:
     """A record's passages, from each of some fields in turn."""
-    passages = tuple([well_formed(text) for each in text_fields for text in each.read(record)])
+    has_several = len(text_fields) > 1
+    passages = tuple(
+        [
+            of_part(well_formed(role or each.name * has_several), well_formed(text))
+            for each in text_fields
+            for role, text in each.read(record)
+        ]
+    )
     if sum(map(len, passages)) > LONGEST_TEXT:
         raise ValueError(f"its text is over {LONGEST_TEXT:,} characters; split it or cut it")
     return passages

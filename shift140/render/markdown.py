@@ -5,33 +5,38 @@
 # %% auto #0
 __all__ = ['markdown']
 
-# %% ../../nbs/render/markdown.ipynb #e5c39b5a
+# %% ../../nbs/render/markdown.ipynb #384c4c3b
 import re
 
-from .terminal import summary_lines
-from .wording import caveats, headline
+from ..explain.changes import Change
+from .changes import bearing, excerpt, name, shares
+from .summary import summary
+from .terminal import details
 from ..results.findings import Findings
 from ..support.errors import visible
 
-# %% ../../nbs/render/markdown.ipynb #35ae7a13
+# %% ../../nbs/render/markdown.ipynb #b137e2f9
 def _text(text: object) -> str:
     escaped = re.sub(r"([\\`*_\[\]<>|&~$!#])", r"\\\1", visible(text).replace(" -> ", " → "))
     return re.sub(r"(?i)([@#:](?=\S)|\bwww(?=\.))", r"\1&#8203;", escaped)
 
 
+def _change(change: Change) -> str:
+    examples = "".join(
+        f"\n   - {_text(excerpt(each, 240))}" for each in change.examples[: 3 if change.kind == "unexplained" else 1]
+    )
+    figures = "" if change.kind == "unexplained" else f": {' -> '.join(shares(change))}. {bearing(change)}"
+    return f"**{_text(name(change))}**{_text(figures).rstrip()}{examples}"
+
+
 def markdown(findings: Findings, warnings: list[str]) -> str:
     """The report, from the findings and their warnings in words."""
-    rows = [f"| **{label}** | {'<br>'.join(map(_text, texts))} |" for label, texts in summary_lines(findings).items()]
-    quotes = [(topic.change, topic.examples[0]) for topic in findings.explanation.topics[:5]]
-    examples = [
-        f"- {change.capitalize()}, {each.side} row {each.row:,}: {_text(each.text)}"
-        for change, each in quotes
-        if each.text
-    ]
-    blocks = [f"## {headline(findings)}", *caveats(findings), "\n".join(["| | |", "|---|---|", *rows])]
-    for title, items in {
-        "Examples of the topics": examples,
+    first, *rest = map(_text, summary(findings))
+    rows = [f"| **{label}** | {'<br>'.join(map(_text, texts))} |" for label, texts in details(findings).items()]
+    sections = {
+        "What changed": [f"1. {_change(change)}" for change in findings.changes],
+        "Details": ["| | |", "|---|---|", *rows],
         "Warnings": [f"- {_text(each)}" for each in warnings],
-    }.items():
-        blocks += [f"### {title}", "\n".join(items)] if items else []
-    return "\n\n".join(blocks) + "\n"
+    }
+    blocks = [f"### {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines]
+    return "\n\n".join([f"## {first}", " ".join(rest), *blocks]) + "\n"

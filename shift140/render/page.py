@@ -5,39 +5,24 @@
 # %% auto #0
 __all__ = ['page']
 
-# %% ../../nbs/render/page.ipynb #d7d280b6
+# %% ../../nbs/render/page.ipynb #b1bf9df8
 import base64
+import hashlib
 import io
 from functools import partial
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
 
 from ..advice.choice import Advice
-from . import advice, figures, wording
-from .plots import BLUE, GREY, ORANGE, STYLE, draw_sets
+from . import advice, changes, figures, summary, wording
+from .plots import BLUE, GREY, ORANGE, STYLE
 from ..results.findings import Findings
 from ..support.errors import visible
 
-# %% ../../nbs/render/page.ipynb #6f563d2e
-def _encoded(figure: Figure) -> str:
-    figure.savefig(image := io.BytesIO(), format="png", dpi=200)
-    return base64.b64encode(image.getvalue()).decode()
-
-
-def _picture(points: dict[str, NDArray[Any]]) -> str:
-    with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(5, 4))
-        axes = figure.subplots()
-        figure.legend(handles=draw_sets(axes, points), loc="outside upper center", ncols=2)
-        axes.set(xlabel="First principal component", ylabel="Second")
-        return _encoded(figure)
-
-
+# %% ../../nbs/render/page.ipynb #067efae6
 def _curve(advised: Advice) -> str:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5, 3.6))
@@ -48,22 +33,29 @@ def _curve(advised: Advice) -> str:
             axes.plot(rows, [100 * getattr(point, name) for point in advised.curve], "o-", color=colour, label=label)
         axes.set(xlabel="Labelled current rows trained on", ylabel="Held-out accuracy, %", xticks=rows)
         figure.legend(loc="outside upper center", ncols=2)
-        return _encoded(figure)
+        figure.savefig(image := io.BytesIO(), format="png", dpi=200)
+    return base64.b64encode(image.getvalue()).decode()
 
 
-def page(findings: Findings, warnings: list[str], points: dict[str, NDArray[Any]]) -> str:
-    """The report, from the findings, their warnings in words, and each side's points in the plane."""
+def page(findings: Findings, warnings: list[str]) -> str:
+    """The report, from the findings and their warnings in words."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"visible": visible, "percent": figures.percent}
-    template = environment.from_string(files("shift140").joinpath("assets/report.html").read_text(encoding="utf-8"))
-    return template.render(
+    template, script = (
+        files("shift140").joinpath("assets", name).read_text("utf-8") for name in ("report.html", "map.js")
+    )
+    return environment.from_string(template).render(
         data=findings,
         warnings=warnings,
         say=wording,
+        summary=summary.summary(findings),
+        tone=summary.tone(findings),
+        changes=changes,
         advise=advice,
         p_text=partial(figures.p_text, permutations=findings.settings.permutations),
         curve=_curve(findings.advice) if findings.advice and findings.advice.curve else None,
-        picture=_picture(points) if points else None,
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -5,32 +5,42 @@
 # %% auto #0
 __all__ = ['CheckResult', 'AdviceResult']
 
-# %% ../../nbs/render/result.ipynb #0bc94bc3
+# %% ../../nbs/render/result.ipynb #26f58a68
 import html
-import io
 import json
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 
+from ..inputs.sheet import safe_csv
 from .advice import recommendation
+from .changes import name
 from .markdown import markdown
 from .notes import word
-from .terminal import summary
+from .summary import problem_phrases, summary
+from .terminal import as_text, screen
 from ..results.findings import Findings, withheld
-from ..results.schema import to_dict
-from ..support.files import report_path, write_text
+from ..results.rows import EveryRow
+from ..results.schema import Sentences, to_dict
+from ..support.errors import InputError
+from ..support.files import atomic_path, report_path, table_path, write_text
 from ..train.model import TextClassifier
 
-# %% ../../nbs/render/result.ipynb #79e202a7
+# %% ../../nbs/render/result.ipynb #615e9d75
 class CheckResult:
     """The findings of one check. It prints as a summary, and shows its page in a notebook."""
 
-    def __init__(self, findings: Findings, points: dict[str, NDArray[Any]], inputs: tuple[Path, ...]) -> None:
+    def __init__(self, findings: Findings, rows: EveryRow, inputs: tuple[Path, ...]) -> None:
         self._findings = withheld(findings) if findings.settings.no_text else findings
-        self._points, self._inputs = points, inputs
+        self._rows: EveryRow | None = rows
+        self._inputs = inputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": None}  # which holds both inputs whole
 
     @property
     def p_value(self) -> float:
@@ -50,7 +60,29 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that was found, as `shift140 check --json` prints it."""
-        return to_dict(self._findings, word, recommendation(self._findings))
+        found = self._findings
+        said = Sentences(summary(found), problem_phrases(found), [*map(name, found.changes)], recommendation(found))
+        return to_dict(found, word, said)
+
+    def _every_row(self) -> EveryRow:
+        if not self._rows:
+            raise InputError("A copied or pickled result has no rows; ask the original for its scores first.")
+        return self._rows
+
+    @cached_property
+    def scores(self) -> NDArray[np.float64]:
+        """For each current row, higher the more likely it is to belong to what changed; NaN for a blank one."""
+        return np.array(self._every_row().table["score"])
+
+    def save_rows(self, path: str | Path) -> None:
+        """Write each current row's score and change, as `.csv` or `.parquet`."""
+        path, found = table_path(Path(path), self._inputs), self._findings
+        table = self._every_row().named([*map(name, found.changes)], no_text=found.settings.no_text)
+        if path.suffix.lower() == ".csv":
+            write_text(path, safe_csv(table))
+        else:
+            with atomic_path(path) as partial:
+                table.to_parquet(partial, index=False)
 
     def save(self, path: str | Path) -> None:
         """Write the page, or Markdown or the data if the name ends in `.md` or `.json`."""
@@ -65,19 +97,19 @@ class CheckResult:
     def _page(self) -> str:
         from shift140.render.page import page  # matplotlib is slow to import
 
-        return page(self._findings, self.warnings, self._points)
+        return page(self._findings, self.warnings)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and the notebook's apart.
         style = "width: 100%; height: 44rem; border: 0"
-        return f'<iframe title="shift140 check" sandbox style="{style}" srcdoc="{html.escape(self._page())}"></iframe>'
+        attributes = f'title="shift140 check" sandbox="allow-scripts" style="{style}"'
+        return f'<iframe {attributes} srcdoc="{html.escape(self._page())}"></iframe>'
 
     def __rich__(self) -> RenderableType:
-        return summary(self._findings)
+        return screen(self._findings, verbose=True)
 
     def __repr__(self) -> str:
-        Console(file=(text := io.StringIO()), width=80, force_jupyter=False, color_system=None).print(self)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        return as_text(self._findings, verbose=True)
 
 
 class AdviceResult(CheckResult):

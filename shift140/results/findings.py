@@ -5,18 +5,21 @@
 # %% auto #0
 __all__ = ['NEW_TOPIC_SHARE', 'Side', 'Settings', 'Findings', 'withheld']
 
-# %% ../../nbs/results/findings.ipynb #75487a69
+# %% ../../nbs/results/findings.ipynb #1385f84f
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from ..advice.choice import Advice
 from ..advice.harm import Harm
 from ..detect.comparison import ShiftTest
+from ..explain.changes import Change
 from ..explain.explanation import Explanation
+from ..explain.parts import Part
+from ..explain.points import Point
 from ..explain.repeats import Leakage, Repeats
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/findings.ipynb #7133bc9e
+# %% ../../nbs/results/findings.ipynb #c7873377
 @dataclass(frozen=True)
 class Side:
     """Where one side came from, and how much of it was used."""
@@ -41,6 +44,7 @@ class Settings:
     max_rows: int
     alpha: float
     min_effect: float
+    max_drop: float
     seed: int
     group_column: str | None
     label_column: str | None
@@ -60,7 +64,7 @@ class Settings:
         """The model whose accuracy is estimated: a classifier's name, `columns`, or our own `probe`."""
         return self.classifier or ("columns" if self.probability_columns or self.prediction_column else "probe")
 
-# %% ../../nbs/results/findings.ipynb #7839b6b7
+# %% ../../nbs/results/findings.ipynb #bdf0489e
 NEW_TOPIC_SHARE = 0.05  # hardly moves the AUC, and is still one row in twenty that no model has seen the like of
 
 
@@ -74,6 +78,9 @@ class Findings:
     test: ShiftTest
     can_reject: bool  # whether there are enough units for p to reach alpha
     could_miss: float | None  # the AUC of a shift that may have gone unseen, if none was found
+    changes: list[Change]
+    parts: list[Part]
+    points: list[Point]
     explanation: Explanation
     repeats: Repeats
     leakage: Leakage
@@ -85,6 +92,10 @@ class Findings:
     @property
     def shifted(self) -> bool:
         return self.test.p_value <= self.settings.alpha
+
+    def note(self, code: str) -> Note | None:
+        """The warning of one kind, if there is one."""
+        return next((note for note in self.notes if note.code == code), None)
 
     @property
     def new_topic(self) -> bool:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['NO_ROOM', 'cache_folder', 'fingerprint', 'file_sha256', 'writable_folder', 'writable_file', 'report_path',
-           'writing_to', 'atomic_path', 'write_text']
+           'table_path', 'writing_to', 'atomic_path', 'write_text']
 
 # %% ../../nbs/support/files.ipynb #c64edafb
 import errno
@@ -38,7 +38,7 @@ def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../../nbs/support/files.ipynb #9931ad26
+# %% ../../nbs/support/files.ipynb #ba53b7f9
 def writable_folder(folder: Path) -> Path:
     """Create `folder` and prove that it takes a file, so that long work cannot fail at its last step."""
     try:
@@ -70,6 +70,13 @@ def report_path(path: Path, inputs: Iterable[Path]) -> Path:
     ):
         raise InputError(f"A report cannot be written as {path.suffix}; end its name in .html, .md or .json.")
     return path
+
+
+def table_path(path: Path, inputs: Iterable[Path]) -> Path:
+    """The same for a table."""
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"The rows cannot be written to {path}; end its name in .csv or .parquet.")
+    return writable_file(path, inputs)
 
 # %% ../../nbs/support/files.ipynb #b207d08c
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)

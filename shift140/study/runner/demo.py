@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_demo']
 
-# %% ../../../nbs/study/runner/demo.ipynb #aef89c26
+# %% ../../../nbs/study/runner/demo.ipynb #7a054bb0
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ...encode.hardware import detect_hardware
 from ...encode.readout import Readout
 from ...encode.snapshot import find_model
 from ...render.plots import STYLE
+from ...render.terminal import as_text
 from ..analysis.picture import draw_panel
 from ..corpora.corpus import described, load_corpus
 from ..corpora.splits import m_split
@@ -43,7 +44,7 @@ def _probe_lines(run: Run) -> list[str]:
         f"That is the mean of {len(scores)} splits, from {min(scores):.0f}% to {max(scores):.0f}%.",
     ]
 
-# %% ../../../nbs/study/runner/demo.ipynb #20312faf
+# %% ../../../nbs/study/runner/demo.ipynb #5145cc9a
 def _save_figure(path: Path, title: str, panels: dict[str, Result]) -> None:
     with matplotlib.rc_context(STYLE), atomic_path(path) as partial:
         figure = Figure(figsize=(9, 4.4))
@@ -87,7 +88,7 @@ def run_demo(*, data: str | None, out: Path, device: str | None) -> str:
         "",
         "shift140 check, with P as the reference and M as the current set, uncleaned:",
         "",
-        repr(result),
+        as_text(result._findings, verbose=False),
         "",
         f"The picture is in {figure}",
         f"The check's report is in {report}",
