@@ -75,7 +75,9 @@ def test_the_demo_runs_from_the_wheel(installed, tiny, tmp_path):
     output = installed("demo", "--data", "example", "--quiet", cwd=tmp_path, most_lines=0)
     assert "model-written and model-labelled" in output
     assert "A linear probe trained on 102 of M" in output
-    assert "Shift: the two sets differ" in (tmp_path / "shift140-demo" / "report.html").read_text(encoding="utf-8")
+    assert "<h1>Shift: the current texts differ" in (tmp_path / "shift140-demo" / "report.html").read_text(
+        encoding="utf-8"
+    )
     assert (tmp_path / "shift140-demo" / "p_against_m.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -39,7 +39,7 @@ def names(columns: str | Sequence[str] | None) -> list[str]:
     """An option that names any number of columns, as a list."""
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
-# %% ../../nbs/flows/options.ipynb #8f21f43f
+# %% ../../nbs/flows/options.ipynb #8f27d03e
 Columns = str | Sequence[str] | None
 Values = Iterable[Any] | None
 Model = str | Path | None
@@ -54,7 +54,7 @@ _EXCLUSIVE = [
 _NEED_LABELS = {"current_labels", "probability_column", "prediction_column", "classifier"}
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles, which all lie in memory at once
 
-
+# %% ../../nbs/flows/options.ipynb #2388b328
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What can be asked of a check."""
