@@ -92,4 +92,5 @@ def check(
         result.save(out)
         say(f"The report is in {visible(out)}")
     save_rows(result, rows)
-    _enforce(gates, result.to_dict())
+    if gates:
+        _enforce(gates, result.to_dict())

@@ -121,9 +121,12 @@ def show(result: "CheckResult", as_json: bool, verbose: bool) -> None:
 
     from shift140.render.terminal import screen
 
-    with (console := Console(force_jupyter=False)).capture() as shown:
-        console.print(screen(result._findings, verbose=verbose))
-    emit(json.dumps(result.to_dict(), indent=2) + "\n" if as_json else shown.get())
+    if as_json:
+        emit(json.dumps(result.to_dict(), indent=2) + "\n")
+    else:
+        with (console := Console(force_jupyter=False)).capture() as shown:
+            console.print(screen(result._findings, verbose=verbose))
+        emit(shown.get())
     notes = [note for note in result._findings.notes if verbose or as_json or note.code not in ROUTINE]
     for warning in dict.fromkeys(map(word, notes)):
         say(f"Warning: {visible(warning)}")

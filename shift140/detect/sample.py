@@ -49,6 +49,15 @@ class Sample:
         """One random row of each unit."""
         return self if len(self.units.leaders) == len(self.vectors) else self.pick(self.units.leaders)
 
+    def firsts(self, count: int) -> NDArray[np.intp]:
+        """The positions of up to `count` random rows of each side, in order."""
+        return np.sort(np.concatenate([np.flatnonzero(self.is_current == side)[:count] for side in (False, True)]))
+
+    def typical(self, positions: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+        """The pool's rows for the `count` of some positions that lie nearest to their mean."""
+        remoteness = np.square(self.vectors[positions] - self.vectors[positions].mean(axis=0)).sum(axis=1)
+        return np.asarray(self.units.rows[positions[remoteness.argsort()[:count]]])
+
     def pick(self, positions: NDArray[np.intp]) -> "Sample":
         """Some of the rows, each a unit of its own."""
         units = Units(self.units.rows[positions], np.arange(len(positions)), self.is_current[positions], {})

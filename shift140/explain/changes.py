@@ -72,8 +72,7 @@ def _described(trait: Trait, pool: Pool, sample: Sample, terms: Terms | None, sc
     favoured = trait.rows[sample.is_current[trait.rows] == has_grown]
     likeliest = favoured[np.argsort(-np.sign(shares[1] - shares[0]) * scores[favoured], kind="stable")]
     likeliest = likeliest[: max(_EXAMPLES, len(favoured) // 2)]
-    remoteness = np.square(sample.vectors[likeliest] - sample.vectors[likeliest].mean(axis=0)).sum(axis=1)
-    examples = [pool.quote(row) for row in sample.units.rows[likeliest[remoteness.argsort()[:_EXAMPLES]]]]
+    examples = [pool.quote(row) for row in sample.typical(likeliest, _EXAMPLES)]
     if trait.kind == "word":
         return _change("word", shares, sample.units.counts, examples, words=[UserText(trait.label)])
     if not terms or trait.kind != "topic":

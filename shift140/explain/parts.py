@@ -14,6 +14,7 @@ import numpy as np
 from ..detect.comparison import permutations_for, significance
 from ..detect.sample import Sample, embedded_sample
 from ..inputs.dataset import Embed
+from ..inputs.fields import ROLES
 from ..inputs.passages import Passage, Passages
 from ..inputs.pool import Pool
 from ..support.errors import UserText
@@ -38,18 +39,11 @@ def _text(row: Passages, name: str) -> str:
 
 def changed_parts(pool: Pool, sample: Sample, embed: Embed, alpha: float, rng: np.random.Generator) -> list[Part]:
     """Each part of a sample of independent rows, if they have several."""
-    firsts = [np.flatnonzero(sample.is_current == side)[:_MOST_ROWS] for side in (False, True)]
-    units = sample.pick(np.sort(np.concatenate(firsts))).units
+    units = sample.pick(sample.firsts(_MOST_ROWS)).units
     rows = pool.passages(units.rows)
     counts = Counter(each.part for row in rows for each in row if isinstance(each, Passage))
     names, parts = [name for name, _ in counts.most_common(_MOST_PARTS)], []
-    public = {
-        "user",
-        "assistant",
-        "system",
-        "tool",
-        *(name for side in pool.sides for name in side.source.text_columns),
-    }
+    public = {*ROLES.values(), *(name for side in pool.sides for name in side.source.text_columns)}
     for name in names if names[1:] else []:
         alone = embedded_sample(units, [_text(row, name) for row in rows], embed)
         p_value = min(1, len(names) * significance(alone, permutations_for(alpha / len(names)), rng).p_value)

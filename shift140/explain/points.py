@@ -32,8 +32,8 @@ def points_of(pool: Pool, sample: Sample, traits: list[Trait]) -> list[Point]:
     """The points of a sample of independent rows, from left to right; none if they span no plane."""
     if min(sample.units.counts) < 2 or sample.vectors.shape[1] < 2 or not sample.vectors.any():
         return []
-    sides = [np.flatnonzero(sample.is_current == side)[:_OF_A_SIDE] for side in (False, True)]
-    shown = np.unique(np.concatenate([*sides, *(np.sort(trait.rows)[:_OF_A_CHANGE] for trait in traits)]))
+    of_changes = (np.sort(trait.rows)[:_OF_A_CHANGE] for trait in traits)
+    shown = np.unique(np.concatenate([sample.firsts(_OF_A_SIDE), *of_changes]))
     places = principal_components(sample.vectors)[0][shown]
     places = (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
     members = [set(trait.rows.tolist()) for trait in traits]

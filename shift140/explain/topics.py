@@ -86,9 +86,8 @@ def changed_topics(
         is_taken[rows] = True
         reference, current = map(float, counts[at] / totals)
         favoured = rows[is_current[rows] == (current > reference)]
-        remoteness = np.square(sample.vectors[favoured] - sample.vectors[favoured].mean(axis=0)).sum(axis=1)
         words = _key_words(*sample.writing.words, favoured) if sample.texts else []
-        examples = [quote(row) for row in sample.units.rows[favoured[remoteness.argsort()[:3]]]]
+        examples = [quote(row) for row in sample.typical(favoured, 3)]
         change = _change(reference, current)
         topics.append(Topic(change, reference, current, len(rows), float(p_values[at]), words, examples))
     return sorted(topics, key=lambda topic: -abs(topic.current - topic.reference))

@@ -57,7 +57,7 @@ def run_advice(
     checked = run_check(reference, current, encoding, options, needs_model=True)
     findings, seed = checked.findings, checked.findings.settings.seed
     if (judged := checked.judged) and checked.encoder:
-        is_foreign = any(note.code == "foreign" for note in findings.notes)
+        is_foreign = findings.note("foreign") is not None
         shortlist = Shortlist(checked.encoder, bool(options.model), is_foreign, options.precision)
         shop, found = train(judged.task, shortlist, budget, fine_tune, seed)
         model = shop.model(found, judged.task.classes, reference.source.classes.get(options.label or "", ()))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['REMEDIES', 'harm_sentences', 'class_sentences', 'kind_sentences', 'gain_text', 'model_sentences',
-           'progress_sentences', 'recommendation']
+           'progress_sentences', 'choice', 'recommendation']
 
 # %% ../../nbs/render/advice.ipynb #725e7f63
 from ..advice.choice import Advice
@@ -138,22 +138,28 @@ def _next_step(advice: Advice) -> str:
     return "To go further, label more rows like the current ones."
 
 
+def choice(advice: Advice) -> str:
+    """Which model to use."""
+    if advice.chosen == "own":
+        return "keep your model"
+    is_worse = not advice.reason and advice.saved.gain and advice.saved.gain.high < 0
+    return "check the new labels before you use the saved model" if is_worse else "use the saved model"
+
+
 def recommendation(findings: Findings) -> str:
     """What to do, and why; nothing, if advice was not asked for."""
     if not (advice := findings.advice):
         return ""
     if advice.reason and not advice.chosen:
         return f"No model can be fitted. {word(advice.reason)}"
-    choice = "Keep your model" if advice.chosen == "own" else "Use the saved model"
+    start = choice(advice).capitalize()
     if advice.reason:
-        return f"{choice} for now. {word(advice.reason)} {_next_step(advice)}"
+        return f"{start} for now. {word(advice.reason)} {_next_step(advice)}"
     nothing, saved = advice.remedies[0], advice.saved
     assert saved.gain
-    if saved.gain.high < 0 and advice.chosen != "own":
-        choice = "Check the new labels before you use the saved model"
     doubt = ", so these rows alone cannot tell which is better" if saved.gain.low <= 0 <= saved.gain.high else ""
     return (
-        f"{choice}. On {advice.scored:,} held-out current rows, the saved model gets {saved.accuracy:.1%} right and "
+        f"{start}. On {advice.scored:,} held-out current rows, the saved model gets {saved.accuracy:.1%} right and "
         f"{REMEDIES[nothing.name]} {nothing.accuracy:.1%}. That is {gain_text(saved.gain)} points{doubt}. "
         f"{_next_step(advice)}"
     )

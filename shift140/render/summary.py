@@ -7,8 +7,9 @@ __all__ = ['problem_phrases', 'summary', 'tone']
 
 # %% ../../nbs/render/summary.ipynb #67c47f50
 from ..explain.changes import Change
-from .changes import listed, name, where
-from .figures import percent
+from .advice import choice
+from .changes import name, where
+from .figures import listed, percent
 from ..results.findings import Findings
 from shift140.results.problems import (
     is_harmed,
@@ -141,16 +142,14 @@ def _advised(findings: Findings) -> str | None:
         return None
     if not advice.chosen:
         return "mend the labels, since no model can be fitted to them"
-    choice = "keep your model" if advice.chosen == "own" else "use the saved model"
+    start = choice(advice)
     if advice.reason:
         return (
-            f"{choice} for now, and label {'the rows of to_label.csv' if advice.to_label else 'more rows'} to judge it"
+            f"{start} for now, and label {'the rows of to_label.csv' if advice.to_label else 'more rows'} to judge it"
         )
     nothing, saved = advice.remedies[0], advice.saved
-    if advice.chosen != "own" and saved.gain and saved.gain.high < 0:
-        choice = "check the new labels before you use the saved model"
     old = "yours" if nothing.name == "own" else "the old one"
-    return f"{choice}: on held-out rows the saved one gets {saved.accuracy:.0%} right, and {old} {nothing.accuracy:.0%}"
+    return f"{start}: on held-out rows the saved one gets {saved.accuracy:.0%} right, and {old} {nothing.accuracy:.0%}"
 
 
 def _if_alike(findings: Findings) -> str:

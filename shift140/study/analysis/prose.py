@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from IPython.display import Markdown, display
 
+from ...render.figures import listed
+
 # %% ../../../nbs/study/analysis/prose.ipynb #5153e46e
 def tell(text: str) -> None:
     """Show Markdown as part of the page."""
@@ -25,7 +27,7 @@ def with_error(mean: float, error: float) -> str:
 
 def listing(names: Sequence[str]) -> str:
     """Names as a phrase: `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "none"
+    return listed(names) or "none"
 
 
 def counted(number: int, noun: str) -> str:
