@@ -61,6 +61,11 @@ def clinc(data: Path, split: str = "train") -> pd.DataFrame:
     return pd.DataFrame(json.loads((data / "clinc150/data_full.json").read_bytes())[split], columns=["text", "intent"])
 
 
+def sample(data: Path, name: str) -> pd.DataFrame:
+    """One of the datasets in `samples`."""
+    return pd.read_json(data / f"samples/{name}.jsonl.gz", lines=True)
+
+
 def load_cases(data: Path) -> dict[str, Case]:
     """Every case of the power table, by name."""
     corpus, rng = load_corpus(data / "sentiment140"), np.random.default_rng(0)

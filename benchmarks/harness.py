@@ -2,11 +2,12 @@
 
 import ast
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from cases import Case
@@ -14,7 +15,9 @@ from cases import Case
 import shift140
 from shift140.detect.comparison import permutations_for, seeded, significance, steady
 from shift140.detect.sample import Sample, draw_sample
-from shift140.inputs.dataset import Embed
+from shift140.encode.reader import Reader
+from shift140.encode.stored import Encoding
+from shift140.flows.encoders import open_encoders
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
 from shift140.support.files import fingerprint, write_text
@@ -25,10 +28,30 @@ PERMUTATIONS = permutations_for(ALPHA)
 RESULTS = Path("runs", "benchmarks")
 
 
-def embedded_once(texts: Sequence[str], precision: str | None = None) -> Embed:
-    """The default model's vectors, for any of these texts."""
-    vectors = dict(zip(texts, shift140.embed(texts, precision=precision), strict=True))
-    return lambda some: np.array([vectors[text] for text in some])
+_open_once = cache(Encoding.open)
+
+
+class Bench:
+    """Tests pools of some texts as `shift140.check` does at its defaults, but keeps the encoders and their vectors."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts, self.readers = list(texts), dict[tuple[str, str | None], Reader]()
+
+    def reader(self, pool: Pool) -> Reader:
+        with patch.object(Encoding, "open", _open_once):
+            encoders = open_encoders(pool, Encoding())
+        if (models := (encoders.first.snapshot.name, encoders.second_model)) not in self.readers:
+            reader = self.readers[models] = encoders.reader.remembering()
+            for embed in filter(None, (reader, reader.second)):
+                embed(self.texts)
+        return self.readers[models]
+
+    def sample(self, pool: Pool, rng: np.random.Generator) -> Sample:
+        return draw_sample(pool, self.reader(pool), 5000, rng)
+
+    def alarms(self, pool: Pool, seed: int) -> bool:
+        sample = self.sample(pool, rng := steady())
+        return significance(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
 
 
 def pool_of(reference: Sequence[str], current: Sequence[str], groups: list[str | None] | None = None) -> Pool:
@@ -38,22 +61,20 @@ def pool_of(reference: Sequence[str], current: Sequence[str], groups: list[str |
     return Pool(replace(first, groups=ids[0]), replace(second, groups=ids[1]))
 
 
-def trial_pool(case: Case, trial: int) -> Pool:
-    """The two sides of one trial of a case."""
+def trial_pool(case: Case, trial: int, labels: Mapping[str, str] | None = None) -> Pool:
+    """The two sides of one trial of a case. The reference has labels if those of the texts are given."""
     texts = case.texts
     reference, current = ([texts[at] for at in side] for side in case.draw(trial))
-    return pool_of(reference, current)
+    first, second = pool_of(reference, current).sides
+    return Pool(replace(first, labels=labels and np.array([labels[text] for text in reference], object)), second)
 
 
-def sample_of(pool: Pool, embed: Embed, rng: np.random.Generator) -> Sample:
-    """The rows that the check uses at its defaults."""
-    return draw_sample(pool, embed, 5000, rng)
-
-
-def alarms(pool: Pool, embed: Embed, seed: int) -> bool:
-    """Whether `shift140.shift_test` rejects at its defaults."""
-    sample = sample_of(pool, embed, rng := steady())
-    return significance(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
+def count_alarms(case: Case, trials: int) -> dict[str, Any]:
+    bench = Bench(case.texts)
+    return {
+        "trials": trials,
+        "alarms": {"shift140": sum(bench.alarms(trial_pool(case, at), at) for at in range(trials))},
+    }
 
 
 def digest_of(*paths: Path) -> str:

@@ -11,19 +11,16 @@ import numpy as np
 import pandas as pd
 import typer
 from cases import Case, lines, load_cases, pool
-from harness import ALPHA, RESULTS, alarms, digest_of, embedded_once, kept, trial_pool
+from harness import ALPHA, RESULTS, count_alarms, digest_of, kept
 
 import shift140
 from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
-TRIALS, TRIALS_WITHOUT_SHIFT = 200, 1000
+TRIALS, TRIALS_WITHOUT_SHIFT = 200, 500
 
 
-def ours(case: Case, precision: str | None = None) -> dict[str, Any]:
-    embed = embedded_once(case.texts, precision)
-    trials = range(TRIALS if case.share else TRIALS_WITHOUT_SHIFT)
-    found = [alarms(trial_pool(case, trial), embed, trial) for trial in trials]
-    return {"trials": len(trials), "alarms": {f"shift140 in {precision}" if precision else "shift140": sum(found)}}
+def ours(case: Case) -> dict[str, Any]:
+    return count_alarms(case, TRIALS if case.share else TRIALS_WITHOUT_SHIFT)
 
 
 def peers(case: Case, python: Path) -> dict[str, Any]:
@@ -45,7 +42,7 @@ def by_rows(data: Path) -> dict[str, Any]:
     base = [clean_tweet(text, whitespace="collapse") for text in tweets]
     other = pool(lines(data / "tweeteval/sentiment/test_text.txt"), is_tweets=True)
     vectors, found = shift140.embed(base + other), {}
-    for rows, share, trials in [(1000, 0.01, 20), (4000, 0.01, 20), (16_000, 0.01, 20), (2000, 0, 300)]:
+    for rows, share, trials in [(1000, 0.01, 20), (4000, 0.01, 20), (16_000, 0.01, 20), (2000, 0, 100)]:
         draws = map(Case(base, other, share, (rows, rows)).draw, range(trials))
         tests = (shift140.shift_test(vectors[first], vectors[second], max_rows=rows) for first, second in draws)
         found[rows] = {"share": share, "trials": trials, "alarms": sum(test.p_value <= ALPHA for test in tests)}
@@ -59,14 +56,11 @@ def main(
 ) -> None:
     """Print the power table, and power against the number of rows."""
     cases = load_cases(data)
-    methods = {"power": ours, "power_float32": partial(ours, precision="float32")}
-    methods |= {"peers": partial(peers, python=peer_python)} if peer_python else {}
+    methods = {"power": ours} | ({"peers": partial(peers, python=peer_python)} if peer_python else {})
     peers_code = digest_of(*(Path(__file__).with_name(name) for name in ("cases.py", "peers.py")))
     rates: dict[str, dict[str, float]] = {name: {} for name in cases}
     for file, method in methods.items():
         for name, case in cases.items():
-            if file == "power_float32" and not case.share:
-                continue
             result = kept(out / f"{file}.json", name, partial(method, case), peers_code if file == "peers" else None)
             rates[name] |= {tool: count / result["trials"] for tool, count in result["alarms"].items()}
     table = pd.DataFrame(rates).T

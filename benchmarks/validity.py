@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import typer
 from cases import Case, clinc, load_cases
-from harness import ALPHA, RESULTS, alarms, embedded_once, kept, pool_of, sample_of, trial_pool
+from harness import ALPHA, RESULTS, Bench, kept, pool_of, trial_pool
 from scipy import stats
+from shifts import generate
 from sklearn.linear_model import RidgeCV
 
 import shift140
@@ -24,7 +25,7 @@ from shift140.encode.snapshot import find_model
 from shift140.explain.repeats import changed_templates, with_templates
 from shift140.inputs.pool import Pool
 
-TRIALS, INTERVALS = 1000, 200
+TRIALS, APART_TRIALS, INTERVALS = 1000, 200, 200
 Draw = Callable[[np.random.Generator], Pool]
 
 
@@ -55,10 +56,10 @@ def with_groups(intents: list[list[str]], rng: np.random.Generator) -> Pool:
 
 def false_alarms(texts: list[str], draw: Draw, trials: int = TRIALS) -> dict[str, Any]:
     """Trials that alarm by the p-value, and those whose verdict is a shift, which a repeated text can also bring."""
-    embed, by_p, by_verdict = embedded_once(texts), 0, 0
+    bench, by_p, by_verdict = Bench(texts), 0, 0
     for trial in range(trials):
         pool = draw(rng := np.random.default_rng([1, trial]))
-        by_p += (is_shifted := alarms(pool, embed, trial))
+        by_p += (is_shifted := bench.alarms(pool, trial))
         by_verdict += is_shifted or bool(changed_templates(pool, with_templates(pool, rng), ALPHA)[0])
     return {"trials": trials, "by p": by_p, "by verdict": by_verdict}
 
@@ -71,7 +72,7 @@ def embedded_apart(texts: list[str]) -> dict[str, Any]:
         first, second = (encoder.embed([texts[at] for at in side]) for side in case.draw(trial))
         return shift140.shift_test(first, second, seed=trial).p_value <= ALPHA
 
-    return {"trials": TRIALS, "by p": sum(map(alarm, range(TRIALS))), "by verdict": None}
+    return {"trials": APART_TRIALS, "by p": sum(map(alarm, range(APART_TRIALS))), "by verdict": None}
 
 
 def _held(effects: list[Separation], truths: dict[str, Any]) -> dict[str, Any]:
@@ -87,9 +88,9 @@ def _held(effects: list[Separation], truths: dict[str, Any]) -> dict[str, Any]:
 
 def text_intervals(case: Case) -> dict[str, Any]:
     """If the other pool can always be recognised, the best AUC is a half plus half its share."""
-    embed, rng = embedded_once(case.texts), np.random.default_rng(0)
+    bench, rng = Bench(case.texts), np.random.default_rng(0)
     pools = (trial_pool(case, trial) for trial in range(INTERVALS))
-    return _held([effect_size(sample_of(pool, embed, rng), rng) for pool in pools], {"best": 0.5 + case.share / 2})
+    return _held([effect_size(bench.sample(pool, rng), rng) for pool in pools], {"best": 0.5 + case.share / 2})
 
 
 def normal_intervals(sizes: tuple[int, int], width: int, gap: float) -> dict[str, Any]:
@@ -113,7 +114,8 @@ def main(
     tweets, requests = cases["No shift"].base, cases["No shift, 200 v 50"].base
     intents = [list(texts[:30]) for _, texts in clinc(data).groupby("intent")["text"]]
     forms, bursts = [form for text in tweets[:1000] for form in retold(text)], partial(with_duplicates, tweets[:1000])
-    few = Case(tweets, [], 0, (10, 10))
+    mix = generate(data, "develop")["Rotten Tomatoes: More: neg"]
+    few, labelled = Case(tweets, [], 0, (10, 10)), Case(mix.case.base, [], 0, (150, 50))
     quiet = {
         "10 v 10": partial(false_alarms, tweets, lambda rng: trial_pool(few, rng.integers(2**32)), 4 * TRIALS),
         "Duplicates, in bursts of 3 on average": partial(
@@ -121,6 +123,12 @@ def main(
         ),
         "Duplicates, in heavy-tailed bursts of up to 100": partial(
             false_alarms, forms, partial(bursts, lambda rng: min(100, rng.zipf(2.5)))
+        ),
+        "Duplicates, in heavier-tailed bursts of up to 300": partial(
+            false_alarms, forms, partial(bursts, lambda rng: min(300, rng.zipf(2)))
+        ),
+        "With labels, 150 v 50": partial(
+            false_alarms, mix.case.base, lambda rng: trial_pool(labelled, rng.integers(2**32), mix.labels)
         ),
         "Sides embedded apart, 100 v 20": partial(embedded_apart, tweets),
         "Groups": partial(false_alarms, [text for intent in intents for text in intent], partial(with_groups, intents)),

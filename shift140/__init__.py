@@ -74,14 +74,14 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     checked = run_check(first, second, encoding, chosen)
     return CheckResult(checked.findings, checked.rows, first.source.files + second.source.files)
 
-# %% ../nbs/api.ipynb #71e23feb
+# %% ../nbs/api.ipynb #3d5f0378
 def shift_test(
     reference: Iterable[Any],
     current: Iterable[Any],
     *,
     groups: Iterable[Any] | None = None,
     current_groups: Iterable[Any] | None = None,
-    model: str | Path = DEFAULT_MODEL,
+    model: str | Path | None = None,
     max_length: int | None = None,
     device: str | None = None,
     precision: str | None = None,
@@ -95,7 +95,7 @@ def shift_test(
     The result has `p_value`, each statistic's own in `statistics`, the rows `used` of each side, and `warnings`.
 
     - `groups`, `current_groups`: an id for each row, such as its author. Rows that share one are shuffled together.
-    - `model`, `max_length`, `device`, `precision`: how texts are embedded, as in `embed`.
+    - `model`, `max_length`, `device`, `precision`: how texts are embedded, as in `check`.
     - `max_rows`: the most distinct rows, or groups, to use of a side, and half the most rows in all. More are sampled.
     - `permutations`: how many shuffles. The smallest possible p-value is 1 / (permutations + 1).
     - `effect`: also give the result an `effect`, the AUC that `check` reports, as `auc`, `low` and `high`.

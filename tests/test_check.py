@@ -106,7 +106,7 @@ def test_bursts_of_copies_are_no_shift(hashed):
 
 def test_among_bursts_a_larger_one_is_a_warning_and_a_takeover_is_a_shift(hashed):
     reference = np.repeat(sentences(200, 1), 200 // np.arange(1, 201)).tolist()
-    larger, takeover = (check(reference, sentences(40, 2) + ["Out of office"] * count) for count in (20, 160))
+    larger, takeover = (check(reference, sentences(40, 2) + ["Out of office"] * count) for count in (20, 500))
     assert (larger.verdict, takeover.verdict) == ("no shift found", "shift")
     assert any("0% of the reference and 33% of the current" in warning for warning in larger.warnings)
 
@@ -115,12 +115,10 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
     rng, texts, found = np.random.default_rng(0), sentences(180, 1), 0
     for _ in range(100):
         sizes = rng.zipf(2.2, 180).clip(max=300)
-        if any(2 * side.max() >= side.sum() for side in np.split(sizes, [120])):
-            continue  # a burst that fills half of a side is a shift by rule
         rows = np.repeat(texts, sizes).tolist()
         pool = Pool(read(rows[: sizes[:120].sum()], "reference"), read(rows[sizes[:120].sum() :], "current"))
         found += bool(changed_templates(pool, with_templates(pool, rng), 0.05)[0])
-    assert found <= 5
+    assert found <= 2
 
 
 def test_a_smaller_alpha_brings_the_shuffles_that_it_needs(hashed):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_costs']
 
-# %% ../../nbs/advice/blame.ipynb #60333c2e
+# %% ../../nbs/advice/blame.ipynb #b7b07cfe
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from .harm import Harm, Judged
 from ..detect.sample import Sample
+from ..encode.reader import Reader
 from ..explain.changes import Change, Found
 from ..explain.survey import Survey
-from ..inputs.dataset import Embed
 from ..inputs.pool import Pool
 
-# %% ../../nbs/advice/blame.ipynb #74840055
+# %% ../../nbs/advice/blame.ipynb #755be219
 _FEWEST_ROWS, _MOST_OF_IT = 10, 0.5
 
 
@@ -32,12 +32,12 @@ def _costed(change: Change, is_right: list[NDArray[Any]], has_it: list[NDArray[A
     return replace(change, share_of_loss=float(np.clip(1 - (outside[0].mean() - outside[1].mean()) / loss, 0, 1)))
 
 
-def with_costs(found: Found, pool: Pool, sample: Sample, embed: Embed, judged: Judged, harm: Harm) -> Found:
+def with_costs(found: Found, pool: Pool, sample: Sample, reader: Reader, judged: Judged, harm: Harm) -> Found:
     """The changes with what they cost. Any that explains most of the loss goes to the front."""
     sides = judged.reference, judged.current[judged.current.rows.is_scored]
     survey = Survey(pool, sample.units.rows, [trait for _, trait in found])
     rows = [pool.rows_at(side.rows.positions, is_current=bool(at)) for at, side in enumerate(sides)]
-    members, is_right = survey.members(np.concatenate(rows), embed), [side.is_right for side in sides]
+    members, is_right = survey.members(np.concatenate(rows), reader), [side.is_right for side in sides]
     costed = [
         (
             change

@@ -5,27 +5,26 @@
 # %% auto #0
 __all__ = ['PENALTIES', 'effect_size', 'detectable_auc']
 
-# %% ../../nbs/detect/effect.ipynb #86cb85d0
+# %% ../../nbs/detect/effect.ipynb #e0657354
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from .evidence import WEIGHTS
 from .geometry import Vectors, principal_axes, sketch
 from .intervals import wilson
 from .sample import Sample
 from .separation import Separation, delong_variance, placements
 from .statistics import normal_scores
 
-# %% ../../nbs/detect/effect.ipynb #d189be0d
+# %% ../../nbs/detect/effect.ipynb #68a058b9
 PENALTIES = np.logspace(-1, 3, 9)
 _RUN_COLUMNS, _RUN_SCALE, _SURFACE_SCALE = 256, 0.7, 0.15
 
 
 def _features(sample: Sample, rng: np.random.Generator) -> Vectors:
-    vectors: Vectors = sample.vectors / (np.sqrt(sample.vectors.var(axis=0).sum()) or 1)
+    vectors: Vectors = sample.views / (np.sqrt(sample.views.var(axis=0).sum()) or 1)
     if not sample.texts:
         return vectors
     runs, surface = sketch(sample.writing.runs, _RUN_COLUMNS, rng), normal_scores(sample.writing.surface)
@@ -73,7 +72,7 @@ def effect_size(sample: Sample, rng: np.random.Generator) -> Separation:
     low, high = wilson(auc, size, fewer - 1)
     return Separation(auc, low, max(high, 0.5))
 
-# %% ../../nbs/detect/effect.ipynb #7601ecb1
+# %% ../../nbs/detect/effect.ipynb #14a5fd40
 _POWER, _MOST_ROWS = 0.8, 1000
 _NONCENTRALITIES = (1e-6, 1e4)  # where the solution is sought
 
@@ -81,13 +80,13 @@ _NONCENTRALITIES = (1e-6, 1e4)  # where the solution is sought
 def detectable_auc(sample: Sample, alpha: float) -> float:
     """The best AUC of the smallest broad shift that the test would find four times in five."""
     units = sample.units
-    vectors = sample.vectors[units.leaders[:_MOST_ROWS]].astype(np.float64)
+    vectors = sample.views[units.leaders[:_MOST_ROWS]].astype(np.float64)
     products = vectors @ vectors.T
     if min(units.counts) < _FEWEST_UNITS or units.smallest_p > alpha or not products.any():
         return 1.0
     trace, trace_of_square = vectors.var(axis=0, ddof=1).sum(), products[np.triu_indices(len(vectors), 1)].var()
     freedom = np.clip(trace**2 / max(trace_of_square, _NO_VARIANCE), 1, vectors.shape[1])
-    critical = stats.chi2.isf(alpha * WEIGHTS["mean vector"] / sum(WEIGHTS.values()), freedom)
+    critical = stats.chi2.isf(alpha / (7 if sample.texts else 3), freedom)
     noncentrality = optimize.brentq(lambda value: stats.ncx2.sf(critical, freedom, value) - _POWER, *_NONCENTRALITIES)
     squared_move = noncentrality * sum(1 / count for count in units.counts)
     return float(stats.norm.cdf(np.sqrt(squared_move / 2)))

@@ -5,27 +5,32 @@
 # %% auto #0
 __all__ = ['SURFACE', 'word_presence', 'ngram_presence', 'rarity', 'holds', 'surface_form', 'Writing']
 
-# %% ../../nbs/detect/features.ipynb #d9fe74e1
+# %% ../../nbs/detect/features.ipynb #31a9cd5f
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ..inputs.copies import ENTITY, HANDLE, LINK, normalise
 from ..inputs.passages import Reach
+from ..inputs.scripts import phrase, spread, worded
 
-# %% ../../nbs/detect/features.ipynb #e9294481
-_WORD, _PHRASE_WORD = re.compile(r"#?\w+|[^\w\s]"), re.compile(r"#?\w+(?:'\w+)?")
+# %% ../../nbs/detect/features.ipynb #4adc02e9
+_WORD = regex.compile(r"#?[\p{L}\p{N}_]\w*|[^\w\s]")  # unlike re's, this \w holds the vowel signs of Hindi
+_PHRASE_WORD = regex.compile(r"#?[\p{L}\p{N}_]\w*(?:'\w+)?")
 
 
 def _terms(text: str, length: int) -> list[str]:
-    words = (_WORD if length == 1 else _PHRASE_WORD).findall(text)
-    return [" ".join(words[start : start + length]) for start in range(len(words) - length + 1)] or [""]
+    if length == 1:
+        return _WORD.findall(worded(text)) or [""]
+    words = _PHRASE_WORD.findall(worded(text))
+    return [phrase(words[start : start + length]) for start in range(len(words) - length + 1)] or [""]
 
 
 def word_presence(
@@ -36,14 +41,14 @@ def word_presence(
     parts = (Reach.WORDS.of(text) if as_written else normalise(Reach.WORDS.of(text)) for text in texts)
     return sparse.csr_array(counter.fit_transform(parts)), counter.get_feature_names_out()
 
-# %% ../../nbs/detect/features.ipynb #a0129c39
+# %% ../../nbs/detect/features.ipynb #82305683
 _RUN, _KEPT_RUNS, _BATCH = 4, 1000, 64
 _MIXER, _SKIPPED_BITS, _RUN_BITS = 0x9E3779B97F4A7C15, 20, 18
 
 
 def _hashed_runs(texts: Sequence[str]) -> NDArray[np.int64]:
     """The distinct pairs of a text's position and one of its runs, each as one number, in order."""
-    padded = [f" {Reach.RUNS.of(text)} ".ljust(_RUN) for text in texts]
+    padded = [f" {spread(Reach.RUNS.of(text))} ".ljust(_RUN) for text in texts]
     codes, lengths = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4"), np.array([*map(len, padded)])
     hashes = np.zeros(len(codes), np.uint64)
     for offset in range(_RUN):

@@ -12,19 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# %% ../../nbs/detect/permutation.ipynb #60fae40c
+# %% ../../nbs/detect/permutation.ipynb #f1bccd22
 Splits = NDArray[np.unsignedinteger[Any]]
 
 
-def draw_splits(is_current: NDArray[np.bool_], n_shuffles: int, rng: np.random.Generator) -> Splits:
+def draw_splits(
+    is_current: NDArray[np.bool_], n_shuffles: int, rng: np.random.Generator, stays: NDArray[np.bool_] | None = None
+) -> Splits:
     """One column of 0s and 1s for each split: the real one, then the shuffles. Its type can hold any count of units."""
-    n_units, larger_side = len(is_current), 2 * is_current.sum() > len(is_current)
-    n_smaller = np.count_nonzero(is_current != larger_side)
-    splits = np.full((1 + n_shuffles, n_units), larger_side)
-    splits[0] = is_current
+    moving = np.arange(len(is_current)) if stays is None else np.flatnonzero(~stays)
+    larger_side = 2 * is_current[moving].sum() > len(moving)
+    n_smaller, splits = np.count_nonzero(is_current[moving] != larger_side), np.tile(is_current, (1 + n_shuffles, 1))
+    splits[1:, moving] = larger_side
     for split in splits[1:]:
-        split[rng.choice(n_units, n_smaller, replace=False, shuffle=False)] = not larger_side
-    return np.ascontiguousarray(splits.T).astype(np.min_scalar_type(n_units))
+        split[moving[rng.choice(len(moving), n_smaller, replace=False, shuffle=False)]] = not larger_side
+    return np.ascontiguousarray(splits.T).astype(np.min_scalar_type(len(is_current)))
 
 # %% ../../nbs/detect/permutation.ipynb #b21e7cea
 _ROUNDING = 1e-5
@@ -52,8 +54,8 @@ def surprise(scores: NDArray[Any]) -> NDArray[np.float64]:
         surprises[best] = max(surprises[best], 10 ** min(decades, _MOST_DECADES))
     return surprises
 
-# %% ../../nbs/detect/permutation.ipynb #78109917
-def joint_p_value(scores: Sequence[NDArray[Any]], weights: Sequence[float]) -> float:
+# %% ../../nbs/detect/permutation.ipynb #4c3b6b3f
+def joint_p_value(scores: Sequence[NDArray[Any]]) -> float:
     """The first split's p-value, from each statistic's scores of all the splits."""
-    merged = np.sqrt(weights) @ np.sqrt([surprise(each) for each in scores])
+    merged = np.sqrt([surprise(each) for each in scores]).sum(axis=0)
     return float(split_p_values(merged)[0])

@@ -5,24 +5,25 @@
 # %% auto #0
 __all__ = ['Sample', 'rescaled', 'embedded_sample', 'draw_sample', 'sample_notes', 'group_notes']
 
-# %% ../../nbs/detect/sample.ipynb #2bec0ea0
+# %% ../../nbs/detect/sample.ipynb #9cd54ad6
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .duplicates import near_copies_of_texts, near_copies_of_vectors
 from .features import Writing
 from .units import Units, choose_units
+from ..encode.reader import Oddest, Reader
 from ..inputs.copies import masked
-from ..inputs.dataset import Embed
 from ..inputs.pool import Pool
 from ..support.errors import Note
 
-# %% ../../nbs/detect/sample.ipynb #a23bbd14
+# %% ../../nbs/detect/sample.ipynb #abe4b7f8
 @dataclass(frozen=True)
 class Sample:
     """The rows that enter the test, in the order of `units.rows`. Rows that came as vectors have no texts."""
@@ -30,6 +31,17 @@ class Sample:
     units: Units
     texts: list[str]
     vectors: NDArray[np.float32]
+    second: NDArray[np.float32] | None = None  # from a second encoder
+    oddest: Oddest | None = None  # if some rows are long
+    labels: NDArray[np.intp] | None = None  # of the reference's rows, and -1 for any other
+    vocabulary: tuple[str, ...] = ()  # of the encoder
+
+    @cached_property
+    def views(self) -> NDArray[np.float32]:
+        """Both encoders' vectors side by side, each with as much variance as the other."""
+        if self.second is None:
+            return self.vectors
+        return np.hstack([view / (np.sqrt(view.var(axis=0).sum()) or 1) for view in (self.vectors, self.second)])
 
     @property
     def is_current(self) -> NDArray[np.bool_]:
@@ -44,10 +56,14 @@ class Sample:
     def writing(self) -> Writing:
         return Writing(self.texts)
 
+    @cached_property
+    def _leaders(self) -> "Sample":
+        return self.pick(self.units.leaders)
+
     @property
     def independent(self) -> "Sample":
         """One random row of each unit."""
-        return self if len(self.units.leaders) == len(self.vectors) else self.pick(self.units.leaders)
+        return self if len(self.units.leaders) == len(self.vectors) else self._leaders
 
     def firsts(self, count: int) -> NDArray[np.intp]:
         """The positions of up to `count` random rows of each side, in order."""
@@ -61,11 +77,15 @@ class Sample:
     def pick(self, positions: NDArray[np.intp]) -> "Sample":
         """Some of the rows, each a unit of its own."""
         units = Units(self.units.rows[positions], np.arange(len(positions)), self.is_current[positions], {})
-        return Sample(
-            units, [self.texts[position] for position in positions] if self.texts else [], self.vectors[positions]
-        )
+        texts = [self.texts[position] for position in positions] if self.texts else []
+        others = {
+            name: rows[positions]
+            for name in ("second", "oddest", "labels")
+            if (rows := getattr(self, name)) is not None
+        }
+        return replace(self, units=units, texts=texts, vectors=self.vectors[positions], **others)
 
-# %% ../../nbs/detect/sample.ipynb #4b075a2a
+# %% ../../nbs/detect/sample.ipynb #fcac58d5
 def rescaled(vectors: NDArray[Any]) -> NDArray[np.float32]:
     """The vectors, centred and at most 1 in size."""
     centred = vectors - vectors.mean(axis=0, dtype=np.float64).astype(np.result_type(vectors, np.float32))
@@ -73,12 +93,20 @@ def rescaled(vectors: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(centred, dtype=np.float32)
 
 
-def embedded_sample(units: Units, texts: list[str], embed: Embed) -> Sample:
+def embedded_sample(units: Units, texts: list[str], reader: Reader) -> Sample:
     """The sample that has these texts for `units.rows`."""
-    return Sample(units, texts, rescaled(embed(texts)))
+    second = rescaled(reader.second(texts)) if reader.second else None
+    return Sample(units, texts, rescaled(reader(texts)), second, reader.oddest(texts), vocabulary=reader.vocabulary)
 
 
-def draw_sample(pool: Pool, embed: Embed, max_rows: int, rng: np.random.Generator) -> Sample:
+def _with_labels(sample: Sample, pool: Pool) -> Sample:
+    if (labels := pool.sides[0].labels) is None:
+        return sample
+    names = np.where(sample.is_current, None, labels[np.minimum(sample.units.rows, len(labels) - 1)])
+    return replace(sample, labels=pd.factorize(names)[0])
+
+
+def draw_sample(pool: Pool, reader: Reader, max_rows: int, rng: np.random.Generator) -> Sample:
     """Choose the rows that enter the test, and embed them."""
 
     def near_copies(positions: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -88,8 +116,8 @@ def draw_sample(pool: Pool, embed: Embed, max_rows: int, rng: np.random.Generato
 
     units = choose_units(pool.table, near_copies, max_rows, rng)
     if pool.has_texts:
-        return embedded_sample(units, pool.texts(units.rows), embed)
-    return Sample(units, [], rescaled(pool.vectors(units.rows)))
+        return _with_labels(embedded_sample(units, pool.texts(units.rows), reader), pool)
+    return _with_labels(Sample(units, [], rescaled(pool.vectors(units.rows))), pool)
 
 # %% ../../nbs/detect/sample.ipynb #a328a043
 _FEW_UNITS, _USUAL_ALPHA = 10, 0.05

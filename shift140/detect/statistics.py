@@ -18,7 +18,7 @@ from .permutation import Splits
 _BLOCK, _UNITS_AT_ONCE = 256, 2048  # columns or sets at a time, and units, to stay in the processor's cache
 _SMALLEST_P, _NO_VARIANCE = 1e-100, 1e-9  # floors that keep every division finite
 
-# %% ../../nbs/detect/statistics.ipynb #08568071
+# %% ../../nbs/detect/statistics.ipynb #a6fd7cad
 def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray[np.float64]:
     """Each column's sum over the current side, less `centre` for each unit, as (column, split)."""
     sums = np.zeros((values.shape[1], splits.shape[1]))
@@ -28,17 +28,13 @@ def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray
     return sums
 
 
-def mean_gap(features: NDArray[np.float32] | sparse.csc_array, splits: Splits) -> NDArray[np.float64]:
+def mean_gap(features: NDArray[np.float32], splits: Splits) -> NDArray[np.float64]:
     """How far apart the sides' means are, for features given as (unit, feature)."""
     share, centre = splits[:, 0].mean(), features.mean(axis=0)
-    if isinstance(features, np.ndarray):
-        gap = np.square(_side_sums(features, splits, centre)).sum(axis=0)
-        squares = np.einsum("uf,uf->u", features, features)
-    else:
-        gap, centred_sides = np.zeros(splits.shape[1]), np.subtract(splits, share, dtype=np.float32)
-        for start in range(0, features.shape[1], _BLOCK):
-            gap += np.square(features[:, start : start + _BLOCK].T @ centred_sides).sum(axis=0)
-        squares = (features * features).sum(axis=1)
+    gap, squares = (
+        np.square(_side_sums(features, splits, centre)).sum(axis=0),
+        np.einsum("uf,uf->u", features, features),
+    )
     centred_squares = squares - 2 * (features @ centre) + centre @ centre
     expected = (1 - 2 * share) * _side_sums(centred_squares[:, None], splits)[0] + share**2 * centred_squares.sum()
     return np.asarray(gap / np.where(expected > _NO_VARIANCE, expected, np.inf))

@@ -37,9 +37,10 @@ def _runs(texts: Sequence[str]) -> Iterator[NDArray[np.intp]]:
         runs = pd.factorize(np.roll(runs, 1) << _CHARACTER_BITS | codes)[0]
         yield runs
 
-# %% ../../nbs/detect/style.ipynb #f18471b0
+# %% ../../nbs/detect/style.ipynb #84511e0b
 _LETTERS, _DIGIT = re.compile(r"[^\W\d_]+"), re.compile(r"\d")
 _COLUMNS = 2**16
+_PLAIN_WORDS = re.compile("(?:a ){4,}")  # which hold no run that three do not
 
 
 def _case(letters: re.Match[str]) -> str:
@@ -51,12 +52,12 @@ def _case(letters: re.Match[str]) -> str:
 
 def shape(text: str) -> str:
     """The text with only the case of each word left, and 0 for each digit."""
-    return _DIGIT.sub("0", _LETTERS.sub(_case, Reach.STYLE.of(text)))
+    return _DIGIT.sub("0", _LETTERS.sub(_case, Reach.SHAPES.of(text)))
 
 
 def shape_presence(texts: Sequence[str]) -> sparse.csr_array:
     """Which runs each text's shape holds, as (text, run)."""
-    shapes = [shape(text) for text in texts]
+    shapes = [_PLAIN_WORDS.sub("a a a ", shape(text)) for text in texts]
     owner, is_padding = _owners(shapes)
     rows, columns = owner[~is_padding], (pd.factorize(runs[~is_padding])[0] % _COLUMNS for runs in _runs(shapes))
     counts = [sparse.csr_array((np.ones(len(rows)), (rows, of_one_width))) for of_one_width in columns]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Found', 'Change', 'changes_of', 'with_repeats']
 
-# %% ../../nbs/explain/changes.ipynb #c247a59e
+# %% ../../nbs/explain/changes.ipynb #2cd0d378
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,8 @@ from ..detect.separation import Separation
 from .confirmation import confirmed_p_values, distinct
 from .repeats import Template, template_trait
 from .scores import Scorer, measures
-from .traits import Kind, Terms, Trait, traits_of
+from .traits import PASSAGE, Kind, Terms, Trait, traits_of
+from ..inputs.passages import cut_passages
 from ..inputs.pool import Pool, Quote
 from ..support.errors import UserText
 
@@ -57,7 +58,7 @@ def _change(
     before, now = (wilson(share, total, np.inf) for share, total in zip(shares, totals, strict=True))
     return Change(kind, label, list(words), float(shares[0]), float(shares[1]), before, now, examples)
 
-# %% ../../nbs/explain/changes.ipynb #d7043fb9
+# %% ../../nbs/explain/changes.ipynb #1a8a39d4
 _LISTED, _EXAMPLES, _FEWEST_UNITS, _LEAST_NAMED = 10, 3, 2, 1 / 3
 _FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic"}
 
@@ -66,17 +67,34 @@ def _shares(sample: Sample, rows: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.asarray(np.bincount(sample.is_current[rows], minlength=2) / np.maximum(sample.units.counts, 1))
 
 
+def _oddest_passage(sample: Sample, position: int) -> str | None:
+    return cut_passages(sample.texts[position])[sample.oddest.places[position]] if sample.oddest else None
+
+
+def _example(trait: Trait, pool: Pool, sample: Sample, row: int) -> Quote:
+    (position,) = np.flatnonzero(sample.units.rows == row)
+    if trait.rule:
+        return pool.quote(row, next(filter(trait.rule, cut_passages(sample.texts[position])), None))
+    return pool.quote(row, _oddest_passage(sample, position) if trait.label == PASSAGE else None)
+
+
+def _passage_words(sample: Sample, rows: NDArray[np.intp]) -> list[UserText]:
+    return Terms([_oddest_passage(sample, position) or "" for position in range(len(sample.texts))]).key(rows)
+
+
 def _described(trait: Trait, pool: Pool, sample: Sample, terms: Terms | None, scores: NDArray[Any]) -> Change:
     shares = _shares(sample, trait.rows)
     has_grown = shares[1] > shares[0]
     favoured = trait.rows[sample.is_current[trait.rows] == has_grown]
     likeliest = favoured[np.argsort(-np.sign(shares[1] - shares[0]) * scores[favoured], kind="stable")]
     likeliest = likeliest[: max(_EXAMPLES, len(favoured) // 2)]
-    examples = [pool.quote(row) for row in sample.typical(likeliest, _EXAMPLES)]
+    examples = [_example(trait, pool, sample, row) for row in sample.typical(likeliest, _EXAMPLES)]
     if trait.kind == "word":
         return _change("word", shares, sample.units.counts, examples, words=[UserText(trait.label)])
     if not terms or trait.kind != "topic":
         return _change(trait.kind, shares, sample.units.counts, examples, trait.label)
+    if trait.label == PASSAGE:
+        return _change("topic", shares, sample.units.counts, examples, PASSAGE, _passage_words(sample, favoured))
     is_broad = terms.coverage(trait.rows, words := terms.key(favoured)) < _LEAST_NAMED
     return _change("topic", shares, sample.units.counts, examples, "broad" * is_broad, words)
 
@@ -93,7 +111,7 @@ def _confirmed(
         for at in held[distinct(sets[held], themes, sample.is_current, _LISTED)]
     ]
 
-# %% ../../nbs/explain/changes.ipynb #01211bce
+# %% ../../nbs/explain/changes.ipynb #94d6ae8d
 _HIGHEST = 0.9  # the quantile of the scores above which a row drives the shift
 
 
@@ -114,7 +132,8 @@ def _unexplained(
     for change, trait in found:
         left[trait.rows] *= change.gap < 0
     rows, current = np.flatnonzero(left > np.quantile(left, _HIGHEST)), np.flatnonzero(sample.is_current)
-    examples = [pool.quote(row) for row in sample.units.rows[current[np.argsort(-left[current], kind="stable")[:5]]]]
+    highest = current[np.argsort(-left[current], kind="stable")[:5]]
+    examples = [pool.quote(sample.units.rows[at], _oddest_passage(sample, at)) for at in highest]
     driving = np.intersect1d(rows, current)
     words = terms.key(driving, max(3, len(driving) // 5)) if terms and len(driving) else []
     return _change("unexplained", _shares(sample, rows), sample.units.counts, examples, "", words), Trait(
@@ -124,7 +143,8 @@ def _unexplained(
 
 def changes_of(pool: Pool, sample: Sample, clusters: list[NDArray[np.intp]], effect: Separation, alpha: float) -> Found:
     """What explains a shift that the test has found in a sample of independent rows, the most telling first."""
-    scores = Scorer(seen := measures(sample.vectors, sample.texts, sample.is_current), sample.is_current)(seen)
+    seen = measures(sample.vectors, sample.texts, sample.is_current, sample.oddest)
+    scores = Scorer(seen, sample.is_current)(seen)
     terms = Terms(sample.texts) if sample.texts else None
     traits = traits_of(sample, clusters, terms) if min(sample.units.counts) >= _FEWEST_UNITS else []
     found = _confirmed(traits, pool, sample, terms, alpha, scores) if traits else []

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Explanation', 'explain']
 
-# %% ../../nbs/explain/explanation.ipynb #44bb4ba8
+# %% ../../nbs/explain/explanation.ipynb #fd31a84e
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,12 +15,11 @@ from ..detect.sample import Sample
 from ..detect.separation import Separation
 from .changes import Found, changes_of
 from .differences import Feature, Term, surface_differences, term_differences
-from .retests import Retests, retest
+from .retests import Resample, Retests, retest
 from .topics import NovelRow, Topic, changed_topics, clusters, novel_rows
-from ..inputs.dataset import Embed
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/explanation.ipynb #5246f93c
+# %% ../../nbs/explain/explanation.ipynb #4c823fd9
 @dataclass(frozen=True)
 class Explanation:
     """What differs. It is empty where no shift was found."""
@@ -34,9 +33,9 @@ class Explanation:
 
 
 def explain(
-    pool: Pool, sample: Sample, effect: Separation, embed: Embed | None, alpha: float, rng: np.random.Generator
+    pool: Pool, sample: Sample, effect: Separation, resample: Resample | None, alpha: float, rng: np.random.Generator
 ) -> tuple[Found, Explanation]:
-    """The changes of a sample, and the separate lists. The retests need `embed`."""
+    """The changes of a sample, and the separate lists. The retests need `resample`."""
     independent = sample.independent
     candidates = clusters(independent.vectors)
     changes = changes_of(pool, independent, candidates, effect, alpha)
@@ -45,5 +44,5 @@ def explain(
         return changes, Explanation(topics, novel)
     surface = surface_differences(independent, alpha)
     words, phrases = (term_differences(independent, length, alpha) for length in (1, 2))
-    retests = retest(sample, surface, embed, alpha, permutations_for(alpha), rng) if embed else None
+    retests = retest(sample, surface, resample, alpha, permutations_for(alpha), rng) if resample else None
     return changes, Explanation(topics, novel, surface, words, phrases, retests)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Part', 'changed_parts']
 
-# %% ../../nbs/explain/parts.ipynb #3a7e3bfe
+# %% ../../nbs/explain/parts.ipynb #bfd398bb
 from collections import Counter
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ import numpy as np
 
 from ..detect.comparison import permutations_for, significance
 from ..detect.sample import Sample, embedded_sample
-from ..inputs.dataset import Embed
+from ..encode.reader import Reader
 from ..inputs.fields import ROLES
 from ..inputs.passages import Passage, Passages
 from ..inputs.pool import Pool
 from ..support.errors import UserText
 
-# %% ../../nbs/explain/parts.ipynb #12efb25c
+# %% ../../nbs/explain/parts.ipynb #15aa8b5f
 _MOST_PARTS, _MOST_ROWS = 6, 1000
 
 
@@ -37,7 +37,7 @@ def _text(row: Passages, name: str) -> str:
     return text if text.strip() else "-"
 
 
-def changed_parts(pool: Pool, sample: Sample, embed: Embed, alpha: float, rng: np.random.Generator) -> list[Part]:
+def changed_parts(pool: Pool, sample: Sample, reader: Reader, alpha: float, rng: np.random.Generator) -> list[Part]:
     """Each part of a sample of independent rows, if they have several."""
     units = sample.pick(sample.firsts(_MOST_ROWS)).units
     rows = pool.passages(units.rows)
@@ -45,7 +45,7 @@ def changed_parts(pool: Pool, sample: Sample, embed: Embed, alpha: float, rng: n
     names, parts = [name for name, _ in counts.most_common(_MOST_PARTS)], []
     public = {*ROLES.values(), *(name for side in pool.sides for name in side.source.text_columns)}
     for name in names if names[1:] else []:
-        alone = embedded_sample(units, [_text(row, name) for row in rows], embed)
+        alone = embedded_sample(units, [_text(row, name) for row in rows], reader)
         p_value = min(1, len(names) * significance(alone, permutations_for(alpha / len(names)), rng).p_value)
         parts.append(Part(name if name in public else UserText(name), p_value, p_value <= alpha))
     return parts

@@ -42,7 +42,7 @@ def with_templates(pool: Pool, rng: np.random.Generator) -> pd.DataFrame:
     shape = [shapes.setdefault(_outline(text), len(shapes)) for text in pool.texts(rows.index)]
     return rows.assign(template=near_copies_of_texts(list(shapes), rng)[shape])
 
-# %% ../../nbs/explain/repeats.ipynb #589eb79a
+# %% ../../nbs/explain/repeats.ipynb #ab7d7659
 _FEWEST_ROWS, _TAIL = 5, 20
 
 
@@ -54,11 +54,11 @@ def _least_clear_size(sizes: NDArray[np.intp], alpha: float) -> float:
     rank, below = np.arange(1, _TAIL + 1), sliding_window_view(gaps[1:], _TAIL).sum(axis=1)
     n_below = np.clip(len(sizes) - rank - 1, 0, _TAIL)
     p_values = (1 + gaps[:_TAIL] / (1 + below)) ** -n_below * rank * (rank + 1)
-    is_clear = (p_values <= alpha / 2) & (largest[:_TAIL] >= _FEWEST_ROWS) & (4 * rank <= len(sizes))
+    is_clear = (p_values <= alpha / 10) & (largest[:_TAIL] >= _FEWEST_ROWS) & (4 * rank <= len(sizes))
     return float(np.floor(min(largest[:_TAIL][is_clear], default=np.inf)))
 
-# %% ../../nbs/explain/repeats.ipynb #a935f477
-_LEAST_MOVE, _LARGE_MOVE, _TAKEOVER = 0.05, 0.2, 0.5
+# %% ../../nbs/explain/repeats.ipynb #b7c324ac
+_LEAST_MOVE, _LARGE_MOVE, _TAKEOVER, _TAKEOVER_ROWS = 0.05, 0.2, 0.5, 500
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,9 @@ def changed_templates(pool: Pool, rows: pd.DataFrame, alpha: float) -> tuple[lis
     has_moved = (moves >= _LEAST_MOVE) & (p_values <= alpha / 10)
     sizes, is_shared = counts.max(axis=1), counts.all(axis=1)
     bursts = np.append(np.where(is_shared, 1, sizes), sizes[has_moved & is_shared])
-    is_no_burst = (is_shared & (moves >= _LARGE_MOVE)) | (sizes >= _least_clear_size(bursts, alpha))
-    is_no_burst |= (moves >= _TAKEOVER) & (len(counts) >= _TAIL)
+    is_no_burst = sizes >= _least_clear_size(bursts, alpha)
+    is_no_burst |= (counts.min(axis=1) >= _FEWEST_ROWS) & (moves >= _LARGE_MOVE)
+    is_no_burst |= (sizes >= _TAKEOVER_ROWS) & (moves >= _TAKEOVER)
     templates = []
     for template in sorted(np.flatnonzero(has_moved & is_no_burst), key=lambda template: -moves[template]):
         reference, current = map(float, shares[template])

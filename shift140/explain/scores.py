@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measures', 'Scorer']
 
-# %% ../../nbs/explain/scores.ipynb #012460ae
+# %% ../../nbs/explain/scores.ipynb #2fc43384
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,11 +18,12 @@ from sklearn.preprocessing import normalize
 from ..detect.features import ngram_presence, word_presence
 from ..detect.geometry import Vectors, principal_axes
 from ..detect.style import shape_presence
+from ..encode.reader import Oddest
 from .traits import form_rules
 from ..inputs.copies import normalise
 from ..inputs.passages import Reach
 
-# %% ../../nbs/explain/scores.ipynb #ec66afb6
+# %% ../../nbs/explain/scores.ipynb #cb73a906
 _LANDMARKS, _NEAR, _AROUND, _LEADING = 5000, 5, 40, 12
 _CLEAR = 2  # standard errors
 
@@ -83,11 +84,14 @@ def _presences(texts: Sequence[str], size: int) -> list[sparse.csr_array]:
     return [runs, shape_presence(texts), word_presence(texts)[0], both_ways]
 
 
-def measures(vectors: Vectors, texts: Sequence[str], is_current: NDArray[np.bool_]) -> NDArray[np.float64]:
+def measures(
+    vectors: Vectors, texts: Sequence[str], is_current: NDArray[np.bool_], oddest: Oddest | None = None
+) -> NDArray[np.float64]:
     """As (row, measure). The first rows are the sample, and `is_current` has their sides."""
     sides, size = np.zeros((len(vectors), 2), np.float32), len(is_current)
     sides[np.arange(size), is_current.astype(int)] = 1
     found = _of_vectors(vectors, sides, is_current)
+    found += [*_of_vectors(oddest.vectors, sides, is_current), oddest.oddness] if oddest else []
     for presence in _presences(texts, size) if texts else []:
         rarities = np.log((size + 2) / (1 + presence[:size].sum(axis=0)), dtype=np.float32)
         weighted = sparse.csr_array(normalize(sparse.csr_array(presence * rarities)))

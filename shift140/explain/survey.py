@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Survey']
 
-# %% ../../nbs/explain/survey.ipynb #0bcd1f36
+# %% ../../nbs/explain/survey.ipynb #3e848a33
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +17,12 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from ..detect.geometry import Vectors
 from ..detect.sample import rescaled
+from ..encode.reader import Reader
 from .scores import Scorer, measures
-from .traits import Trait
-from ..inputs.dataset import Embed
+from .traits import PASSAGE, Trait
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/survey.ipynb #f5f5469c
+# %% ../../nbs/explain/survey.ipynb #14d18964
 _BATCH = 10_000
 _Judge = Callable[[list[str], Vectors], NDArray[Any]]
 
@@ -35,25 +35,25 @@ class Survey:
     sampled: NDArray[np.intp]
     traits: list[Trait]
 
-    def _read(self, rows: NDArray[np.intp], embed: Embed) -> tuple[list[str], Vectors]:
+    def _read(self, rows: NDArray[np.intp], reader: Reader) -> tuple[list[str], Vectors]:
         texts = self.pool.texts(rows) if self.pool.has_texts else []
-        return texts, embed(texts) if texts else self.pool.vectors(rows)
+        return texts, reader(texts) if texts else self.pool.vectors(rows)
 
-    def _judged(self, rows: NDArray[np.intp], embed: Embed, judge: _Judge) -> Iterator[NDArray[Any]]:
+    def _judged(self, rows: NDArray[np.intp], reader: Reader, judge: _Judge) -> Iterator[NDArray[Any]]:
         """`judge` is given the sample and then a batch of the rows, and answers for the batch."""
         if len(rows):
-            texts, vectors = self._read(self.sampled, embed)
+            texts, vectors = self._read(self.sampled, reader)
         for start in range(0, len(rows), _BATCH):
-            more_texts, more_vectors = self._read(rows[start : start + _BATCH], embed)
+            more_texts, more_vectors = self._read(rows[start : start + _BATCH], reader)
             yield judge(texts + more_texts, rescaled(np.vstack([vectors, more_vectors])))
 
-    def _answers(self, rows: NDArray[np.intp], embed: Embed, known: NDArray[Any], judge: _Judge) -> NDArray[Any]:
+    def _answers(self, rows: NDArray[np.intp], reader: Reader, known: NDArray[Any], judge: _Judge) -> NDArray[Any]:
         content = self.pool.table["content"]
         distinct = content[np.concatenate([self.sampled, rows])].drop_duplicates()
-        found = np.concatenate([known, *self._judged(distinct.index.to_numpy()[len(known) :], embed, judge)])
+        found = np.concatenate([known, *self._judged(distinct.index.to_numpy()[len(known) :], reader, judge)])
         return np.asarray(found[pd.Index(distinct).get_indexer(content[rows])])
 
-    def members(self, rows: NDArray[np.intp], embed: Embed) -> NDArray[np.bool_]:
+    def members(self, rows: NDArray[np.intp], reader: Reader) -> NDArray[np.bool_]:
         """Whether each of some rows has each trait, as (row, trait)."""
         size, known = len(self.sampled), np.zeros((len(self.sampled), len(self.traits)), bool)
         for at, trait in enumerate(self.traits):
@@ -64,19 +64,22 @@ class Survey:
             for at, trait in enumerate(self.traits):
                 if trait.rule:
                     found[:, at] = [bool(trait.rule(text)) for text in texts[size:]]
+                elif (trait.kind, trait.label) == ("topic", PASSAGE) and (oddest := reader.oddest(texts)):
+                    found[:, at] = known[pairwise_distances_argmin(oddest.vectors[size:], oddest.vectors[:size]), at]
             return np.asarray(found)
 
         if not self.traits:
             return np.zeros((len(rows), 0), bool)
         are_copies = [self.pool.table["copy"][rows].isin(trait.copies) for trait in self.traits]
-        return np.asarray(self._answers(rows, embed, known, judge) | np.column_stack(are_copies))
+        return np.asarray(self._answers(rows, reader, known, judge) | np.column_stack(are_copies))
 
-    def scores(self, rows: NDArray[np.intp], embed: Embed) -> NDArray[np.float64]:
+    def scores(self, rows: NDArray[np.intp], reader: Reader) -> NDArray[np.float64]:
         """The score of each of some rows."""
-        is_current, (texts, vectors) = self.pool.is_current[self.sampled], self._read(self.sampled, embed)
-        scorer = Scorer(found := measures(rescaled(vectors), texts, is_current), is_current)
+        is_current, (texts, vectors) = self.pool.is_current[self.sampled], self._read(self.sampled, reader)
+        oddest = reader.oddest(texts)
+        scorer = Scorer(found := measures(rescaled(vectors), texts, is_current, oddest), is_current)
 
         def judge(texts: list[str], vectors: Vectors) -> NDArray[Any]:
-            return scorer(measures(vectors, texts, is_current)[len(is_current) :])
+            return scorer(measures(vectors, texts, is_current, oddest and reader.oddest(texts))[len(is_current) :])
 
-        return self._answers(rows, embed, scorer(found), judge)
+        return self._answers(rows, reader, scorer(found), judge)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_advice']
 
-# %% ../../nbs/flows/advise.ipynb #4e3b368c
+# %% ../../nbs/flows/advise.ipynb #a1a2604f
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,20 +13,22 @@ import pandas as pd
 
 from ..advice.budget import train
 from ..advice.choice import Advice, choose
-from ..advice.encoders import Shortlist
+from ..advice.encoders import Shortlist, is_default
 from ..advice.linear import importance_weights
 from ..advice.rounds import rows_to_label
+from ..encode.encoder import Encoder
 from ..encode.stored import Encoding
 from .check import run_check
 from .options import Options
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
 from ..render.result import AdviceResult
+from ..results.findings import Findings
 from ..support.errors import Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE
 
-# %% ../../nbs/flows/advise.ipynb #3804c577
+# %% ../../nbs/flows/advise.ipynb #45cec7e5
 _WEIGHTS, _SHEET, _REPORTS = "weights.csv", "to_label.csv", ("report.html", "result.json")
 
 
@@ -34,6 +36,14 @@ def _write_weights(path: Path, weights: pd.Series, reference: Dataset) -> list[N
     table = weights.reindex(reference.positions).set_axis(reference.positions + 1).rename_axis("row")
     write_text(path, table.to_csv(header=["weight"], float_format="%.4g", lineterminator="\n"))
     return [Note("some weights", rows=len(weights))] if len(weights) < len(reference) else []
+
+
+def _shortlist(first: Encoder, by_passages: bool, findings: Findings, options: Options) -> Shortlist:
+    was_chosen = findings.note("multilingual") is not None
+    is_named = bool(options.model) or not (was_chosen or is_default(first))
+    return Shortlist(
+        first, is_named, was_chosen or findings.note("foreign") is not None, options.precision, by_passages
+    )
 
 
 def run_advice(
@@ -56,9 +66,8 @@ def run_advice(
 
     checked = run_check(reference, current, encoding, options, needs_model=True)
     findings, seed = checked.findings, checked.findings.settings.seed
-    if (judged := checked.judged) and checked.encoder:
-        is_foreign = findings.note("foreign") is not None
-        shortlist = Shortlist(checked.encoder, bool(options.model), is_foreign, options.precision)
+    if (judged := checked.judged) and checked.encoders.first:
+        shortlist = _shortlist(checked.encoders.first, checked.encoders.reader.by_passages, findings, options)
         shop, found = train(judged.task, shortlist, budget, fine_tune, seed)
         model = shop.model(found, judged.task.classes, reference.source.classes.get(options.label or "", ()))
         weights, notes = importance_weights(judged.reference.ratios), shortlist.notes + shop.notes

@@ -5,33 +5,33 @@
 # %% auto #0
 __all__ = ['Checked', 'run_check']
 
-# %% ../../nbs/flows/check.ipynb #44ccd111
-from collections.abc import Sequence
+# %% ../../nbs/flows/check.ipynb #f9a81452
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ..advice.blame import with_costs
-from ..advice.encoders import SECOND, is_default, view_beside
+from ..advice.encoders import is_default, view_beside
 from ..advice.harm import Harm, Judged, answers_of, assess, label_notes, obstacle
 from ..advice.linear import held_out
 from ..advice.own import OwnModel, own_answers, own_model
 from ..advice.rows import draw_task
 from ..detect.comparison import compare, permutations_for, seeded, steady
 from ..detect.effect import detectable_auc
-from ..detect.sample import Sample, draw_sample, group_notes, sample_notes
-from ..encode.encoder import Encoder, is_cut, is_foreign
-from ..encode.stored import Encoding, embedder, shared_origin
+from ..detect.sample import draw_sample, group_notes, sample_notes
+from ..encode.encoder import Encoder
+from ..encode.models import SECOND
+from ..encode.reader import Reader
+from ..encode.stored import Encoding, shared_origin
 from ..explain.changes import with_repeats
 from ..explain.explanation import Explanation, explain
 from ..explain.parts import changed_parts
 from ..explain.points import points_of
 from ..explain.repeats import find_leakage, find_repeats, with_templates
 from ..explain.survey import Survey
+from .encoders import Encoders, coverage, open_encoders, resampled
 from .options import Options, names
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
@@ -40,14 +40,14 @@ from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/flows/check.ipynb #e15b08b7
+# %% ../../nbs/flows/check.ipynb #30f6a860
 @dataclass(frozen=True)
 class Checked:
     """The findings, what scores every row, and what advice builds on."""
 
     findings: Findings
     rows: EveryRow
-    encoder: Encoder | None  # None if both sides brought their vectors
+    encoders: Encoders
     judged: Judged | None  # None without labels that allow a model
 
 
@@ -55,36 +55,31 @@ def run_check(
     reference: Dataset, current: Dataset, encoding: Encoding, options: Options, *, needs_model: bool = False
 ) -> Checked:
     """Check two sides that have been opened."""
-    sides, origin, alpha = (reference, current), shared_origin(reference, current), options.alpha
-    own = own_model(*sides, options.classifier, options.device)  # first, since it may be refused
-    encoder = encoding.open(origin) if needs_model or not all(side.stored_vectors for side in sides) else None
-    pool = Pool(*sides)
-    embed = embedder(pool, encoder)
+    pool, alpha = Pool(reference, current), options.alpha
+    own = own_model(reference, current, options.classifier, options.device)  # first, since it may be refused
+    encoders = open_encoders(pool, encoding, needs_model=needs_model)
+    encoder, reader = encoders.first, encoders.reader
 
-    sample = draw_sample(pool, embed, options.max_rows, rng := steady())
+    sample = draw_sample(pool, reader, options.max_rows, rng := steady())
     test, independent = compare(sample, permutations_for(alpha), seeded(rng, options.seed)), sample.independent
     if test.p_value <= alpha:
-        reembed, could_miss = _reembedder(sample, encoder, embed) if encoder else None, None
-        found, explanation = explain(pool, sample, test.effect, reembed, alpha, seeded(rng, options.seed))
-        parts = changed_parts(pool, independent, embed, alpha, seeded(rng, options.seed)) if encoder else []
+        resample, could_miss = partial(resampled, encoder, reader, sample) if encoder else None, None
+        found, explanation = explain(pool, sample, test.effect, resample, alpha, seeded(rng, options.seed))
+        parts = changed_parts(pool, independent, reader, alpha, seeded(rng, options.seed)) if encoder else []
     else:
-        found, explanation, parts, could_miss = (
-            [],
-            Explanation(),
-            [],
-            max(test.effect.high, detectable_auc(sample, alpha)),
-        )
+        found, explanation, parts = [], Explanation(), []
+        could_miss = max(test.effect.high, detectable_auc(sample, alpha))
     repeats, repeat_notes = find_repeats(pool, rows := with_templates(pool, steady()), alpha)
     found = with_repeats(found, repeats.templates, pool, rows, independent)
 
-    harm, harm_notes, judged = _harm(pool, embed, own, encoder, options) if options.has_labels else (None, [], None)
+    harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if options.has_labels else (None, [], None)
     if harm and judged and harm.kinds:
-        found = with_costs(found, pool, independent, embed, judged, harm)
+        found = with_costs(found, pool, independent, reader, judged, harm)
     changes, traits = [change for change, _ in found], [trait for _, trait in found]
 
-    settings = _settings(options, encoder, origin)
-    cut, model_notes = _coverage(sample, sides, encoder, settings.max_length)
-    notes = [*reference.notes, *current.notes, *sample_notes(sample.units), *repeat_notes]
+    settings = _settings(options, encoders, shared_origin(reference, current))
+    cut, model_notes = coverage(encoders, pool, sample, settings.max_length)
+    notes = [*reference.notes, *current.notes, *encoders.notes, *sample_notes(sample.units), *repeat_notes]
     findings = Findings(
         reference=_described(reference, test.used[0], cut[0]),
         current=_described(current, test.used[1], cut[1]),
@@ -102,15 +97,13 @@ def run_check(
         notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes + (encoder.notes if encoder else []),
         settings=settings,
     )
-    reopen = partial(_embedder, pool, encoding if encoder else None, origin)
-    return Checked(
-        findings, EveryRow(current, Survey(pool, independent.units.rows, traits), changes, reopen), encoder, judged
-    )
+    survey = Survey(pool, independent.units.rows, traits)
+    return Checked(findings, EveryRow(current, survey, changes, partial(_reader, pool, encoding)), encoders, judged)
 
 
-def _embedder(pool: Pool, encoding: Encoding | None, origin: Origin | None) -> Embed:
-    """Opens the encoder again, so that a result need not keep it in memory."""
-    return embedder(pool, encoding.open(origin) if encoding else None)
+def _reader(pool: Pool, encoding: Encoding) -> Reader:
+    """Opens the encoders again, so that a result need not keep them in memory."""
+    return open_encoders(pool, encoding).reader
 
 # %% ../../nbs/flows/check.ipynb #c526b8dc
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
@@ -135,38 +128,7 @@ def _harm(
     of_labels = label_notes(task, reference, judged.is_own, set(pd.Series(pool.sides[0].labels).unique()))
     return harm, of_labels + own_notes + notes + unlabelled, judged
 
-# %% ../../nbs/flows/check.ipynb #b5539f6f
-_MANY_FOREIGN = 0.05
-
-
-def _coverage(
-    sample: Sample, sides: tuple[Dataset, Dataset], encoder: Encoder | None, limit: int | None
-) -> tuple[Sequence[float | None], list[Note]]:
-    """Each side's share of texts that are cut, and any warnings."""
-    if encoder:
-        cut, foreign = (
-            [float(flags[side].mean()) if side.any() else 0.0 for side in (~sample.is_current, sample.is_current)]
-            for flags in (is_cut(encoder, sample.texts), is_foreign(encoder, sample.texts))
-        )
-    elif len(origins := [side.source.origin for side in sides if side.source.origin]) == 2:
-        cut, foreign = [origin.cut for origin in origins], [origin.foreign for origin in origins]
-    else:
-        return [None, None], []
-    notes = [Note("cut", limit=limit, shares=cut)] if any(cut) else []
-    return cut, [*notes, Note("foreign", shares=foreign)] if max(foreign) >= _MANY_FOREIGN else notes
-
-
-def _reembedder(sample: Sample, encoder: Encoder, embed: Embed) -> Embed:
-    """For the sample's texts once they are normalised. One whose tokens did not change keeps its vector."""
-
-    def reembed(texts: list[str]) -> NDArray[np.float32]:
-        tokenize = encoder.engine.tokenize
-        pairs = zip(sample.texts, texts, tokenize(sample.texts), tokenize(texts), strict=True)
-        return embed([old if before == after else new for old, new, before, after in pairs])
-
-    return reembed
-
-# %% ../../nbs/flows/check.ipynb #b5b6485d
+# %% ../../nbs/flows/check.ipynb #5a62b25d
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
     text_columns: tuple[str | UserText, ...] = source.text_columns if side.stored_texts else ()
@@ -175,8 +137,8 @@ def _described(side: Dataset, used: int, cut: float | None) -> Side:
     return Side(source.name, text_columns, source.vector_column, len(side), n_blank, used, cut)
 
 
-def _settings(options: Options, encoder: Encoder | None, origin: Origin | None) -> Settings:
-    if encoder:
+def _settings(options: Options, encoders: Encoders, origin: Origin | None) -> Settings:
+    if encoder := encoders.first:
         snapshot = encoder.snapshot
         origin = Origin(snapshot.name, snapshot.revision, encoder.engine.max_length, encoder.hardware.precision)
     return Settings(
@@ -184,6 +146,7 @@ def _settings(options: Options, encoder: Encoder | None, origin: Origin | None) 
             name: getattr(origin, name) if origin else None for name in ("model", "revision", "max_length", "precision")
         },
         device=encoder.hardware.device if encoder else None,
+        second_model=encoders.second_model,
         max_rows=int(options.max_rows),
         alpha=float(options.alpha),
         min_effect=float(options.min_effect),

@@ -54,7 +54,7 @@ _EXCLUSIVE = [
 _NEED_LABELS = {"current_labels", "probability_column", "prediction_column", "classifier"}
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles, which all lie in memory at once
 
-# %% ../../nbs/flows/options.ipynb #2388b328
+# %% ../../nbs/flows/options.ipynb #e766fb4d
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What can be asked of a check."""
@@ -91,8 +91,12 @@ class Options:
     prediction_column: Annotated[str | None, _column("The class that your model predicted for each row.")] = None
     confidence_column: Annotated[str | None, _column("How sure your model was of that prediction.")] = None
     classifier: Annotated[Model, _column("Your model, as a Hub name or a folder. Default: a probe.")] = None
-    model: Annotated[Model, Help("The encoder: a Hub name or a folder. Default: all-MiniLM-L6-v2.", str)] = None
-    max_length: Annotated[int | None, Help("Tokens to read of a text. Default: the model's.", int)] = None
+    model: Annotated[Model, Help("The encoder: a Hub name or a folder. Default: one that suits the language.", str)] = (
+        None
+    )
+    max_length: Annotated[int | None, Help("Read only this many tokens of a text. Default: all, by passages.", int)] = (
+        None
+    )
     device: Annotated[str | None, Help("cpu, cuda, cuda:N or mps. Default: the best one present.", str)] = None
     precision: Annotated[
         str | None, Help("float32, bfloat16, float16 or int8. Default: the fastest that is accurate enough.", str)

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['TestResult', 'run_test']
 
-# %% ../../nbs/flows/test.ipynb #77baeedd
+# %% ../../nbs/flows/test.ipynb #10e349d4
 from dataclasses import dataclass
 from typing import Any
 
-from ..detect.comparison import Significance, seeded, significance, steady
+from ..detect.comparison import Significance, seeded, significance, steady, with_retired
 from ..detect.effect import effect_size
 from ..detect.sample import draw_sample, sample_notes
 from ..detect.separation import Separation
-from ..encode.stored import Encoding, embedder, paired
+from ..encode.stored import Encoding, paired
+from .encoders import open_encoders
 from .options import Options
 from .sides import encoding_of, with_groups
 from ..inputs.columns import from_values
@@ -21,7 +22,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #89375294
+# %% ../../nbs/flows/test.ipynb #69061f88
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -35,14 +36,12 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     first = with_groups(from_values(reference, "reference"), options.groups, "groups")
     second = with_groups(from_values(current, "current"), options.current_groups, "current_groups")
     pool, rng = Pool(*paired(first, second, Encoding())), steady()
-    encoder = encoding_of(options).open() if pool.has_texts else None
-    sample = draw_sample(pool, embedder(pool, encoder), options.max_rows, rng)
+    encoders = open_encoders(pool, encoding_of(options))
+    sample = draw_sample(pool, encoders.reader, options.max_rows, rng)
 
     size = effect_size(sample, rng.spawn(1)[0]) if effect else None
     blank = [int((~side.is_filled).sum()) for side in (first, second)]
-    notes = (
-        [Note("blank rows", rows=blank)] * any(blank) + sample_notes(sample.units) + (encoder.notes if encoder else [])
-    )
-    return TestResult(
-        **vars(significance(sample, permutations, seeded(rng, options.seed))), warnings=[*map(word, notes)], effect=size
-    )
+    notes = [Note("blank rows", rows=blank)] * any(blank) + encoders.notes + sample_notes(sample.units)
+    notes += encoders.first.notes if encoders.first else []
+    found = significance(sample, permutations, seeded(rng, options.seed))
+    return TestResult(found.p_value, with_retired(found.statistics), found.used, [*map(word, notes)], size)

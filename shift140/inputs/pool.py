@@ -19,7 +19,7 @@ from .dataset import Dataset
 from .passages import Passages
 from ..support.errors import UserText
 
-# %% ../../nbs/inputs/pool.ipynb #536dd44c
+# %% ../../nbs/inputs/pool.ipynb #5658b513
 _EXCERPT = 240  # characters: a whole tweet, and few enough to keep a report small
 
 
@@ -76,8 +76,11 @@ class Pool:
         found = map(self._find, rows)
         return np.array([side.stored_vectors.rows[position] for side, position in found if side.stored_vectors])
 
-    def quote(self, at: int) -> Quote:
+    def quote(self, at: int, passage: str | None = None) -> Quote:
+        """The start of a row, or of one of its passages."""
         text = self.texts([at])[0] if self.has_texts else None
+        if text and passage and not text.lstrip().startswith(passage.lstrip()):
+            text = f"…{passage}"
         excerpt = None if text is None else UserText(text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…")
         return Quote("current" if self.is_current[at] else "reference", self._find(at)[1] + 1, excerpt)
 

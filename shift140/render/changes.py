@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['where', 'excerpt', 'name', 'shares', 'bearing']
 
-# %% ../../nbs/render/changes.ipynb #380b605e
+# %% ../../nbs/render/changes.ipynb #b3f1fc05
 from ..explain.changes import Change
+from ..explain.traits import PASSAGE
 from ..inputs.pool import Quote
 from .figures import listed, percent
 from ..support.errors import visible
 
-# %% ../../nbs/render/changes.ipynb #3e49a313
+# %% ../../nbs/render/changes.ipynb #7d09ac4d
 def where(quote: Quote) -> str:
     """Which row a quote is."""
     return f"{quote.side} row {quote.row:,}"
@@ -35,7 +36,8 @@ def name(change: Change) -> str:
     if change.kind == "word":
         return f"texts that say {words}" if words else f"texts that share a word with {where(example)}"
     if change.kind == "topic":
-        start = "texts of a broad kind that takes in" if change.label == "broad" else "texts about"
+        starts = {"broad": "texts of a broad kind that takes in", PASSAGE: "texts with a passage about"}
+        start = starts.get(change.label, "texts about")
         return f"{start} {words}" if words else f"texts like {where(example)}"
     return f"texts {change.label}"
 

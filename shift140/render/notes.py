@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #60374048
+# %% ../../nbs/render/notes.ipynb #b7782fc5
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -46,6 +46,10 @@ _INPUTS = {
     "vectors unused": "The vectors in {source} were not used; its texts were embedded.",
     "no cache": "Cannot use the cache at {path} ({cause}). Free some room, or set SHIFT140_CACHE to another folder.",
     "cut": "Texts cut at {limit:limit}: {shares:sides}. Raise --max-length, or split them and give a group id.",
+    "passages sampled": "Very long texts, read as {most} passages spread from start to end: {shares:sides}.",
+    "multilingual": "Many of the texts are not in English, so they were read with {name}.",
+    "no multilingual": "Many of the texts are not in English, and were read with an English model. {cause}",
+    "no second view": "The test is less likely to find a change of tone without its second encoder. {cause}",
     "many cut": "About {share:.0%} of the texts are cut short by the model; see --max-length.",
     "many foreign": "About {share:.0%} of the texts are foreign to the model; use a multilingual --model.",
     "foreign": "The model's vocabulary hardly covers {shares:sides}. "

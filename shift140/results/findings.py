@@ -19,7 +19,7 @@ from ..explain.points import Point
 from ..explain.repeats import Leakage, Repeats
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/findings.ipynb #c7873377
+# %% ../../nbs/results/findings.ipynb #5fde0f54
 @dataclass(frozen=True)
 class Side:
     """Where one side came from, and how much of it was used."""
@@ -58,6 +58,7 @@ class Settings:
     revision: str | None
     permutations: int
     version: str
+    second_model: str | None = None
 
     @property
     def judged(self) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EveryRow']
 
-# %% ../../nbs/results/rows.ipynb #6489d0b5
+# %% ../../nbs/results/rows.ipynb #bfbe717f
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,11 +15,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..encode.reader import Reader
 from ..explain.changes import Change
 from ..explain.survey import Survey
-from ..inputs.dataset import Dataset, Embed
+from ..inputs.dataset import Dataset
 
-# %% ../../nbs/results/rows.ipynb #b551f10e
+# %% ../../nbs/results/rows.ipynb #6af86423
 @dataclass(frozen=True)
 class EveryRow:
     """The current set, and what it takes to judge its rows."""
@@ -27,17 +28,17 @@ class EveryRow:
     current: Dataset
     survey: Survey
     changes: list[Change]
-    open_embed: Callable[[], Embed]
+    open_reader: Callable[[], Reader]
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """Each row's `score`, and the place of its `change` in their list. A blank row has neither."""
-        rows, embed = np.flatnonzero(self.survey.pool.is_current), self.open_embed()
+        rows, reader = np.flatnonzero(self.survey.pool.is_current), self.open_reader()
         surplus = [
             each.gap / each.current if each.gap > 0 and each.kind != "unexplained" else 0 for each in self.changes
         ]
-        surpluses: NDArray[Any] = self.survey.members(rows, embed) * surplus
-        scores = 1 - (1 - self.survey.scores(rows, embed)) * (1 - surpluses.max(axis=1, initial=0))
+        surpluses: NDArray[Any] = self.survey.members(rows, reader) * surplus
+        scores = 1 - (1 - self.survey.scores(rows, reader)) * (1 - surpluses.max(axis=1, initial=0))
         first = np.column_stack([surpluses > 0, np.ones(len(rows), bool)]).argmax(axis=1)
         table = pd.DataFrame({"score": scores, "change": first}, self.current.positions[self.current.is_filled])
         return table.reindex(self.current.positions).rename_axis("position")

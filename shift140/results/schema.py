@@ -5,19 +5,19 @@
 # %% auto #0
 __all__ = ['SCHEMA', 'Worder', 'Sentences', 'to_dict']
 
-# %% ../../nbs/results/schema.ipynb #2f07ac92
+# %% ../../nbs/results/schema.ipynb #eb0eb79a
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from ..advice.choice import Advice
-from ..detect.comparison import ShiftTest
+from ..detect.comparison import ShiftTest, with_retired
 from ..explain.changes import Change
 from .findings import Findings
 from .problems import rows_to_settle
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/schema.ipynb #9a696482
+# %% ../../nbs/results/schema.ipynb #01d22696
 SCHEMA = 1
 Worder = Callable[[Note], str]
 
@@ -86,7 +86,7 @@ def to_dict(findings: Findings, word: Worder, said: Sentences) -> dict[str, Any]
         "p_value": test.p_value,
         "shifted": findings.shifted,
         "effect": test.effect,
-        "statistics": test.statistics,
+        "statistics": with_retired(test.statistics),
         "warnings": list(dict.fromkeys(map(word, findings.notes))),
         "can_reject": findings.can_reject,
         "could_miss": findings.could_miss,

@@ -31,8 +31,8 @@ from ..support.files import atomic_path, writable_file
 from .probe import Probe, fit_probe
 from .view import View, view_of
 
-# %% ../../nbs/train/model.ipynb #bafd7e11
-MODEL_FORMAT, MODEL_FILE = 2, "model.safetensors"
+# %% ../../nbs/train/model.ipynb #6310f720
+MODEL_FORMAT, MODEL_FILE = 3, "model.safetensors"
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -96,6 +96,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     "revision": view.encoder.snapshot.revision,
                     "max_length": view.encoder.readout.max_length,
                     "prompt": view.prompt,
+                    "by_passages": view.by_passages,
                     "body": f"body {at}/",
                 }
                 for at, view in enumerate(self.views_)
@@ -111,7 +112,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             ordered = {key: value.copy(order="C") for key, value in arrays.items()}
             partial.write_bytes(save(ordered, {"shift140": json.dumps(about)}))
 
-# %% ../../nbs/train/model.ipynb #83b06835
+# %% ../../nbs/train/model.ipynb #bf98da3d
 def assemble(views: Sequence[View], head: Probe, names: list[str], numbering: Sequence[str]) -> TextClassifier:
     """The classifier made of parts that are already fitted. `numbering` is the stored names of the classes, if any."""
     encoder = views[0].encoder
@@ -144,7 +145,7 @@ def _view(about: dict[str, Any], tensors: dict[str, NDArray[Any]], device: str |
 
         body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)
         body.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
-    return View(encoder, about["prompt"], body)
+    return View(encoder, about["prompt"], body, about.get("by_passages", False))
 
 
 def load(path: Path, device: str | None) -> TextClassifier:

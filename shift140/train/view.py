@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['View', 'view_of']
 
-# %% ../../nbs/train/view.ipynb #8c4a9ad6
+# %% ../../nbs/train/view.ipynb #2009289e
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..encode.encoder import Encoder
+from ..encode.reader import whole
 from ..encode.readout import prompt_for
 
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/train/view.ipynb #224cce4e
+# %% ../../nbs/train/view.ipynb #78884de0
 @dataclass(frozen=True)
 class View:
     """An encoder, what goes before each text, and any body that was fine-tuned from it."""
@@ -27,6 +28,7 @@ class View:
     encoder: Encoder
     prompt: str
     body: "Network | None" = None
+    by_passages: bool = False
 
     @property
     def name(self) -> str:
@@ -36,10 +38,12 @@ class View:
         return [self.prompt + text for text in texts]
 
     def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
-        prompted = self.prompted(texts)
-        return (self.body if self.body and prompted else self.encoder).embed(prompted)
+        rows = list(texts)
+        if self.by_passages and not self.body:
+            return whole(lambda passages: self.encoder.embed(self.prompted(passages)), rows)
+        return (self.body if self.body and rows else self.encoder).embed(self.prompted(rows))
 
 
 def view_of(encoder: Encoder) -> View:
     """The frozen encoder, with the prompt that it was trained with."""
-    return View(encoder, prompt_for(encoder.snapshot.name))
+    return View(encoder, prompt_for(encoder.snapshot.name), by_passages=encoder.readout.max_length is None)
