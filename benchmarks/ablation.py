@@ -58,7 +58,7 @@ def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
 ) -> None:
-    """Print the power of each weighting, by kind of shift. The counts for the random ones are kept in runs/benchmarks."""
+    """Print the power of each weighting, by kind of shift."""
     table = pd.DataFrame(kept(out / "ablation.json", "develop", partial(compared, data))["alarms"]).T
     power = table.drop(columns="kind").astype(float) / TRIALS
     print(power.groupby(table["kind"]).mean().T.assign(all=power.mean()).to_markdown(floatfmt=".3f"))

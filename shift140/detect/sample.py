@@ -85,7 +85,7 @@ class Sample:
         }
         return replace(self, units=units, texts=texts, vectors=self.vectors[positions], **others)
 
-# %% ../../nbs/detect/sample.ipynb #fcac58d5
+# %% ../../nbs/detect/sample.ipynb #5b050acc
 def rescaled(vectors: NDArray[Any]) -> NDArray[np.float32]:
     """The vectors, centred and at most 1 in size."""
     centred = vectors - vectors.mean(axis=0, dtype=np.float64).astype(np.result_type(vectors, np.float32))
@@ -102,7 +102,8 @@ def embedded_sample(units: Units, texts: list[str], reader: Reader) -> Sample:
 def _with_labels(sample: Sample, pool: Pool) -> Sample:
     if (labels := pool.sides[0].labels) is None:
         return sample
-    names = np.where(sample.is_current, None, labels[np.minimum(sample.units.rows, len(labels) - 1)])
+    names = np.full(len(sample.vectors), None)
+    names[~sample.is_current] = labels[sample.units.rows[~sample.is_current]]
     return replace(sample, labels=pd.factorize(names)[0])
 
 

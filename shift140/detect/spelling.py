@@ -45,10 +45,10 @@ def _faults(words: list[str], holders: NDArray[Any], vocabulary: tuple[str, ...]
             faults[at] = True, not (near.isdisjoint(near_listed) and near.isdisjoint(near_agreed))
     return faults
 
-# %% ../../nbs/detect/spelling.ipynb #1513b892
+# %% ../../nbs/detect/spelling.ipynb #2cc7f256
 def misspelling(presence: sparse.csr_array, words: NDArray[Any], vocabulary: tuple[str, ...]) -> NDArray[np.float64]:
     """The excess of unknown words and of slips, as (text, measure), from which words each text holds as written."""
     counts, lengths = presence @ _faults(words.tolist(), presence.sum(axis=0), vocabulary), presence.sum(axis=1)
     expected = np.outer(lengths, counts.sum(axis=0) / lengths.sum())
     excess = (counts - expected) / np.sqrt(expected + 0.5)
-    return np.where(counts > 0, excess, excess.min() - 1)
+    return np.asarray(np.where(counts > 0, excess, excess.min() - 1))

@@ -112,7 +112,7 @@ def reopen_encoder(origin: Origin, device: str | None, *, cache: bool = True) ->
     snapshot, readout = find_revision(origin.model, origin.revision), Readout(max_length=origin.max_length)
     return open_encoder(snapshot, readout, device, origin.precision, cache=cache)
 
-# %% ../../nbs/encode/encoder.ipynb #5c1e697c
+# %% ../../nbs/encode/encoder.ipynb #e38decc8
 _WORD_STARTS = ("▁", "Ġ")
 _vocabularies: dict[Snapshot, tuple[str, ...]] = {}
 
@@ -121,7 +121,7 @@ def vocabulary(encoder: Encoder) -> tuple[str, ...]:
     """The entries of the tokenizer that can be whole words, in its order."""
     if encoder.snapshot not in _vocabularies:
         ids = encoder.engine.tokenizer.get_vocab()
-        entries = sorted(ids, key=ids.get)
+        entries = sorted(ids, key=ids.__getitem__)
         words = [entry[1:] for entry in entries if entry.startswith(_WORD_STARTS)] or entries
         _vocabularies[encoder.snapshot] = tuple(word.lower() for word in words if word.isalpha())
     return _vocabularies[encoder.snapshot]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..inputs.dataset import Embed
 from ..inputs.passages import count_passages, cut_passages
 
-# %% ../../nbs/encode/reader.ipynb #716daf59
+# %% ../../nbs/encode/reader.ipynb #31d1bd0c
 _TEXTS_AT_ONCE = 2048  # long ones, whose passages' vectors then take under 100 MB
 
 
@@ -25,7 +25,7 @@ def _passage_vectors(encode: Embed, texts: Sequence[str]) -> Iterator[NDArray[np
     """For each text, its vectors as (passage, dimension)."""
     blocks = np.cumsum([count_passages(text) > 1 for text in texts]) // _TEXTS_AT_ONCE
     for block in np.unique(blocks):
-        passages = [cut_passages(texts[at]) for at in np.flatnonzero(blocks == block)]
+        passages = [cut_passages(texts[at]) for at in np.flatnonzero(blocks == block).tolist()]
         yield from np.split(encode([*chain(*passages)]), np.cumsum([*map(len, passages)])[:-1])
 
 

@@ -58,7 +58,7 @@ def _change(
     before, now = (wilson(share, total, np.inf) for share, total in zip(shares, totals, strict=True))
     return Change(kind, label, list(words), float(shares[0]), float(shares[1]), before, now, examples)
 
-# %% ../../nbs/explain/changes.ipynb #1a8a39d4
+# %% ../../nbs/explain/changes.ipynb #644df828
 _LISTED, _EXAMPLES, _FEWEST_UNITS, _LEAST_NAMED = 10, 3, 2, 1 / 3
 _FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic"}
 
@@ -72,7 +72,7 @@ def _oddest_passage(sample: Sample, position: int) -> str | None:
 
 
 def _example(trait: Trait, pool: Pool, sample: Sample, row: int) -> Quote:
-    (position,) = np.flatnonzero(sample.units.rows == row)
+    (position,) = np.flatnonzero(sample.units.rows == row).tolist()
     if trait.rule:
         return pool.quote(row, next(filter(trait.rule, cut_passages(sample.texts[position])), None))
     return pool.quote(row, _oddest_passage(sample, position) if trait.label == PASSAGE else None)
