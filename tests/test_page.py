@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from shift140 import check
+from shift140 import audit, check
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 HOSTILE = [
@@ -78,3 +78,14 @@ def test_the_keyboard_lights_up_a_change_and_reads_its_points(frame, result):
     keyboard.press("Escape")
     expect(button).to_be_focused()
     expect(frame.locator(".member")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_an_audits_page_keeps_text_as_text_and_leads_to_its_sections(browser, tmp_path, width):
+    audit({HOSTILE[1]: HOSTILE, "test": HOSTILE[:3]}).save(tmp_path / "audit.html")
+    page = browser.new_page(viewport={"width": width, "height": 500})
+    page.goto((tmp_path / "audit.html").as_uri())
+    page.locator("header a").first.click()
+    expect(page.locator("#leakage")).to_be_in_viewport()
+    assert f"test, row 1: {HOSTILE[0]}" in page.locator("td").all_inner_texts()
+    assert (page.locator("script, img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, width)

@@ -7,7 +7,7 @@ __all__ = ['Command', 'FLAGS', 'Input', 'Current', 'AsJson', 'Verbose', 'Rows', 
            'Address', 'with_options', 'Engine', 'cluster_for', 'emit', 'announce', 'show', 'require_writable',
            'save_rows']
 
-# %% ../../nbs/cli/flags.ipynb #ebf863a7
+# %% ../../nbs/cli/flags.ipynb #7363ec01
 import json
 import os
 import sys
@@ -28,7 +28,7 @@ from ..support.progress import QUIET, say
 
 if TYPE_CHECKING:
     from shift140.inputs.dataset import Dataset
-    from shift140.render.result import CheckResult
+    from shift140.render.result import CheckResult, Result
 
 # %% ../../nbs/cli/flags.ipynb #1cae5c0e
 Command = Callable[..., None]
@@ -98,7 +98,7 @@ def cluster_for(engine: Engine, address: str | None, device: str | None) -> "Abs
         raise InputError("--address names a Ray cluster; give --engine ray too.")
     return ray_cluster(address, device) if engine == Engine.RAY else nullcontext()
 
-# %% ../../nbs/cli/flags.ipynb #2f554e3a
+# %% ../../nbs/cli/flags.ipynb #68d421c1
 def emit(text: str) -> None:
     """Print a result, in whatever characters the terminal has."""
     try:
@@ -115,19 +115,17 @@ def announce(dataset: "Dataset") -> None:
     say(visible(f"Reading the column {' + '.join(dataset.source.text_columns)} of {dataset.source.name}."))
 
 
-def show(result: "CheckResult", as_json: bool, verbose: bool) -> None:
-    """Print a check's summary or its JSON, and then its warnings."""
+def show(result: "Result", as_json: bool, verbose: bool) -> None:
+    """Print a result's summary or its JSON, and then its warnings."""
     from rich.console import Console
-
-    from shift140.render.terminal import screen
 
     if as_json:
         emit(json.dumps(result.to_dict(), indent=2) + "\n")
     else:
         with (console := Console(force_jupyter=False)).capture() as shown:
-            console.print(screen(result._findings, verbose=verbose))
+            console.print(result._screen(verbose=verbose))
         emit(shown.get())
-    notes = [note for note in result._findings.notes if verbose or as_json or note.code not in ROUTINE]
+    notes = [note for note in result._notes if verbose or as_json or note.code not in ROUTINE]
     for warning in dict.fromkeys(map(word, notes)):
         say(f"Warning: {visible(warning)}")
 

@@ -41,7 +41,7 @@ def word_presence(
     parts = (Reach.WORDS.of(text) if as_written else normalise(Reach.WORDS.of(text)) for text in texts)
     return sparse.csr_array(counter.fit_transform(parts)), counter.get_feature_names_out()
 
-# %% ../../nbs/detect/features.ipynb #82305683
+# %% ../../nbs/detect/features.ipynb #de9973bd
 _RUN, _KEPT_RUNS, _BATCH = 4, 1000, 64
 _MIXER, _SKIPPED_BITS, _RUN_BITS = 0x9E3779B97F4A7C15, 20, 18
 
@@ -63,13 +63,17 @@ def _hashed_runs(texts: Sequence[str]) -> NDArray[np.int64]:
     return pairs[np.diff(pairs, prepend=-1) > 0]
 
 
-def ngram_presence(texts: Sequence[str]) -> sparse.csr_array:
-    """Which runs of four characters each normalised text holds, as (text, run)."""
+def ngram_presence(texts: Sequence[str], *, every_column: bool = False) -> sparse.csr_array:
+    """Which runs of four characters each normalised text holds, as (text, run).
+
+    Columns that no text fills are left out, unless `every_column` keeps them alike from one call to the next.
+    """
     starts = range(0, len(texts), _BATCH)
     pairs = np.concatenate([_hashed_runs(texts[start : start + _BATCH]) + (start << _RUN_BITS) for start in starts])
     rows, runs = np.divmod(pairs, 2**_RUN_BITS)
-    columns = (np.bincount(runs) > 0).cumsum()[runs] - 1  # leaves out the columns that no text fills
-    return sparse.csr_array((np.ones(len(runs), np.float32), columns, np.searchsorted(rows, range(len(texts) + 1))))
+    columns = runs if every_column else (np.bincount(runs) > 0).cumsum()[runs] - 1
+    cells = np.ones(len(runs), np.float32), columns, np.searchsorted(rows, range(len(texts) + 1))
+    return sparse.csr_array(cells, shape=(len(texts), 2**_RUN_BITS) if every_column else None)
 
 # %% ../../nbs/detect/features.ipynb #306f84c5
 def rarity(presence: sparse.csr_array) -> NDArray[np.float32]:

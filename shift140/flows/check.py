@@ -40,7 +40,7 @@ from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/flows/check.ipynb #30f6a860
+# %% ../../nbs/flows/check.ipynb #57197fb8
 @dataclass(frozen=True)
 class Checked:
     """The findings, what scores every row, and what advice builds on."""
@@ -52,27 +52,37 @@ class Checked:
 
 
 def run_check(
-    reference: Dataset, current: Dataset, encoding: Encoding, options: Options, *, needs_model: bool = False
+    reference: Dataset,
+    current: Dataset,
+    encoding: Encoding,
+    options: Options,
+    *,
+    needs_model: bool = False,
+    shared: Encoders | None = None,
 ) -> Checked:
-    """Check two sides that have been opened."""
+    """Check two sides that have been opened.
+
+    One of many checks has `shared` encoders, and is brief: it has no retests, and no harm unless there is a shift.
+    """
     pool, alpha = Pool(reference, current), options.alpha
     own = own_model(reference, current, options.classifier, options.device)  # first, since it may be refused
-    encoders = open_encoders(pool, encoding, needs_model=needs_model)
+    encoders = shared or open_encoders(pool, encoding, needs_model=needs_model)
     encoder, reader = encoders.first, encoders.reader
 
     sample = draw_sample(pool, reader, options.max_rows, rng := steady())
     test, independent = compare(sample, permutations_for(alpha), seeded(rng, options.seed)), sample.independent
     if test.p_value <= alpha:
-        resample, could_miss = partial(resampled, encoder, reader, sample) if encoder else None, None
+        resample, could_miss = partial(resampled, encoder, reader, sample) if encoder and not shared else None, None
         found, explanation = explain(pool, sample, test.effect, resample, alpha, seeded(rng, options.seed))
-        parts = changed_parts(pool, independent, reader, alpha, seeded(rng, options.seed)) if encoder else []
+        parts = changed_parts(pool, independent, reader, alpha, seeded(rng, options.seed)) if resample else []
     else:
         found, explanation, parts = [], Explanation(), []
         could_miss = max(test.effect.high, detectable_auc(sample, alpha))
     repeats, repeat_notes = find_repeats(pool, rows := with_templates(pool, steady()), alpha)
     found = with_repeats(found, repeats.templates, pool, rows, independent)
 
-    harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if options.has_labels else (None, [], None)
+    wants_harm = options.has_labels and (test.p_value <= alpha or not shared)
+    harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if wants_harm else (None, [], None)
     if harm and judged and harm.kinds:
         found = with_costs(found, pool, independent, reader, judged, harm)
     changes, traits = [change for change, _ in found], [trait for _, trait in found]

@@ -120,7 +120,7 @@ def _reader(stream: IO[str], head: list[str], separator: str, names: Collection[
     is_unquoted = separator == "\t" and _is_unquoted(_lines(stream))
     return csv.reader(_lines(stream), quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL, **dialect)
 
-# %% ../../nbs/inputs/delimited.ipynb #6fb7f323
+# %% ../../nbs/inputs/delimited.ipynb #db467d86
 _TOO_LONG = f"it is over {LONGEST_TEXT:,} characters long; split its text or cut it"
 
 
@@ -143,7 +143,7 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
         for row in reader:
             if (n_lines := reader.line_num - start + 1) > 3 and _could_be_rows(row, reader.dialect.delimiter):
                 hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
-            yield row or [""] * (not hints.guesses)
+            yield hints.placed(row or [""] * (not hints.guesses), start - 1, reader.line_num)
             start = reader.line_num + 1
     except csv.Error as error:
         reason = str(error).replace(f"'{_NO_SEPARATOR}'", "a line break")
@@ -152,7 +152,7 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
             f"{source}, line {start:,}: {_TOO_LONG if 'limit' in reason else f'{reason}; {fix}'}."
         ) from error
 
-# %% ../../nbs/inputs/delimited.ipynb #eb882438
+# %% ../../nbs/inputs/delimited.ipynb #fcc5c9b2
 _TAG = re.compile(r"(?:^|\s)__label__([^\s,;]+)(?!\S)(?: ,)?")
 
 
@@ -165,9 +165,11 @@ def delimited_records(stream: IO[str], source: str, hints: Hints, *, is_table: b
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_TEXT))
     try:
         head, names = list(islice(_lines(stream), HEAD)), known_names(hints)
-        lines: Iterator[list[str]] = ([line.rstrip("\r\n")] for line in _lines(stream))
+        lines: Iterator[list[str]] = (
+            hints.placed([line.rstrip("\r\n")], at, at + 1) for at, line in enumerate(_lines(stream))
+        )
         if not is_table and 2 * sum(bool(_TAG.search(line)) for line in head) > len([*filter(str.strip, head)]):
-            yield from (_tagged(line) for (line,) in lines)
+            yield from (_tagged(line) for (line,) in map(hints.taken, lines))
         elif separator := find_separator(head, names, is_table=is_table):
             yield from table_records(_rows(_reader(stream, head, separator, names), source, hints), source, hints)
         elif (
@@ -178,6 +180,6 @@ def delimited_records(stream: IO[str], source: str, hints: Hints, *, is_table: b
             yield from table_records(_rows(_reader(stream, head, _NO_SEPARATOR, names), source, hints), source, hints)
         else:
             hints.is_lines, lines = True, islice(lines, int(folded("".join(head[:1])) in names), None)
-            yield from ({"text": line} for (line,) in without_totals(lines, source, hints))
+            yield from ({"text": line} for (line,) in map(hints.taken, without_totals(lines, source, hints)))
     except OverflowError as error:
         raise InputError(f"{source}, line {error.args[0]:,}: {_TOO_LONG}.") from error

@@ -103,7 +103,7 @@ def _rows(data: Any, source: str, hints: Hints) -> Iterable[Any]:
         hints.notes.append(Note("longest part", source=source, kind="lists", name=next(iter(lists))))
     return next(iter(lists.values()))
 
-# %% ../../nbs/inputs/documents.ipynb #6eadf010
+# %% ../../nbs/inputs/documents.ipynb #c2f78912
 _ASSIGNMENT = r"(?:export )?(?:default |(?:(?:var|let|const) )?[\w.$]+(?: ?= ?|\())"
 _START = re.compile(
     rf"\s*(?:{_ASSIGNMENT})?" + r'(?=\{\s*"|\[\s*\{\s*"|\[\s*\[?\s*"(?:[^"\n\t]|\\")*"\s*(?:,\s*["\d]|\]\s*\Z))'
@@ -149,8 +149,10 @@ def json_records(stream: IO[str], source: str, hints: Hints, *, is_named_lines: 
     path, number = ":".join(hints.parts), 0
     try:
         if _is_lines(stream, is_named_so=is_named_lines):
-            for number, line in enumerate(stream):  # noqa: B007
+            for number, line in enumerate(stream):
                 if line.strip():
+                    if hints.lines is not None and not path:
+                        hints.lines.append(range(number, number + 1))
                     yield from map(as_record, _named(json.loads(line), path) if path else [json.loads(line)])
         elif len(documents := list(_documents(stream.read()))) == 1 and not path:
             yield from map(as_record, _rows(documents[0], source, hints))

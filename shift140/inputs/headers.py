@@ -168,7 +168,7 @@ def without_totals(rows: Iterable[Sequence[Any]], source: str, hints: Hints) -> 
         hints.notes.append(Note("totals", source=source, rows=n_totals))
     yield from islice(last, start) if n_totals else last
 
-# %% ../../nbs/inputs/headers.ipynb #c12ceb06
+# %% ../../nbs/inputs/headers.ipynb #4cc6f972
 def _column_names(header: Sequence[Any]) -> list[str]:
     names: list[str] = []
     for place, cell in enumerate(header, 1):
@@ -204,4 +204,4 @@ def table_records(rows: Iterable[Sequence[Any]], source: str, hints: Hints) -> I
             raise ValueError(
                 f"it has {len(row)} fields where the table has {len(names)}; quote texts that hold the separator"
             )
-        yield dict(zip(names, row, strict=False))
+        yield dict(zip(names, hints.taken(row), strict=False))

@@ -28,7 +28,7 @@ from .texts import TextField, find_text, passages_of
 from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/reading.ipynb #e255c81c
+# %% ../../nbs/inputs/reading.ipynb #0a950236
 @dataclass(frozen=True)
 class Wanted:
     """The fields to read. With no `text`, the obvious one is taken, or one of `preferred`."""
@@ -42,6 +42,9 @@ class Wanted:
     encoding: str | None = None
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
     keeps_all: bool = False  # of the fields, as they were written
+
+    def hints(self) -> Hints:
+        return Hints([*self.text, *self.required, *filter(None, [self.label])], self.encoding)
 
 # %% ../../nbs/inputs/reading.ipynb #15f7af6b
 _LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")
@@ -148,7 +151,7 @@ class _Reader:
                 self.n_rejected += is_rejected
             self.row += 1
 
-# %% ../../nbs/inputs/reading.ipynb #672f33de
+# %% ../../nbs/inputs/reading.ipynb #b0993c2f
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
@@ -157,7 +160,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
         if wanted.required:
             raise InputError(f"{role} has no columns; give a DataFrame, or lists as groups, labels and the like.")
         return dataset.noting(Note("no roles", source=role)) if wanted.roles else dataset
-    hints = Hints([*wanted.text, *wanted.required, *filter(None, [wanted.label])], wanted.encoding)
+    hints = wanted.hints()
     parts, origin = parts_of(source, name or role, hints)
     reader = _Reader(wanted, hints, origin)
     for part, records in parts:

@@ -23,7 +23,11 @@ import pyarrow as pa
 
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/streams.ipynb #62be11e4
+# %% ../../nbs/inputs/streams.ipynb #17f75b8b
+class _Row(list[Any]):
+    lines: range
+
+
 @dataclass
 class Hints:
     """What is known of an input besides its rows."""
@@ -35,6 +39,21 @@ class Hints:
     classes: dict[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
     guesses: bool = True  # whether a header or a title may be guessed; a list of labels has none
     is_lines: bool = False  # so its one column is called "text" by us, and not by its author
+    files: list[Any] = field(default_factory=list)  # the members that the latest records came from
+    lines: list[range] | None = None  # if a list, it gathers the lines of each record, where the format has lines
+
+    def placed(self, cells: list[Any], start: int, stop: int) -> list[Any]:
+        """A row that remembers its lines, counted from 0, if those are gathered."""
+        if self.lines is None:
+            return cells
+        (row := _Row(cells)).lines = range(start, stop)
+        return row
+
+    def taken(self, row: Any) -> Any:
+        """The row, once its lines have been noted as those of a record."""
+        if self.lines is not None and isinstance(row, _Row):
+            self.lines.append(row.lines)
+        return row
 
 # %% ../../nbs/inputs/streams.ipynb #7fd2503b
 _BLOCK, _FREE_EXPANSION, _LARGEST_RATIO = 1 << 20, 1 << 25, 200

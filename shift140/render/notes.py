@@ -74,8 +74,12 @@ _TEST = {
     "The data have other bursts of copies, so this one does not count towards the verdict.",
 }
 
-# %% ../../nbs/render/notes.ipynb #60dfb700
+# %% ../../nbs/render/notes.ipynb #e7b4bdd1
 _LABELS = {
+    "labels not reviewed": "The labels were not reviewed: there are {classes:,} classes in {rows:,} distinct labelled "
+    "rows or groups. It takes twenty rows, two classes, and two rows for each class.",
+    "labels sampled": "The labels of {rows:,} of the {labelled:,} labelled rows were reviewed. "
+    "Raise --max-rows to a quarter of that to review all.",
     "few labelled": "The reference has {rows} distinct labelled texts or groups; label at least {needed}.",
     "one class": "The reference has only the class {classes:names}; a model needs two.",
     "many classes": "The reference has {classes:,} classes in {rows:,} rows; name a column of classes.",

@@ -30,7 +30,7 @@ from .summary import summary, tone
 from ..results.findings import Findings
 from ..support.errors import visible
 
-# %% ../../nbs/render/terminal.ipynb #817ae504
+# %% ../../nbs/render/terminal.ipynb #3937395c
 _BRIEF_CHANGES, _EXCERPT = 3, 120
 _BRIEF = {"Reference", "Current", "Model", "Labels", "Advice"}
 
@@ -94,8 +94,8 @@ def screen(findings: Findings, *, verbose: bool) -> Group:
     return Group(Text(first, style=f"bold {tone(findings)}"), *map(Text, rest), *_grid(changes), *_grid(lines))
 
 
-def as_text(findings: Findings, *, verbose: bool) -> str:
-    """The same with no colour, in 80 columns."""
+def as_text(shown: RenderableType) -> str:
+    """A screen with no colour, in 80 columns."""
     console = Console(file=(text := io.StringIO()), width=80, force_jupyter=False, color_system=None)
-    console.print(screen(findings, verbose=verbose))
+    console.print(shown)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
