@@ -20,6 +20,7 @@ from shift140 import InputError, check, shift_test
 from shift140.detect.effect import effect_size
 from shift140.detect.sample import draw_sample
 from shift140.encode.encoder import Encoder
+from shift140.encode.reader import Reader
 from shift140.encode.stored import Encoding
 from shift140.explain.repeats import changed_templates, with_templates
 from shift140.inputs.pool import Pool
@@ -75,7 +76,7 @@ def test_more_rows_do_not_enlarge_a_small_effect(hashed):
     def effect(rows):
         current = sentences(rows // 50, 3, UNUSUAL) + sentences(rows - rows // 50, 2)
         pool, rng = Pool(read(sentences(rows, 1), "reference"), read(current, "current")), np.random.default_rng(0)
-        return vars(effect_size(draw_sample(pool, Encoding().open().embed, rows, rng), rng))
+        return vars(effect_size(draw_sample(pool, Reader(Encoding().open().embed), rows, rng), rng))
 
     few, many = effect(500), effect(20_000)
     assert few["low"] < 0.51 < few["high"] < 0.6  # 2% of rows that can always be recognised give 0.51
@@ -167,7 +168,7 @@ def test_what_the_model_cannot_read_is_warned_of():
     assert result.to_dict()["current"]["cut"] == 1
     assert "only the start" in repr(result)
     russian = ["автобус", "снова", "опоздал", "кофе", "холодный", "официант", "вежливый", "утро"]
-    assert "multilingual" in check(sentences(10, 1), sentences(10, 2, russian)).warnings[-1]
+    assert "multilingual" in check(sentences(40, 1), sentences(10, 2, russian)).warnings[-1]
 
 
 @pytest.mark.parametrize(

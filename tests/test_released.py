@@ -55,6 +55,7 @@ def released_interface():
     interface = stored("interface.json")
     interface["flags"]["reproduce"]["--profile"][1] = False  # it is no longer required, since --domains needs none
     interface["flags"]["check"]["--fail-on"][2] = True  # it may now be repeated
+    interface["signatures"]["shift_test"]["model"][1] = "None"  # the released default is still what reads English
     return interface
 
 

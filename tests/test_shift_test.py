@@ -84,7 +84,7 @@ def test_tied_vectors_do_not_reveal_the_sampled_side(monkeypatch):
     monkeypatch.setattr(Encoder, "embed", lambda _, texts: np.ones((len(texts), 4)))
     rng = np.random.default_rng(0)
     results = [shift_test(sentences(rng, 400), sentences(rng, 30), max_rows=30, permutations=39) for _ in range(10)]
-    assert sum(result.statistics["neighbourhoods"] <= 0.05 for result in results) <= 2
+    assert sum(result.statistics["clusters"] <= 0.05 for result in results) <= 2
 
 
 def test_near_copies_in_a_sample_bring_a_warning(monkeypatch):
