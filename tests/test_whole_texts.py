@@ -115,7 +115,7 @@ def test_a_machine_with_only_the_default_model_still_checks(hashed, monkeypatch)
 def test_words_and_near_copies_are_found_in_a_script_without_spaces(hashed):
     rng, letters = np.random.default_rng(0), [*map(chr, range(0x4E00, 0x5000))]
     texts = ["".join(rng.choice(letters, 16)) for _ in range(300)]
-    current = [f"{text[:8]}退款{text[8:]}" for text in texts[200:240]] + texts[240:]
+    current = [f"{text[:8]}退款{text[10:]}" for text in texts[200:240]] + texts[240:]
     data = check(texts[:200], [*current, f"{texts[0][:7]}足球{texts[0][9:]}"], model=shift140.DEFAULT_MODEL).to_dict()
     assert (data["changes"][0]["words"], data["words"][0]["name"]) == (["退款"], "退款")
     assert data["leakage"]["near_copies"] == 1

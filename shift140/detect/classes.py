@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['teachers', 'class_scores']
 
-# %% ../../nbs/detect/classes.ipynb #279a62dc
+# %% ../../nbs/detect/classes.ipynb #4342779b
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 
-from .geometry import Vectors
+from .geometry import Vectors, at_unit_variance
 from .units import Units
 
 # %% ../../nbs/detect/classes.ipynb #6617591c
@@ -29,10 +29,10 @@ def teachers(units: Units, labels: NDArray[np.intp] | None) -> NDArray[np.bool_]
     n_classes = len(np.unique(taught))
     return is_teacher & (n_classes > 1 and len(taught) >= max(_FEWEST_LABELS, _LABELS_A_CLASS * n_classes))
 
-# %% ../../nbs/detect/classes.ipynb #3f7c486d
+# %% ../../nbs/detect/classes.ipynb #51773a7c
 def class_scores(vectors: Vectors, labels: NDArray[Any], units: Units, is_teacher: NDArray[np.bool_]) -> Vectors:
     """Each unit's score for each class, as (unit, class)."""
-    scaled, is_taught = vectors / (np.sqrt(vectors.var(axis=0).sum()) or 1), is_teacher[units.unit] & (labels >= 0)
+    scaled, is_taught = at_unit_variance(vectors), is_teacher[units.unit] & (labels >= 0)
     targets = labels[is_taught, None] == np.unique(labels[is_taught])
     scores = units.average @ Ridge().fit(scaled[is_taught], targets.astype(np.float32)).predict(scaled)
     scores[is_teacher] = scores[~is_teacher].mean(axis=0)

@@ -5,30 +5,32 @@
 # %% auto #0
 __all__ = ['PENALTIES', 'effect_size', 'detectable_auc']
 
-# %% ../../nbs/detect/effect.ipynb #e0657354
+# %% ../../nbs/detect/effect.ipynb #daa7b059
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from .geometry import Vectors, principal_axes, sketch
+from .geometry import Vectors, at_unit_variance, principal_axes, sketch
 from .intervals import wilson
 from .sample import Sample
 from .separation import Separation, delong_variance, placements
 from .statistics import normal_scores
 
-# %% ../../nbs/detect/effect.ipynb #68a058b9
+# %% ../../nbs/detect/effect.ipynb #5141fd73
 PENALTIES = np.logspace(-1, 3, 9)
 _RUN_COLUMNS, _RUN_SCALE, _SURFACE_SCALE = 256, 0.7, 0.15
 
 
 def _features(sample: Sample, rng: np.random.Generator) -> Vectors:
-    vectors: Vectors = sample.views / (np.sqrt(sample.views.var(axis=0).sum()) or 1)
-    if not sample.texts:
-        return vectors
-    runs, surface = sketch(sample.writing.runs, _RUN_COLUMNS, rng), normal_scores(sample.writing.surface)
-    return np.hstack([vectors, _RUN_SCALE * runs, _SURFACE_SCALE * surface])
+    features = [at_unit_variance(sample.views)]
+    if sample.texts:
+        features.append(_RUN_SCALE * sketch(sample.writing.runs, _RUN_COLUMNS, rng))
+        features.append(_SURFACE_SCALE * normal_scores(np.hstack([sample.writing.surface, sample.misspelling])))
+    if oddest := sample.oddest:
+        features += [at_unit_variance(oddest.vectors), _SURFACE_SCALE * normal_scores(oddest.oddness[:, None])]
+    return np.hstack(features)
 
 
 def _ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Scores', 'STATISTICS', 'score_splits']
 
-# %% ../../nbs/detect/evidence.ipynb #1ba275a8
+# %% ../../nbs/detect/evidence.ipynb #39614d75
 from collections.abc import Callable
 
 import numpy as np
@@ -14,11 +14,9 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from .classes import class_scores
-from .features import word_presence
 from .geometry import Vectors, branches, nearest, row_sets
 from .permutation import Splits
 from .sample import Sample
-from .spelling import misspelling
 from .statistics import excess, lopsidedness, mean_gap, movement, normal_scores
 from .style import shape_presence
 from ..encode.reader import Oddest
@@ -48,16 +46,17 @@ def _novel_rows(vectors: Vectors, splits: Splits) -> NDArray[np.float64]:
 def _passages(oddest: Oddest, splits: Splits) -> NDArray[np.float64]:
     return np.logaddexp(_clusters(oddest.vectors, splits), np.log(excess(oddest.oddness[:, None], splits)))
 
-# %% ../../nbs/detect/evidence.ipynb #99c1daca
+# %% ../../nbs/detect/evidence.ipynb #080a7a5c
 def _holders(presence: sparse.csr_array, splits: Splits) -> NDArray[np.float64]:
     """The lopsidedness of the rows that hold each column."""
     return np.log(lopsidedness(presence.T.tocsr()[presence.sum(axis=0) >= _FEWEST_ROWS], splits))
 
 
 def _wording(sample: Sample, splits: Splits) -> Scores:
-    presence, words = word_presence(sample.texts, as_written=True)
-    spelling = np.log(excess(misspelling(presence, words, sample.vocabulary), splits))
-    return {"words": _holders(presence, splits), "spelling": spelling}
+    return {
+        "words": _holders(sample.words_as_written[0], splits),
+        "spelling": np.log(excess(sample.misspelling, splits)),
+    }
 
 # %% ../../nbs/detect/evidence.ipynb #44006d71
 STATISTICS = (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sample', 'rescaled', 'embedded_sample', 'draw_sample', 'sample_notes', 'group_notes']
 
-# %% ../../nbs/detect/sample.ipynb #9cd54ad6
+# %% ../../nbs/detect/sample.ipynb #d916a89a
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,16 +14,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from .duplicates import near_copies_of_texts, near_copies_of_vectors
-from .features import Writing
+from .features import Writing, word_presence
+from .geometry import at_unit_variance
+from .spelling import misspelling
 from .units import Units, choose_units
 from ..encode.reader import Oddest, Reader
 from ..inputs.copies import masked
 from ..inputs.pool import Pool
 from ..support.errors import Note
 
-# %% ../../nbs/detect/sample.ipynb #abe4b7f8
+# %% ../../nbs/detect/sample.ipynb #05c04836
 @dataclass(frozen=True)
 class Sample:
     """The rows that enter the test, in the order of `units.rows`. Rows that came as vectors have no texts."""
@@ -41,7 +44,7 @@ class Sample:
         """Both encoders' vectors side by side, each with as much variance as the other."""
         if self.second is None:
             return self.vectors
-        return np.hstack([view / (np.sqrt(view.var(axis=0).sum()) or 1) for view in (self.vectors, self.second)])
+        return np.hstack([at_unit_variance(self.vectors), at_unit_variance(self.second)])
 
     @property
     def is_current(self) -> NDArray[np.bool_]:
@@ -55,6 +58,14 @@ class Sample:
     @cached_property
     def writing(self) -> Writing:
         return Writing(self.texts)
+
+    @cached_property
+    def words_as_written(self) -> tuple[sparse.csr_array, NDArray[Any]]:
+        return word_presence(self.texts, as_written=True)
+
+    @cached_property
+    def misspelling(self) -> NDArray[np.float64]:
+        return misspelling(*self.words_as_written, self.vocabulary)
 
     @cached_property
     def _leaders(self) -> "Sample":

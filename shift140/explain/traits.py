@@ -146,7 +146,7 @@ class Terms:
         columns = np.flatnonzero(np.isin(self.names, [word for term in terms for word in term.text.split()]))
         return float(np.mean(self.presence[rows][:, columns].sum(axis=1) > 0))
 
-# %% ../../nbs/explain/traits.ipynb #0ce5b9aa
+# %% ../../nbs/explain/traits.ipynb #30396013
 _FEWEST_ROWS, _NEAR = 4, 5  # with fewer rows, two halves cannot each have a pair
 
 
@@ -168,4 +168,5 @@ def traits_of(sample: Sample, topics: list[NDArray[np.intp]], terms: Terms | Non
     distances = nearest(sample.vectors, min(_NEAR, len(sample.vectors) - 1))[1]
     traits += _unusual("on rare subjects", distances.mean(axis=1))
     traits += _unusual("with odd spellings or rare words", surprisal(sample.texts)[:, 0]) if terms else []
+    traits += _unusual("with misspelt words", sample.misspelling[:, 1]) if terms else []
     return [trait for trait in traits if _FEWEST_ROWS <= len(trait.rows) < len(sample.vectors)]
