@@ -1,4 +1,4 @@
-"""The audit on planted copies and flipped labels, beside MinHash and cleanlab's Datalab; at scale; and on sound data."""
+"""The audit on planted copies and flipped labels, beside MinHash and Datalab; at scale; and on sound data."""
 
 import json
 import subprocess

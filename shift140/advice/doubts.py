@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['features_of', 'Reviewer', 'review', 'doubts']
 
-# %% ../../nbs/advice/doubts.ipynb #b4f98c8e
+# %% ../../nbs/advice/doubts.ipynb #616f3db0
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,15 +20,15 @@ from sklearn.preprocessing import normalize
 from .rows import FOLDS, deal_folds
 from ..detect.effect import PENALTIES
 from ..detect.features import Writing
-from ..detect.geometry import Vectors, sketch
+from ..detect.geometry import Vectors, at_unit_variance, sketch
 
-# %% ../../nbs/advice/doubts.ipynb #77b765b6
+# %% ../../nbs/advice/doubts.ipynb #ff9b95cd
 _SKETCH_WIDTH, _SKETCH_SCALE, _TUNING_ROWS = 512, 0.7, 2000
 _VOTERS, _SHARPNESS, _SPARE_VOTE = 20, 10, 0.05
 
 
 def features_of(views: Sequence[Vectors], texts: Sequence[str]) -> Vectors:
-    centred = [(view - view.mean(axis=0)) / (np.sqrt(view.var(axis=0).sum()) or 1) for view in views]
+    centred = [at_unit_variance(view - view.mean(axis=0)) for view in views]
     runs = sketch(Writing(texts).runs, _SKETCH_WIDTH, np.random.default_rng(0))
     return np.hstack([*centred, _SKETCH_SCALE * (runs - runs.mean(axis=0))], dtype=np.float32)
 
