@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import typer
 from cases import Case, sample
-from harness import RESULTS, count_alarms, kept
+from harness import ALPHA, PERMUTATIONS, RESULTS, Bench, count_alarms, kept, trial_pool
 from numpy.typing import NDArray
+
+from shift140.detect.comparison import significance, steady
 
 TRIALS = 200
 LANGUAGES = {"German": "deu_Latn", "Russian": "rus_Cyrl", "Chinese": "zho_Hans"}
@@ -43,6 +45,14 @@ def load_shapes(data: Path) -> dict[str, Case]:
     return cases
 
 
+def without_passages(case: Case) -> dict[str, Any]:
+    """The alarms when the test has each row's mean vector, and not its oddest passage."""
+    bench = Bench(case.texts)
+    samples = (replace(bench.sample(trial_pool(case, trial), steady()), oddest=None) for trial in range(TRIALS // 4))
+    found = [significance(each, PERMUTATIONS, steady()).p_value <= ALPHA for each in samples]
+    return {"trials": len(found), "alarms": {"shift140": sum(found)}}
+
+
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
@@ -51,7 +61,9 @@ def main(
     cases = load_shapes(data)
     cases |= {f"{name}, no shift": replace(case, share=0) for name, case in cases.items()}
     found = {name: kept(out / "shapes.json", name, partial(count_alarms, case, TRIALS)) for name, case in cases.items()}
-    print(pd.Series({name: each["alarms"]["shift140"] / TRIALS for name, each in found.items()}).to_markdown())
+    name = "A late passage, without the statistic for passages"
+    found[name] = kept(out / "shapes.json", name, partial(without_passages, cases["A late passage"]))
+    print(pd.Series({name: each["alarms"]["shift140"] / each["trials"] for name, each in found.items()}).to_markdown())
 
 
 if __name__ == "__main__":

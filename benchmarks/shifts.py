@@ -1,7 +1,8 @@
 """Generates shifts of nine kinds from every dataset, by rules that look at no result.
 
 The datasets are dealt into two parts. The test is developed on one, and its power is reported on the other. No edit is
-used in both, and of the datasets behind cases.py and shapes.py only CLINC150 is in the first.
+used in both, though their kinds are alike, and only the second has shifts of language. Of the datasets behind cases.py
+and shapes.py, the first has CLINC150, and the IMDb reviews from which a late passage takes its words.
 """
 
 import html

@@ -900,6 +900,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'shift140.flows.encoders._as_asked': ( 'flows/encoders.html#_as_asked',
                                                                                 'shift140/flows/encoders.py'),
                                          'shift140.flows.encoders._chosen': ('flows/encoders.html#_chosen', 'shift140/flows/encoders.py'),
+                                         'shift140.flows.encoders._is_cut_alike': ( 'flows/encoders.html#_is_cut_alike',
+                                                                                    'shift140/flows/encoders.py'),
                                          'shift140.flows.encoders._shares': ('flows/encoders.html#_shares', 'shift140/flows/encoders.py'),
                                          'shift140.flows.encoders.coverage': ('flows/encoders.html#coverage', 'shift140/flows/encoders.py'),
                                          'shift140.flows.encoders.open_encoders': ( 'flows/encoders.html#open_encoders',

@@ -51,6 +51,12 @@ def test_a_late_passage_is_found_and_shown(hashed):
     assert result.scores[:16].min() > result.scores[16:].max()
 
 
+def test_spacing_that_only_moves_the_cuts_between_passages_is_no_change_of_content(hashed):
+    reference, current = ([text[:590] for text in documents(60, seed)] for seed in (1, 2))
+    data = check(reference, [text.replace(" ", "  ") for text in current]).to_dict()
+    assert (data["shifted"], data["retests"]["normalised"]["shifted"]) == (True, False)
+
+
 def test_a_limit_in_tokens_still_reads_only_the_start(hashed):
     assert "passages" not in shift_test(documents(12, 1), documents(12, 2), max_length=64).statistics
 

@@ -77,9 +77,11 @@ def review(features: Vectors, labels: NDArray[np.intp], n_classes: int, clusters
     weights = _weights(opinions[:_TUNING_ROWS], labels[:_TUNING_ROWS])
     return Reviewer(features, labels, penalty, weights, special.softmax(opinions @ weights, axis=1))
 
-# %% ../../nbs/advice/doubts.ipynb #c82dacb5
+# %% ../../nbs/advice/doubts.ipynb #747c09a0
 def doubts(reviewer: Reviewer) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Each row's suggestion and score."""
-    rows, others = np.arange(len(reviewer.labels)), reviewer.probabilities.copy()
-    own, others[rows, reviewer.labels] = others[rows, reviewer.labels], -1
-    return others.argmax(axis=1), others.max(axis=1) / (others.max(axis=1) + own)
+    suggested, own = (
+        reviewer.probabilities.argmax(axis=1),
+        reviewer.probabilities[np.arange(len(reviewer.labels)), reviewer.labels],
+    )
+    return suggested, np.where(suggested == reviewer.labels, 0, 1 - own)

@@ -21,7 +21,7 @@ from ..train.probe import Probe, fit_probe
 from ..train.schedule import Schedule
 from ..train.view import View
 
-# %% ../../nbs/advice/tuning.ipynb #7863a362
+# %% ../../nbs/advice/tuning.ipynb #f458a131
 SCHEDULE = Schedule(5e-5, epochs=3, batch_size=32, decay=True)
 
 
@@ -38,7 +38,7 @@ def fine_tuned(
     scale, probe = spread(rows.vectors), fit_probe(rows.vectors, rows.labels, n_classes)
     trainer = _trainer(view, probe if probe_first else randomised(probe, rows.labels, scale, seed), scale, seed, epochs)
     head = trainer.fit(Labelled(view.prompted(rows.texts), rows.labels))
-    return replace(view, body=trainer.network), head
+    return replace(view, body=trainer.network, by_passages=False), head
 
 
 def seconds_a_row(view: View, rows: Rows) -> float:

@@ -15,8 +15,8 @@ from sklearn.linear_model import Ridge
 from .geometry import Vectors, at_unit_variance
 from .units import Units
 
-# %% ../../nbs/detect/classes.ipynb #6617591c
-_TEACHING_PARTS, _MOST_TEACHERS, _FEWEST_LABELS, _LABELS_A_CLASS = 3, 1000, 30, 10
+# %% ../../nbs/detect/classes.ipynb #86d0d4c3
+_TEACHING_PARTS, _MOST_TEACHERS, _FEWEST_LABELS, _LABELS_A_CLASS, _FEWEST_LEFT = 3, 1000, 30, 10, 20
 
 
 def teachers(units: Units, labels: NDArray[np.intp] | None) -> NDArray[np.bool_]:
@@ -27,7 +27,8 @@ def teachers(units: Units, labels: NDArray[np.intp] | None) -> NDArray[np.bool_]
     is_teacher = np.isin(np.arange(len(units.is_current)), chosen)
     taught = np.zeros(0) if labels is None else labels[is_teacher[units.unit] & (labels >= 0)]
     n_classes = len(np.unique(taught))
-    return is_teacher & (n_classes > 1 and len(taught) >= max(_FEWEST_LABELS, _LABELS_A_CLASS * n_classes))
+    are_enough = n_classes > 1 and len(taught) >= max(_FEWEST_LABELS, _LABELS_A_CLASS * n_classes)
+    return is_teacher & (are_enough and units.counts[0] - count >= _FEWEST_LEFT)
 
 # %% ../../nbs/detect/classes.ipynb #51773a7c
 def class_scores(vectors: Vectors, labels: NDArray[Any], units: Units, is_teacher: NDArray[np.bool_]) -> Vectors:

@@ -58,8 +58,9 @@ def _change(
     before, now = (wilson(share, total, np.inf) for share, total in zip(shares, totals, strict=True))
     return Change(kind, label, list(words), float(shares[0]), float(shares[1]), before, now, examples)
 
-# %% ../../nbs/explain/changes.ipynb #644df828
+# %% ../../nbs/explain/changes.ipynb #2c1bb803
 _LISTED, _EXAMPLES, _FEWEST_UNITS, _LEAST_NAMED = 10, 3, 2, 1 / 3
+_BEFORE_A_WORD = 40  # characters, so that even a terminal's excerpt reaches it
 _FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic"}
 
 
@@ -74,7 +75,10 @@ def _oddest_passage(sample: Sample, position: int) -> str | None:
 def _example(trait: Trait, pool: Pool, sample: Sample, row: int) -> Quote:
     (position,) = np.flatnonzero(sample.units.rows == row).tolist()
     if trait.rule:
-        return pool.quote(row, next(filter(trait.rule, cut_passages(sample.texts[position])), None))
+        passage = next(filter(trait.rule, passages := cut_passages(sample.texts[position])), None)
+        if passage and passages[1:] and trait.kind == "word":
+            passage = passage[max(0, passage.lower().find(trait.label.split()[0]) - _BEFORE_A_WORD) :]
+        return pool.quote(row, passage)
     return pool.quote(row, _oddest_passage(sample, position) if trait.label == PASSAGE else None)
 
 

@@ -75,7 +75,7 @@ def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | 
         clean=_cleaned(opened, rows, copies, clean, keep) if clean else None,
     )
 
-# %% ../../nbs/flows/audit.ipynb #0a8803a3
+# %% ../../nbs/flows/audit.ipynb #bd57dcdc
 def _encoders(rows: Collection, sampled: NDArray[np.intp], options: Options) -> Encoders | None:
     """Those that suit all the sampled texts together, and embed each once."""
     if not len(sampled):
@@ -117,7 +117,7 @@ def _notes(opened: Opened, pairs: list[Pair], encoders: Encoders | None) -> list
         for pair in pairs
         if pair.findings
         for note in pair.findings.notes
-        if note.code in ("cut", "foreign", "passages sampled")
+        if note.code in ("cut", "passages cut", "foreign", "passages sampled")
     ]
     of_model = [*{note.code: note for note in reversed(found)}.values()]
     of_model += [*encoders.notes, *encoders.first.notes] if encoders and encoders.first else []

@@ -65,7 +65,7 @@ def open_encoders(pool: Pool, encoding: Encoding, *, needs_model: bool = False) 
     encoder = encoding.open(shared_origin(*pool.sides)) if needs_model or n_stored == 1 else None
     return Encoders(Reader(embedder(pool, encoder), vocabulary=vocabulary(encoder) if encoder else ()), encoder)
 
-# %% ../../nbs/flows/encoders.ipynb #e12ac6fa
+# %% ../../nbs/flows/encoders.ipynb #a59a037f
 _MANY_FOREIGN = 0.05
 
 
@@ -93,19 +93,22 @@ def coverage(
         cut, foreign = [origin.cut for origin in origins], [origin.foreign for origin in origins]
     else:
         return [None, None], []
-    notes += [Note("cut", limit=limit, shares=cut)] if any(cut) else []
+    notes += [Note("passages cut" if by_passages else "cut", limit=limit, shares=cut)] if any(cut) else []
     return cut, [*notes, Note("foreign", shares=foreign)] if max(foreign) >= _MANY_FOREIGN else notes
 
-# %% ../../nbs/flows/encoders.ipynb #13bb3189
+# %% ../../nbs/flows/encoders.ipynb #13b04665
 _EVERY_TOKEN, _TEXTS_AT_ONCE = 2**16, 256
+
+
+def _is_cut_alike(old: str, new: str) -> bool:
+    return count_passages(old) == count_passages(new) and (count_passages(old) == 1 or len(old) == len(new))
 
 
 def resampled(encoder: Encoder, reader: Reader, sample: Sample, texts: list[str]) -> Sample:
     """The sample with other texts."""
     tokenize, read = partial(encoder.engine.tokenize, max_length=_EVERY_TOKEN if reader.by_passages else None), []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        old, new = (each[start : start + _TEXTS_AT_ONCE] for each in (sample.texts, texts))
-        read += [
-            both[before != after] for *both, before, after in zip(old, new, tokenize(old), tokenize(new), strict=True)
-        ]
+        olds, news = (each[start : start + _TEXTS_AT_ONCE] for each in (sample.texts, texts))
+        for old, new, before, after in zip(olds, news, tokenize(olds), tokenize(news), strict=True):
+            read.append(old if before == after and (not reader.by_passages or _is_cut_alike(old, new)) else new)
     return replace(embedded_sample(sample.units, read, reader), texts=texts)

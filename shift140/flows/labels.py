@@ -45,7 +45,7 @@ def rows_to_review(rows: Collection, leaks: pd.DataFrame, max_rows: int) -> tupl
     chosen = labelled.index[is_first | ((~is_first).cumsum() <= most - is_first.sum())].to_numpy()
     return chosen, [Note("labels sampled", rows=len(chosen), labelled=len(labelled))] * (len(chosen) < len(labelled))
 
-# %% ../../nbs/flows/labels.ipynb #be624d2d
+# %% ../../nbs/flows/labels.ipynb #d0badd21
 def reviewer_of(
     rows: Collection, chosen: NDArray[np.intp], family: NDArray[np.intp], encoders: Encoders, options: Options
 ) -> Reviewer | None:
@@ -70,7 +70,7 @@ def reviewer_of(
 def doubtful_rows(rows: Collection, chosen: NDArray[np.intp], reviewer: Reviewer | None) -> pd.DataFrame:
     """The rows whose label the model would change, the most doubtful first."""
     suggested, scores = doubts(reviewer) if reviewer else (np.zeros(0, int), np.zeros(0))
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0.5)]
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
     return rows.places(chosen[order]).assign(
         suggested=np.array(rows.classes, object)[suggested[order]], score=scores[order]
     )

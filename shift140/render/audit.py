@@ -176,7 +176,7 @@ def _marked(marked: Marked) -> str:
     found = f"{marked.share:.0%} of {marked.rows:,}" if marked.share is not None else "none"
     return f"{marked.part}: {found}, against {marked.usual:.0%} of all rows"
 
-# %% ../../nbs/render/audit.ipynb #c1de5ddd
+# %% ../../nbs/render/audit.ipynb #eaab086c
 def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     threshold, has_parts = audit.settings["threshold"], len(audit.parts) > 1
     copies = (
@@ -207,7 +207,7 @@ def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
         and [
             f"Of {audit.reviewed:,} labels, a model that had not seen their rows would change {len(audit.doubtful):,}. "
             "They are candidates for a person to review: the model is often the one that is wrong, above all at a "
-            "score near 0.5. The JSON lists them from the most doubtful down, and no label is ever changed.",
+            "score under 0.95. The JSON lists them from the most doubtful down, and no label is ever changed.",
             Table(["Row and label", "Suggested", "Score"], doubts),
         ],
         ("parts", "What was read"): [
@@ -218,7 +218,10 @@ def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     }
     return [Section(*names, [*filter(None, each)]) for names, each in blocks.items() if each]
 
-# %% ../../nbs/render/audit.ipynb #a14c4838
+# %% ../../nbs/render/audit.ipynb #ab02eed4
+_STRONG = 0.95  # a doubt's score
+
+
 def _advice(audit: Audit, again: Callable[[str, str], str]) -> str | Command:
     found = problems(audit)
     if audit.clean:
@@ -249,10 +252,11 @@ def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str]
         names = listed(unjudged[:5] + [f"{len(unjudged) - 5:,} more"] * (len(unjudged) > 5))
         findings.append(("shift", f"Too small to judge for a shift, with under ten distinct texts or groups: {names}."))
     if len(audit.doubtful):
+        counts = f"{len(audit.doubtful):,} of {audit.reviewed:,} labels, {(audit.doubtful['score'] >= _STRONG).sum():,} of them strongly"
         findings.append(
             (
                 "doubtful",
-                f"To review by hand: a model doubts {len(audit.doubtful):,} of {audit.reviewed:,} labels.",
+                f"To review by hand: a model doubts {counts}.",
             )
         )
     headline = (

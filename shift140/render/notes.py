@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #b7782fc5
+# %% ../../nbs/render/notes.ipynb #7eb778cb
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -45,7 +45,9 @@ _INPUTS = {
     "vectors trusted": "The vectors were given, and are taken to come from one model with the same settings.",
     "vectors unused": "The vectors in {source} were not used; its texts were embedded.",
     "no cache": "Cannot use the cache at {path} ({cause}). Free some room, or set SHIFT140_CACHE to another folder.",
-    "cut": "Texts cut at {limit:limit}: {shares:sides}. Raise --max-length, or split them and give a group id.",
+    "cut": "Texts cut at {limit:limit}: {shares:sides}. To read them whole, give the texts and no --max-length.",
+    "passages cut": "Texts that lose the end of a passage at {limit:limit}: {shares:sides}. "
+    "A --model with a longer limit would read it.",
     "passages sampled": "Very long texts, read as {most} passages spread from start to end: {shares:sides}.",
     "multilingual": "Many of the texts are not in English, so they were read with {name}.",
     "no multilingual": "Many of the texts are not in English, and were read with an English model. {cause}",

@@ -20,7 +20,7 @@ from ..encode.readout import prompt_for
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/train/view.ipynb #78884de0
+# %% ../../nbs/train/view.ipynb #0a0a372b
 @dataclass(frozen=True)
 class View:
     """An encoder, what goes before each text, and any body that was fine-tuned from it."""
@@ -39,7 +39,7 @@ class View:
 
     def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
         rows = list(texts)
-        if self.by_passages and not self.body:
+        if self.by_passages:
             return whole(lambda passages: self.encoder.embed(self.prompted(passages)), rows)
         return (self.body if self.body and rows else self.encoder).embed(self.prompted(rows))
 
