@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shift140.detect.comparison import significance, steady
 
-TRIALS = 200
+TRIALS, TRIALS_WITHOUT_SHIFT = 200, 100
 LANGUAGES = {"German": "deu_Latn", "Russian": "rus_Cyrl", "Chinese": "zho_Hans"}
 
 
@@ -60,7 +60,12 @@ def main(
     """Print how many trials alarm, with each shift and without it."""
     cases = load_shapes(data)
     cases |= {f"{name}, no shift": replace(case, share=0) for name, case in cases.items()}
-    found = {name: kept(out / "shapes.json", name, partial(count_alarms, case, TRIALS)) for name, case in cases.items()}
+    found = {
+        name: kept(
+            out / "shapes.json", name, partial(count_alarms, case, TRIALS if case.share else TRIALS_WITHOUT_SHIFT)
+        )
+        for name, case in cases.items()
+    }
     name = "A late passage, without the statistic for passages"
     found[name] = kept(out / "shapes.json", name, partial(without_passages, cases["A late passage"]))
     print(pd.Series({name: each["alarms"]["shift140"] / each["trials"] for name, each in found.items()}).to_markdown())

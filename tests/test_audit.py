@@ -182,10 +182,16 @@ def test_a_clean_copy_of_a_table_has_every_column(kind, write, read):
 
 
 def test_splits_in_memory_are_written_too():
-    splits = {"train": TRAIN, "../dev": datasets.Dataset.from_pandas(TRAIN[4:]), "test": TEST["text"].tolist()}
+    splits = {
+        "train": TRAIN,
+        "odd": TRAIN[:2].assign(id=[1, "a"], text=["one two", "three four"]),
+        "../dev": datasets.Dataset.from_pandas(TRAIN[4:]),
+        "test": TEST["text"].tolist(),
+    }
     audit(splits, clean="clean")
     assert sorted(path.name for path in Path("clean").iterdir()) == [
         "_dev.parquet",
+        "odd.jsonl",
         "removed.csv",
         "test.jsonl",
         "train.parquet",
@@ -265,6 +271,48 @@ def test_bad_arguments_name_their_cause(arguments, message):
     TRAIN.to_csv("train.csv")
     with pytest.raises(InputError, match=message):
         audit(**{"data": {"train": TRAIN, "test": TEST}} | arguments)
+
+
+def test_a_file_with_another_name_is_a_split_and_a_holdout_is_the_last():
+    Path("set").mkdir()
+    for name, rows in {"train": TRAIN, "validation": TRAIN[4:], "holdout": TEST}.items():
+        rows.to_csv(f"set/{name}.csv")
+    Path("set/notes.json").write_text("[]")
+    data = audit("set").to_dict()
+    assert [part["name"] for part in data["parts"]] == ["train", "validation", "holdout"]
+    assert "were not read: 'notes.json'" in data["warnings"][0]
+
+
+def test_a_text_that_takes_over_a_split_is_a_shift():
+    (pair,) = audit({"train": sentences(100, 1), "test": sentences(40, 2) + ["Out of office"] * 60}).to_dict()["pairs"]
+    assert (pair["verdict"], pair["changes"][0]["kind"]) == ("shift", "repeat")
+
+
+def test_a_small_test_set_keeps_its_other_rows_when_labels_are_sampled():
+    train = labelled(2000, 1)
+    test = pd.concat([train[:15], labelled(16, 2)])
+    (worth,) = audit({"train": train, "test": test}, max_rows=25, threshold=1).to_dict()["leak_worth"]
+    assert worth["rows"] == 31
+
+
+def test_labels_that_only_look_different_are_no_conflict_and_texts_are_no_labels():
+    rows = TRAIN.drop(3).assign(label=[0, 1, 0, 1])
+    named = datasets.Dataset.from_pandas(rows).cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+    hidden = pd.concat([rows.assign(split="train"), rows.assign(split="test", label=-1)])
+    texts = audit(
+        {"train": rows.assign(label=rows["text"]), "test": rows.assign(label=rows["text"] + "!")}, no_text=True
+    )
+    for result in (audit({"train": named, "test": rows}), audit(hidden, by="split"), texts):
+        assert [*result.problems] == ["leakage"]
+    assert not any(word in str(texts.to_dict()) for word in WORDS)
+
+
+def test_an_unlabelled_copy_hides_no_conflict():
+    train, test = (
+        pd.DataFrame({"text": ["Late again"] * 2, "label": [None, "x"]}),
+        pd.DataFrame({"text": ["Late again"], "label": ["y"]}),
+    )
+    assert places(audit({"train": train, "test": test}).to_dict()["conflicts"], "other_position") == [("test", 0, 1)]
 
 
 def test_a_failed_copy_leaves_nothing_behind(monkeypatch):

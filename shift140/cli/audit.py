@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['AuditFailOn', 'audit']
 
-# %% ../../nbs/cli/audit.ipynb #694d5ec4
+# %% ../../nbs/cli/audit.ipynb #8db55004
 import shlex
 from enum import StrEnum
+from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ from ..flows.options import AUDIT_OPTIONS, Options, names
 from ..support.errors import InputError, visible
 from ..support.progress import say
 
-# %% ../../nbs/cli/audit.ipynb #b611dd82
+# %% ../../nbs/cli/audit.ipynb #6f3f7ead
 class AuditFailOn(StrEnum):
     """What fails a CI job."""
 
@@ -57,6 +58,13 @@ def _command(datasets: list[str], given: dict[str, Any]) -> list[str]:
         *(f"./{each}" if each.startswith("-") and each != "-" else each for each in datasets),
         *flags,
     ]
+
+
+def _free_folder(name: str, datasets: list[str]) -> str:
+    """A name like this one that is not taken, and lies outside the inputs."""
+    is_inside = any(Path.cwd().is_relative_to(Path(each.partition(":")[0]).resolve()) for each in datasets)
+    names = (f"{'../' * is_inside}{name}{f'-{number}' * (number > 1)}" for number in count(1))
+    return next(each for each in names if not Path(each).exists())
 
 
 @with_options(*AUDIT_OPTIONS)
@@ -99,7 +107,7 @@ def audit(
     words = _command(
         datasets, options | {"by": by, "keep": keep, "threshold": None if threshold == 0.75 else threshold}
     )
-    result._again = lambda option, value: shlex.join([*words, f"--{option}", value])
+    result._again = lambda option, value: shlex.join([*words, f"--{option}", _free_folder(value, datasets)])
     show(result, as_json, verbose)
     if out:
         result.save(out)

@@ -17,7 +17,7 @@ from ..detect.search import near_matches
 from ..inputs.collection import Collection
 from ..inputs.copies import masked
 
-# %% ../../nbs/explain/leaks.ipynb #68179c38
+# %% ../../nbs/explain/leaks.ipynb #16636d24
 @dataclass(frozen=True)
 class Copies:
     """All that is known of the copies in a collection."""
@@ -51,6 +51,16 @@ class Copies:
         other = self._first_with(["part", "copy", "label"], rows) if same_label else self.first
         matches = self._matches(other, other < rows, self.near[part[self.near["other"]] == part[self.near["row"]]])
         return matches[label[matches["row"]] == label[matches["other"]]] if same_label else matches
+
+    def disputed(self, *matches: pd.DataFrame) -> pd.DataFrame:
+        """Each row whose label is not that of its text's first labelled row, or else that of its near match."""
+        label = self.table["label"].to_numpy()
+        other = self._first_with(["copy"], (label < 0).argsort(kind="stable"))
+        exact = self._matches(other, label != label[other], self.near[:0])
+        found = pd.concat([exact, *(each[each["kind"] == "near"] for each in matches)])
+        own, theirs = label[found["row"]], label[found["other"]]
+        found = found[(own != theirs) & (own >= 0) & (theirs >= 0)].drop_duplicates("row")
+        return found.sort_values("similarity", ascending=False, kind="stable")
 
     def grouped(self, ranks: NDArray[Any]) -> pd.DataFrame:
         """Each row whose group is also in a part of lower rank, with the first such row."""

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_audit']
 
-# %% ../../nbs/flows/audit.ipynb #06b76b38
+# %% ../../nbs/flows/audit.ipynb #5b87f5c4
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..explain.leaks import Copies, find_copies, removals
+from ..explain.leaks import find_copies, removals
 from .encoders import Encoders, open_encoders
 from .labels import doubtful_rows, leak_worth, reviewer_of, rows_to_review, shortcuts_of
 from .options import Options
@@ -27,10 +27,10 @@ from ..inputs.columns import from_values
 from ..inputs.dataset import Dataset
 from ..inputs.pool import Pool, excerpt_of
 from ..inputs.splits import stage
-from ..results.audit import Audit, Cleaned, Pair, Part, conflicts_in, examples_in
+from ..results.audit import Audit, Cleaned, Pair, Part, examples_in
 from ..support.errors import InputError, Note, UserText
 
-# %% ../../nbs/flows/audit.ipynb #3988ec80
+# %% ../../nbs/flows/audit.ipynb #3b682094
 def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | None, keep: str | None) -> Audit:
     """Audit some parts that have been opened, and write any clean copy."""
     rows = Collection(opened.parts)
@@ -54,8 +54,10 @@ def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | 
     pairs = compare_all(planned, dataset, encoders, options)
     reviewer = reviewer_of(rows, chosen, copies.family, encoders, options) if encoders and len(chosen) else None
     is_trained_on = not opened.by or stage(rows.names[0]) == 0
-    tables = [_placed(rows, matches) for matches in (leaks, groups, repeats)]
+    tables = [_placed(rows, matches) for matches in (leaks, groups, repeats, copies.disputed(leaks, repeats))]
     doubtful = doubtful_rows(rows, chosen, reviewer)
+    removed = removals(copies, len(rows.names), len(rows.names) - 1 if keep is None else rows.names.index(keep))
+    notes += [Note("labels tied")] if len(chosen) and not reviewer else []
     return Audit(
         [
             Part(name, len(each), len(each) - len(filled), int(pd.notna(filled.labels).sum()))
@@ -65,17 +67,19 @@ def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | 
         leaks=tables[0],
         shared_groups=tables[1],
         repeats=tables[2],
+        conflicts=tables[3],
+        removable=len(removed) if is_trained_on else 0,
         worth=leak_worth(rows, chosen, reviewer, leaked["row"].to_numpy()) if reviewer and is_trained_on else [],
         doubtful=doubtful,
         reviewed=len(chosen) if reviewer else 0,
         shortcuts=shortcuts_of(rows, copies.family, options) if len(chosen) and is_trained_on else [],
-        excerpts={} if options.no_text else _excerpts(rows, [*tables, conflicts_in(tables[0], tables[2]), doubtful]),
+        excerpts={} if options.no_text else _excerpts(rows, [*tables, doubtful]),
         notes=_notes(opened, pairs, encoders) + notes,
-        settings=_settings(options, encoders) | {"by": opened.by, "threshold": float(threshold)},
-        clean=_cleaned(opened, rows, copies, clean, keep) if clean else None,
+        settings=_settings(options, encoders) | {"by": opened.by, "keep": keep, "threshold": float(threshold)},
+        clean=_cleaned(opened, rows, _placed(rows, removed), clean) if clean else None,
     )
 
-# %% ../../nbs/flows/audit.ipynb #bd57dcdc
+# %% ../../nbs/flows/audit.ipynb #e2a685d6
 def _encoders(rows: Collection, sampled: NDArray[np.intp], options: Options) -> Encoders | None:
     """Those that suit all the sampled texts together, and embed each once."""
     if not len(sampled):
@@ -91,9 +95,7 @@ def _placed(rows: Collection, matches: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rows.places(matches["row"]), rows.places(matches["other"], "other_"), about], axis=1)
 
 
-def _cleaned(opened: Opened, rows: Collection, copies: Copies, folder: Path, keep: str | None) -> Cleaned:
-    whole = len(rows.names) - 1 if keep is None else rows.names.index(keep)
-    removed = _placed(rows, removals(copies, len(rows.names), whole))
+def _cleaned(opened: Opened, rows: Collection, removed: pd.DataFrame, folder: Path) -> Cleaned:
     write_clean(opened, removed, folder)
     return Cleaned(str(folder), {name: int((removed["part"] == name).sum()) for name in rows.names})
 

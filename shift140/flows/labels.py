@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['rows_to_review', 'reviewer_of', 'doubtful_rows', 'leak_worth', 'shortcuts_of']
 
-# %% ../../nbs/flows/labels.ipynb #e96788ec
+# %% ../../nbs/flows/labels.ipynb #2e5a0814
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from ..inputs.collection import Collection
 from ..results.audit import Worth
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/flows/labels.ipynb #5e7c29c1
+# %% ../../nbs/flows/labels.ipynb #6ea78596
 _REVIEWED_TOGETHER = 4
 
 
@@ -35,13 +36,15 @@ def rows_to_review(rows: Collection, leaks: pd.DataFrame, max_rows: int) -> tupl
         _REVIEWED_TOGETHER * max_rows,
     )
     if labelled.empty:
-        return np.zeros(0, int), []
+        return np.zeros(0, int), [Note("no labels")]
     if (n_distinct := min(labelled[name].nunique() for name in ("copy", "group"))) < FEWEST_ROWS:
         return np.zeros(0, int), [Note("labels not reviewed", classes=len(rows.classes), rows=n_distinct)]
     if not 1 < len(rows.classes) <= min(n_distinct, most) / 2:
         return np.zeros(0, int), [Note("labels not reviewed", classes=len(rows.classes), rows=min(n_distinct, most))]
     first = leaks.set_index("row")["other"].reindex(labelled.index).dropna().head(most // 4)
-    is_first = labelled.index.isin([*first.index, *first])
+    leaky = labelled["part"][first.index].unique()
+    others = labelled[labelled["part"].isin(leaky) & ~labelled.index.isin(leaks["row"])].groupby("part")
+    is_first = labelled.index.isin([*first.index, *first, *others.head(1 + most // 4 // max(1, len(leaky))).index])
     chosen = labelled.index[is_first | ((~is_first).cumsum() <= most - is_first.sum())].to_numpy()
     return chosen, [Note("labels sampled", rows=len(chosen), labelled=len(labelled))] * (len(chosen) < len(labelled))
 
@@ -75,7 +78,7 @@ def doubtful_rows(rows: Collection, chosen: NDArray[np.intp], reviewer: Reviewer
         suggested=np.array(rows.classes, object)[suggested[order]], score=scores[order]
     )
 
-# %% ../../nbs/flows/labels.ipynb #a416e7a7
+# %% ../../nbs/flows/labels.ipynb #f97f19cb
 def leak_worth(rows: Collection, chosen: NDArray[np.intp], reviewer: Reviewer, leaked: NDArray[np.intp]) -> list[Worth]:
     table, found = rows.table.assign(is_leaked=rows.table.index.isin(leaked)), []
     part, is_leaked = (table[name].to_numpy()[chosen] for name in ("part", "is_leaked"))
@@ -87,12 +90,16 @@ def leak_worth(rows: Collection, chosen: NDArray[np.intp], reviewer: Reviewer, l
         inside, outside = float(is_right[own].mean()), None if own.all() else float(is_right[~own].mean())
         found.append(
             Worth(
-                rows.names[at], inside if outside is None else share * inside + (1 - share) * outside, outside, inside
+                rows.names[at],
+                inside if outside is None else share * inside + (1 - share) * outside,
+                outside,
+                inside,
+                len(own),
             )
         )
     return found
 
-# %% ../../nbs/flows/labels.ipynb #1d6d7d09
+# %% ../../nbs/flows/labels.ipynb #d1f3bafe
 _SHORTCUT_ROWS, _SHORTCUT_PARTS = 10, 50
 
 
@@ -101,10 +108,12 @@ def shortcuts_of(rows: Collection, family: NDArray[np.intp], options: Options) -
     table = (
         table.drop_duplicates("family").drop_duplicates("group").groupby("part").head(_SHORTCUT_ROWS * options.max_rows)
     )
-    found, alpha = [], options.alpha / _SHORTCUT_PARTS / max(1, len(rows.names) - 1)
+    found, n_tests = [], max(1, len(rows.names) - 1)
     for at, name in enumerate(rows.names[1:], 1):
         both = table[table["part"].isin([0, at])]
         if (is_other := (both["part"] == at).to_numpy()).any() and not is_other.all():
             labels, parts = both["label"].to_numpy(), [rows.names[0], name]
-            found += find_shortcuts(rows.texts(both.index), labels, is_other, parts, rows.classes, alpha)
-    return sorted(found, key=lambda each: each.p_value)
+            found += find_shortcuts(
+                rows.texts(both.index), labels, is_other, parts, rows.classes, options.alpha / _SHORTCUT_PARTS / n_tests
+            )
+    return [replace(each, p_value=n_tests * each.p_value) for each in sorted(found, key=lambda each: each.p_value)]

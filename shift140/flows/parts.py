@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['MOST_SPLITS', 'MOST_SLICES', 'Opened', 'open_parts', 'require_clean_folder', 'write_clean']
 
-# %% ../../nbs/flows/parts.ipynb #28513fb6
+# %% ../../nbs/flows/parts.ipynb #05dc1f8b
 import os
 import re
 import shutil
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,18 @@ from .options import Options, names
 from .sides import wanted, with_groups
 from ..inputs.columns import as_groups
 from ..inputs.dataset import Dataset
-from ..inputs.labels import as_labels, reconciled
+from ..inputs.labels import as_labels, numbered_like, reconciled
 from ..inputs.reading import Wanted, read
 from ..inputs.rewriting import write_without
 from ..inputs.sheet import safe_csv, with_label_file, write_labels_without
 from ..inputs.splits import REMOVED, Split, splits_of, stage
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 from ..support.files import writable_folder, write_text
 
-# %% ../../nbs/flows/parts.ipynb #dbb692be
+# %% ../../nbs/flows/parts.ipynb #dedc8594
 MOST_SPLITS, MOST_SLICES = 30, 500  # so that there are at most 500 comparisons
 _USUAL_LABEL, _NO_SLICE = "label", "(none)"
+_LONGEST_CLASSES = 60  # characters in all; with more, and hardly a row to share one, they are texts or ids
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Opened:
 
 def _read(name: str, split: Split, fields: Wanted, options: Options, by: str | None) -> Dataset:
     rows = with_groups(read(split.source, name, fields), None, name, options.group_column)
+    if split.unread:
+        rows = rows.noting(Note("files unread", names=split.unread))
     if not rows.stored_texts:
         raise InputError(f"{name} holds only vectors, and an audit looks for copies of texts; give the texts.")
     cells = rows.columns.get(fields.label or "", np.full(len(rows), None))
@@ -77,13 +80,26 @@ def _read(name: str, split: Split, fields: Wanted, options: Options, by: str | N
     return rows
 
 
-def _spelt_alike(datasets: dict[str, Dataset]) -> dict[str, Dataset]:
-    first, *later = (np.asarray(each.labels) for each in datasets.values())
-    first, others, notes = reconciled(first, np.concatenate([first[:0], *later]))
-    labels = [first, *np.split(others, np.cumsum([*map(len, later)], dtype=int))]
+def _spelt_alike(datasets: dict[str, Dataset], label: str, by: str | None) -> dict[str, Dataset]:
+    """One name for each class, and none for a row that has several. The training rows say which classes there are."""
+    first, notes = next(iter(datasets.values())), list[Note]()
+    stored = next((names for each in datasets.values() if (names := each.source.classes.get(label))), [])
+    labels = np.concatenate([numbered_like(np.asarray(each.labels), stored)[0] for each in datasets.values()])
+    is_first = np.arange(len(labels)) < len(first)
+    if by and (trained := [name for name in {*first.columns[by]} if stage(name) == 0]):
+        is_first = pd.Series(first.columns[by]).isin(trained).to_numpy()
+    labels[is_first], labels[~is_first], found = reconciled(labels[is_first], labels[~is_first])
+    for note in found:
+        notes.append(
+            Note("many labels", rows=sum(cast(Any, note.figures["rows"]))) if note.code == "several labels" else note
+        )
+    classes, n_labelled = {*labels} - {None}, np.count_nonzero(pd.notna(labels))
+    if 2 * len(classes) > n_labelled and sum(map(len, classes)) > _LONGEST_CLASSES:
+        labels[:], notes = None, [Note("labels are texts", column=label, classes=len(classes))]
+    own = np.split(labels, np.cumsum([*map(len, datasets.values())]))
     return {
-        name: replace(rows, labels=own).noting(*notes)
-        for (name, rows), own in zip(datasets.items(), labels, strict=False)
+        name: replace(rows, labels=each).noting(*notes)
+        for (name, rows), each in zip(datasets.items(), own, strict=False)
     }
 
 
@@ -110,7 +126,7 @@ def open_parts(data: Any, by: str | None, options: Options) -> Opened:
     places = [
         str(each) for each in (data, *(split.source for split in splits.values())) if isinstance(each, str | Path)
     ]
-    return Opened(splits, fields, _spelt_alike(datasets), by, places)
+    return Opened(splits, fields, _spelt_alike(datasets, label or "", by), by, places)
 
 # %% ../../nbs/flows/parts.ipynb #a2bd4608
 def require_clean_folder(folder: Path, opened: Opened) -> None:

@@ -99,11 +99,16 @@ def _write_member(member: Member, path: Path, keeps: Sequence[bool], records: li
                 text = "[\n" + ",\n".join(kept) + "\n]" if suffix_of(path) == ".json" else "\n".join(kept)
                 out.write(f"{text}\n".encode())
 
-# %% ../../nbs/inputs/rewriting.ipynb #bcff11a6
+# %% ../../nbs/inputs/rewriting.ipynb #329e8e53
 def _target(folder: Path, name: PurePath) -> Path:
     path = folder.joinpath(*(part for part in name.parts if part not in ("..", name.anchor)))
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def _name(member: Member) -> PurePath:
+    """Its path inside its folder or archive, or its bare name if it was given itself."""
+    return PurePath(member.path.name) if member.name == str(member.path) else member.path
 
 
 def _write_table(table: Any, keeps: Sequence[bool], stem: Path) -> None:
@@ -114,7 +119,11 @@ def _write_table(table: Any, keeps: Sequence[bool], stem: Path) -> None:
     elif hasattr(table, "with_format"):  # from `datasets`
         table.select(np.flatnonzero(keeps)).to_parquet(f"{stem}.parquet")
     elif isinstance(table, pd.DataFrame):
-        table[np.array(keeps)].rename(columns=str).to_parquet(f"{stem}.parquet")
+        kept = table[np.array(keeps)].rename(columns=str)
+        try:
+            Path(f"{stem}.parquet").write_bytes(kept.to_parquet())
+        except pa.ArrowException:  # a column of mixed types
+            kept.to_json(f"{stem}.jsonl", orient="records", lines=True, date_format="iso", default_handler=str)
     else:
         from pyarrow.parquet import write_table
 
@@ -144,15 +153,11 @@ def write_without(source: Any, hints: Hints, n_rows: int, dropped: Collection[in
         own, first = keeps[first : first + count], first + count
         if len(own) < count:
             break
-        if members[1:]:
-            for member in compress(members, own):
-                with member.opener() as stream, _target(folder, member.path).open("wb") as out:
+        if members[1:] or (all(own) and not hints.parts):
+            for member in compress(members, own if members[1:] else [True]):
+                with member.opener() as stream, _target(folder, _name(member)).open("wb") as out:
                     shutil.copyfileobj(stream, out)
         else:
-            (member,) = members
-            path = (
-                PurePath(member.path.name) if member.name == str(member.path) else member.path
-            )  # if it was given itself
-            _write_member(member, _target(folder, path), own, records, lines)
+            _write_member(members[0], _target(folder, _name(members[0])), own, records, lines)
     if first != len(keeps):
         raise InputError(f"{source} has changed since it was read; run the audit again.")

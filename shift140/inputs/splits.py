@@ -5,23 +5,28 @@
 # %% auto #0
 __all__ = ['REMOVED', 'stage', 'Split', 'splits_of']
 
-# %% ../../nbs/inputs/splits.ipynb #909cd805
+# %% ../../nbs/inputs/splits.ipynb #df036bc6
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
 
+import pandas as pd
+
 from .documents import SPLIT
 from .folders import LABEL_FILE, SHARD_NAME, Member, archive_members, are_documents, data_files
+from .formats import suffix_of
+from .language import TEXT_NAMES
 from .sources import blaming, located
 from ..support.errors import InputError
 
 REMOVED = "removed.csv"  # lies beside the splits of a clean copy, and is not one
 
-# %% ../../nbs/inputs/splits.ipynb #7d3403dc
+# %% ../../nbs/inputs/splits.ipynb #51ad67d5
 _STAGES = {"train": 0, "val": 2, "dev": 2, "eval": 3, "test": 3}
 
 
@@ -31,9 +36,10 @@ def _split_in(name: object) -> re.Match[str] | None:
 
 def stage(name: object) -> int:
     """0 for training, 1 for a name that says nothing, 2 for validation and 3 for a test."""
-    return _STAGES[found[1]] if (found := _split_in(name)) else 1
+    is_held_out = re.search(r"(?i)h[eo]ld[-_ ]?out", str(name))
+    return _STAGES[found[1]] if (found := _split_in(name)) else 3 if is_held_out else 1
 
-# %% ../../nbs/inputs/splits.ipynb #cde826f1
+# %% ../../nbs/inputs/splits.ipynb #85cd494e
 _MOST_NAMELESS = 10
 
 
@@ -43,6 +49,7 @@ class Split:
 
     source: Any
     labels: str | None = None
+    unread: tuple[str, ...] = ()  # files beside it that are of no split
 
 
 def _by_word(members: list[Member], name: str) -> dict[str, Split]:
@@ -51,7 +58,19 @@ def _by_word(members: list[Member], name: str) -> dict[str, Split]:
         own = [each for each in members if (found := _split_in(each.path)) and found[1] == word]
         labels = [f"{name}:{each.path}" for each in own if LABEL_FILE.search(each.path.name)]
         splits[spelt] = Split(f"{name}:{spelt}", labels[0] if len(labels) == 1 and len(own) == 2 else None)
-    return splits if len(splits) > 1 else {}
+    if len(splits) < 2:
+        return {}
+    suffixes = {suffix_of(each.path) for each in members if _split_in(each.path)}
+    others, unread = [each for each in members if not _split_in(each.path)], []
+    for each in others:
+        if suffix_of(each.path) in suffixes - {".txt"} and len(others) <= _MOST_NAMELESS:
+            splits[each.path.name.partition(".")[0]] = Split(f"{name}:{each.path}")
+        else:
+            unread.append(str(each.path))
+    return {
+        key: replace(split, unread=tuple(unread))
+        for key, split in sorted(splits.items(), key=lambda item: stage(item[0]))
+    }
 
 
 def _named(sources: Sequence[Any]) -> dict[str, Split]:
@@ -78,7 +97,11 @@ def _in_place(name: str) -> dict[str, Split]:
             return splits
         is_one = any(SHARD_NAME.search(each.path.name) or LABEL_FILE.search(each.path.name) for each in members)
         is_one = is_one or not 0 < len(members) <= _MOST_NAMELESS or are_documents(members)
-        return {} if is_one else _named([each.name for each in members])
+        return (
+            {}
+            if is_one
+            else _named(sorted((each.name for each in members), key=lambda name: stage(PurePath(name).name)))
+        )
 
 
 def _on_the_hub(name: str) -> dict[str, Split]:
@@ -102,7 +125,9 @@ def _is_path(value: object) -> bool:
 
 def splits_of(data: Any, *, is_whole: bool = False) -> dict[str, Split]:
     """The splits of a mapping, of one place, or of a list of paths. `is_whole` takes one place as one split."""
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not TEXT_NAMES.isdisjoint(data) and "label" in data:  # columns, and not splits
+        splits = {"data": Split(pd.DataFrame(data))}
+    elif isinstance(data, Mapping):
         splits = {str(name): Split(source) for name, source in data.items()}
     elif isinstance(data, str | os.PathLike):
         find = _on_the_hub if str(data).startswith("hf:") else _in_place
@@ -113,7 +138,8 @@ def splits_of(data: Any, *, is_whole: bool = False) -> dict[str, Split]:
         splits = {"data": Split(data)}
     if not splits:
         raise InputError("There are no splits; give a name and the rows of each.")
-    return dict(sorted(splits.items(), key=lambda item: stage(item[0])))
+    stages = accumulate(map(stage, splits), lambda before, own: max(before, own) if own == 1 else own)
+    return dict(item for _, item in sorted(zip(stages, splits.items(), strict=True), key=lambda each: each[0]))
 
 
 def _names_a_file(value: object) -> bool:

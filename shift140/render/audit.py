@@ -19,18 +19,22 @@ from .figures import listed, percent
 from ..results.audit import Audit, Pair, Worth, examples_in, problems
 from ..support.errors import UserText, visible
 
-# %% ../../nbs/render/audit.ipynb #94bd92e6
+# %% ../../nbs/render/audit.ipynb #79a8e5ed
 def _count(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
-def _where(audit: Audit, table: pd.DataFrame) -> str:
-    """How many of each part's rows a table has, for the three parts with most."""
-    sizes, counts = {part.name: part.rows - part.blank for part in audit.parts}, table["part"].value_counts()
+def _shares(audit: Audit, counts: pd.Series) -> str:
+    """Counts of each part's rows, of which the first three are spelt out."""
+    sizes = {part.name: part.rows - part.blank for part in audit.parts}
     phrases = [
-        f"{_count(count, 'row')} of {part} ({percent(count / sizes[part])})" for part, count in counts[:3].items()
+        f"{_count(count, 'row')} of {part} ({percent(count / sizes[part])})" for part, count in counts.iloc[:3].items()
     ]
-    return listed(phrases + [f"{counts[3:].sum():,} of other parts"] * (len(counts) > 3))
+    return listed(phrases + [f"{counts.iloc[3:].sum():,} of other parts"] * (len(counts) > 3))
+
+
+def _where(audit: Audit, table: pd.DataFrame) -> str:
+    return _shares(audit, table["part"].value_counts())
 
 
 def _worth(worth: Worth) -> str:
@@ -89,14 +93,14 @@ _SENTENCES: dict[str, Callable[[Audit], str]] = {
 def problem_sentences(audit: Audit) -> dict[str, str]:
     return {kind: _SENTENCES[kind](audit) for kind in problems(audit)}
 
-# %% ../../nbs/render/audit.ipynb #68e46c6c
+# %% ../../nbs/render/audit.ipynb #51746bd7
 _TONES, _EXPLAINED, _BRIEF_PARTS = {"shift": "red", "small shift": "yellow"}, 20, 10
 
 
 def _row(audit: Audit, row: dict[str, Any], side: str = "") -> str:
     part, position, label = (row[side + key] for key in ("part", "position", "label"))
     text = audit.excerpts.get((part, position))
-    about = f"{part}, row {position + 1:,}" + (f', "{label}"' if label is not None else "")
+    about = f"{part}, row {position + 1:,}" + (f', label "{label}"' if label is not None else "")
     return f"{about}: {' '.join(text.text.split())}" if text else about
 
 
@@ -123,7 +127,8 @@ def _copies(audit: Audit, table: pd.DataFrame) -> list[str | Table | Command]:
 def _cell(pair: Pair) -> str:
     if not pair.findings:
         return "too small to judge"
-    return f"{pair.verdict}: AUC {pair.findings.test.effect.auc:.2f}, p = {pair.adjusted_p_value:.2g}"
+    test, is_least = pair.findings.test, pair.findings.test.p_value <= 1 / (pair.findings.settings.permutations + 1)
+    return f"{pair.verdict}: AUC {test.effect.auc:.2f}, p {'at most' if is_least else '='} {pair.adjusted_p_value:.2g}"
 
 
 def _matrix(audit: Audit) -> Table:
@@ -152,7 +157,9 @@ def _matrix(audit: Audit) -> Table:
 def _shift_blocks(audit: Audit) -> list[str | Table | Command]:
     blocks: list[str | Table | Command] = [
         "The AUC says how well two sets can be told apart, from 0.5 for not at all to 1 for always. "
-        "Each p-value is corrected for the number of comparisons.",
+        "Each p-value is corrected for the number of comparisons."
+        + " One large and unusual slice makes the others differ from the rest too."
+        * bool(audit.settings["by"]),
         _matrix(audit),
     ]
     for pair in _shifted(audit)[:_EXPLAINED]:
@@ -165,7 +172,12 @@ def _shift_blocks(audit: Audit) -> list[str | Table | Command]:
             ]
             for each in pair.findings.changes[:3]
         ]
-        blocks.append(" ".join([f"{pair.current} against {pair.reference}.", *harm_sentences(pair.findings)]))
+        accuracy = "".join(f" Accuracy: {each[0].lower()}{each[1:]}" for each in harm_sentences(pair.findings)[:1])
+        blocks.append(
+            " ".join(
+                [f"How {pair.current} differs from {pair.reference}.{accuracy}", *harm_sentences(pair.findings)[1:]]
+            )
+        )
         blocks.append(Table(["What changed", pair.reference, pair.current, "Such as"], changes))
     return blocks + [f"The JSON explains the other {len(_shifted(audit)) - _EXPLAINED:,}."] * (
         len(_shifted(audit)) > _EXPLAINED
@@ -218,29 +230,43 @@ def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     }
     return [Section(*names, [*filter(None, each)]) for names, each in blocks.items() if each]
 
-# %% ../../nbs/render/audit.ipynb #ab02eed4
+# %% ../../nbs/render/audit.ipynb #635dd0f2
 _STRONG = 0.95  # a doubt's score
 
 
 def _advice(audit: Audit, again: Callable[[str, str], str]) -> str | Command:
     found = problems(audit)
     if audit.clean:
-        lost = listed([f"{_count(count, 'row')} of {part}" for part, count in audit.clean.removed.items() if count][:5])
-        return f"The clean copy is in {audit.clean.folder}. " + (
-            f"It lacks {lost}, which removed.csv lists." if lost else "It lacks no row."
+        lost = _shares(
+            audit, pd.Series(audit.clean.removed).loc[lambda counts: counts > 0].sort_values(ascending=False)
         )
-    if {"leakage", "repeats"} & {*found}:
-        whole = f", which leaves {audit.parts[-1].name} whole" * (len(audit.parts) > 1)
-        return Command(f"Next, write a copy without the leaks and repeats{whole}:", again("clean", "clean"))
+        return f"The clean copy is in {audit.clean.folder}. It lacks " + (
+            f"{lost}, which removed.csv lists." if lost else "no row."
+        )
+    if audit.removable and {"leakage", "repeats"} & {*found}:
+        whole = f", which leaves {audit.settings['keep'] or audit.parts[-1].name} whole" * (len(audit.parts) > 1)
+        return Command(
+            f"Next, write a copy without {_count(audit.removable, 'row')} of leaks and repeats{whole}:",
+            again("clean", "clean"),
+        )
     if "shift" in found:
         return "Next, give the two sets that differ to shift140 advise, which saves a model that allows for it."
-    return "Next, read the examples and decide." if found else "Nothing needs to be done before training."
+    is_all_judged = all(pair.findings for pair in audit.pairs) and audit.leaks.empty and audit.doubtful.empty
+    return (
+        "There is nothing more to do."
+        if is_all_judged and not found
+        else "Next, read the details, which --verbose and --out show."
+    )
 
 
 def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str], str]) -> Document:
     sentences, kind = problem_sentences(audit), "slice" if audit.settings["by"] else "split"
     scope = f"{_count(sum(part.rows for part in audit.parts), 'row')} in {_count(len(audit.parts), kind)}"
     findings = [(key, f"{key.capitalize()}: {sentence}") for key, sentence in sentences.items()]
+    if len(audit.leaks) and "leakage" not in sentences:
+        findings.append(
+            ("leakage", f"Too few to count as leakage: there is a near copy for {_where(audit, audit.leaks)}.")
+        )
     verdicts = [pair.verdict for pair in audit.pairs]
     if small := verdicts.count("small shift"):
         findings.append(("shift", f"A small shift was found in {_count(small, 'comparison')}."))
@@ -252,17 +278,22 @@ def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str]
         names = listed(unjudged[:5] + [f"{len(unjudged) - 5:,} more"] * (len(unjudged) > 5))
         findings.append(("shift", f"Too small to judge for a shift, with under ten distinct texts or groups: {names}."))
     if len(audit.doubtful):
-        counts = f"{len(audit.doubtful):,} of {audit.reviewed:,} labels, {(audit.doubtful['score'] >= _STRONG).sum():,} of them strongly"
+        n_strong = (audit.doubtful["score"] >= _STRONG).sum()
+        counts = f"{len(audit.doubtful):,} of {audit.reviewed:,} labels, {n_strong:,} of them strongly"
         findings.append(
             (
                 "doubtful",
                 f"To review by hand: a model doubts {counts}.",
             )
         )
-    headline = (
-        f"{_count(len(sentences), 'problem')} found in {scope}"
+    is_judged = any(pair.findings for pair in audit.pairs)
+    start = (
+        f"{_count(len(sentences), 'problem')}"
         if sentences
-        else f"A clean bill: no problem found in {scope}"
+        else "A clean bill: no problem"
+        if is_judged
+        else "No problem"
     )
+    headline = f"{start} found in {scope}"
     tone = "red" if "leakage" in sentences else "yellow" if sentences else "green"
     return Document(headline, tone, findings, _advice(audit, again), _sections(audit, warnings))

@@ -76,10 +76,16 @@ _TEST = {
     "The data have other bursts of copies, so this one does not count towards the verdict.",
 }
 
-# %% ../../nbs/render/notes.ipynb #e7b4bdd1
+# %% ../../nbs/render/notes.ipynb #c230530f
 _LABELS = {
     "labels not reviewed": "The labels were not reviewed: there are {classes:,} classes in {rows:,} distinct labelled "
     "rows or groups. It takes twenty rows, two classes, and two rows for each class.",
+    "files unread": "Files that are of no split were not read: {names:names}. To audit one, list the files yourself.",
+    "many labels": "Rows with several labels count as having none: {rows:,}.",
+    "labels are texts": "The column {column!r} has {classes:,} distinct values, too many to be classes, and was not "
+    "used. Give --label-column the classes.",
+    "no labels": "No labels were found, so they were not audited. If there are any, give --label-column.",
+    "labels tied": "The labels were not reviewed, since copies and groups tie nearly all the rows together.",
     "labels sampled": "The labels of {rows:,} of the {labelled:,} labelled rows were reviewed. "
     "Raise --max-rows to a quarter of that to review all.",
     "few labelled": "The reference has {rows} distinct labelled texts or groups; label at least {needed}.",
