@@ -12,7 +12,7 @@ from harness import ALPHA, PERMUTATIONS, RESULTS, Bench, kept, trial_pool
 from shifts import TRIALS, Shift, generate
 
 from shift140.detect.comparison import significance, steady
-from shift140.detect.evidence import STATISTICS, score_splits
+from shift140.detect.evidence import STATISTICS, score_splits, statistics_of
 from shift140.detect.permutation import draw_splits, split_p_values, surprise
 
 NAMES = [name for name in STATISTICS if name != "classes"]  # which needs labels, and is measured by carryover.py
@@ -27,7 +27,7 @@ def alarms_by_weighting(shift: Shift) -> dict[str, Any]:
     for trial in range(TRIALS):
         sample = bench.sample(trial_pool(shift.at(trial), trial), rng := steady())
         splits = draw_splits(sample.units.is_current, PERMUTATIONS, rng)
-        scores = score_splits(sample, splits, np.zeros(len(splits), bool))
+        scores = score_splits(statistics_of(sample, np.zeros(len(splits), bool)), splits)
         surprises = [surprise(scores[name]) if name in scores else np.zeros(splits.shape[1]) for name in NAMES]
         alarms += [split_p_values(merged)[0] <= ALPHA for merged in roots @ np.sqrt(surprises)]  # as joint_p_value does
         if shift.kind == "class mix":

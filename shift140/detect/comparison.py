@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['permutations_for', 'steady', 'seeded', 'Significance', 'significance', 'with_retired', 'ShiftTest', 'compare']
 
-# %% ../../nbs/detect/comparison.ipynb #30a1de3f
+# %% ../../nbs/detect/comparison.ipynb #c07dd109
 from copy import deepcopy
 from dataclasses import dataclass
 from math import ceil
@@ -15,8 +15,8 @@ import numpy as np
 
 from .classes import teachers
 from .effect import effect_size
-from .evidence import score_splits
-from .permutation import draw_splits, joint_p_value, split_p_values
+from .evidence import score_splits, statistics_of
+from .permutation import draw_splits, sequential_p_value, split_p_values
 from .sample import Sample
 from .separation import Separation
 from ..support.threads import side_by_side
@@ -39,7 +39,7 @@ def seeded(rng: np.random.Generator, seed: int) -> np.random.Generator:
         cast(np.random.PCG64, rng.bit_generator).advance(int(seed) << 64)
     return rng
 
-# %% ../../nbs/detect/comparison.ipynb #e571ca29
+# %% ../../nbs/detect/comparison.ipynb #7897cefd
 @dataclass(frozen=True)
 class Significance:
     """How sure we are that two sides differ."""
@@ -54,9 +54,11 @@ def significance(sample: Sample, permutations: int, rng: np.random.Generator) ->
     if not all(sample.used) or sample.units.is_same_on_both_sides:
         return Significance(1.0, {}, sample.used)
     is_teacher = teachers(sample.units, sample.labels)
-    scores = score_splits(sample, draw_splits(sample.units.is_current, permutations, rng, is_teacher), is_teacher)
-    statistics = {name: float(split_p_values(each)[0]) for name, each in scores.items()}
-    return Significance(joint_p_value(list(scores.values())), statistics, sample.used)
+    statistics, sides = statistics_of(sample, is_teacher), sample.units.is_current
+    p_value, scores = sequential_p_value(
+        lambda count: score_splits(statistics, draw_splits(sides, count, rng, is_teacher)), permutations
+    )
+    return Significance(p_value, {name: float(split_p_values(each)[0]) for name, each in scores.items()}, sample.used)
 
 
 _SUCCESSORS = {"leading directions": "mean vector", "faint directions": "mean vector", "neighbourhoods": "clusters"}

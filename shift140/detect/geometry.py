@@ -76,15 +76,16 @@ def _cells(vectors: Vectors, rows: NDArray[np.intp], count: int) -> list[NDArray
     first, second = np.sort(ordered[:cut]), np.sort(ordered[cut:])
     return _cells(vectors, first, count // 2) + _cells(vectors, second, count - count // 2)
 
-# %% ../../nbs/detect/geometry.ipynb #82710b40
+# %% ../../nbs/detect/geometry.ipynb #88065261
 def nearest(vectors: Vectors, count: int, cell: int = _BLOCK) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """The positions of each row's `count` nearest other rows in its cell, nearest first, and their distances."""
     positions, squares = np.empty((len(vectors), count), np.intp), np.empty((len(vectors), count), np.float32)
     for rows in _cells(vectors, np.arange(len(vectors)), int(np.ceil(len(vectors) / cell))):
         distances = _squared_distances(vectors[rows])
-        unordered = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        closest = np.take_along_axis(unordered, np.take_along_axis(distances, unordered, 1).argsort(axis=1), 1)
-        positions[rows], squares[rows] = rows[closest], np.take_along_axis(distances, closest, 1)
+        for place in range(count):  # for the few that we want, quicker than a partial sort
+            closest = np.arange(len(rows)), distances.argmin(axis=1)
+            positions[rows, place], squares[rows, place] = rows[closest[1]], distances[closest]
+            distances[closest] = np.inf
     return positions, np.sqrt(squares)
 
 # %% ../../nbs/detect/geometry.ipynb #2bde2875

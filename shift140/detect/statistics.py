@@ -18,7 +18,7 @@ from .permutation import Splits
 _BLOCK, _UNITS_AT_ONCE = 256, 2048  # columns or sets at a time, and units, to stay in the processor's cache
 _SMALLEST_P, _NO_VARIANCE = 1e-100, 1e-9  # floors that keep every division finite
 
-# %% ../../nbs/detect/statistics.ipynb #a6fd7cad
+# %% ../../nbs/detect/statistics.ipynb #afb4b4c7
 def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray[np.float64]:
     """Each column's sum over the current side, less `centre` for each unit, as (column, split)."""
     sums = np.zeros((values.shape[1], splits.shape[1]))
@@ -28,29 +28,34 @@ def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray
     return sums
 
 
+def _expected(squares: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
+    """The bottom of the statistic, for each column of squares."""
+    share = splits[:, 0].mean()
+    expected = (1 - 2 * share) * _side_sums(squares, splits) + share**2 * squares.sum(axis=0)[:, None]
+    return np.where(expected > _NO_VARIANCE, expected, np.inf)
+
+
 def mean_gap(features: NDArray[np.float32], splits: Splits) -> NDArray[np.float64]:
     """How far apart the sides' means are, for features given as (unit, feature)."""
-    share, centre = splits[:, 0].mean(), features.mean(axis=0)
-    gap, squares = (
-        np.square(_side_sums(features, splits, centre)).sum(axis=0),
-        np.einsum("uf,uf->u", features, features),
-    )
-    centred_squares = squares - 2 * (features @ centre) + centre @ centre
-    expected = (1 - 2 * share) * _side_sums(centred_squares[:, None], splits)[0] + share**2 * centred_squares.sum()
-    return np.asarray(gap / np.where(expected > _NO_VARIANCE, expected, np.inf))
+    centre = features.mean(axis=0)
+    squares = np.einsum("uf,uf->u", features, features) - 2 * (features @ centre) + centre @ centre
+    gap = np.square(_side_sums(features, splits, centre)).sum(axis=0)
+    return np.asarray(gap / _expected(squares[:, None], splits)[0])
 
-# %% ../../nbs/detect/statistics.ipynb #26b73824
+# %% ../../nbs/detect/statistics.ipynb #45a30296
 def _smaller_tails(sizes: NDArray[Any], n_units: int, n_current: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """A table of the smaller tail of each count on the current side, and where in it each set's counts start."""
     distinct, size_of_set = np.unique(sizes.astype(int), return_inverse=True)
-    log_factorials, tables = special.gammaln(np.arange(1, n_units + 2)), []
-    for size in distinct:
-        counts = np.arange(max(0, size + n_current - n_units), min(size, n_current) + 1)
-        cells = np.array([counts, size - counts, n_current - counts, n_units - n_current - size + counts])
-        chances = special.softmax(-log_factorials[cells].sum(axis=0))
+    log_factorials, tables, lowest = special.gammaln(np.arange(1, n_units + 2)), [], []
+    for size in distinct.tolist():
+        counts = np.arange(least := max(0, size + n_current - n_units), min(size, n_current) + 1)
+        cells = counts, size - counts, n_current - counts, counts + (n_units - n_current - size)
+        logs = sum(log_factorials[cell] for cell in cells)
+        chances = np.exp(np.min(logs) - logs)
         at_most, at_least = chances.cumsum(), chances[::-1].cumsum()[::-1]
-        tables.append(np.append(np.ones(counts[0]), np.minimum(at_most, at_least)))  # lower counts cannot occur
-    return np.concatenate(tables), np.cumsum([0, *map(len, tables)])[size_of_set]
+        tables.append(np.minimum(at_most, at_least) / at_most[-1])
+        lowest.append(least)  # lower counts cannot occur
+    return np.concatenate(tables), (np.cumsum([0, *map(len, tables)])[:-1] - lowest)[size_of_set]
 
 
 def exact_p_values(counts: NDArray[Any], totals: Sequence[int]) -> NDArray[np.float64]:
@@ -75,37 +80,42 @@ def lopsidedness(sets: sparse.csr_array, splits: Splits, weights: NDArray[Any] |
         total += np.einsum("s,sb->b", shares[block], surprises.take(starts[block, None] + n_current))
     return total
 
-# %% ../../nbs/detect/statistics.ipynb #6e34fef5
+# %% ../../nbs/detect/statistics.ipynb #27150060
 _LEAST_POWER = 2
 
 
 def normal_scores(measures: NDArray[Any]) -> NDArray[np.float32]:
     """Each column's ranks, as quantiles of a normal distribution."""
-    return np.asarray(stats.norm.ppf(stats.rankdata(measures, axis=0) / (len(measures) + 1)), dtype=np.float32)
+    return np.asarray(special.ndtri(stats.rankdata(measures, axis=0) / (len(measures) + 1)), dtype=np.float32)
 
 
-def _extremes(values: NDArray[Any]) -> sparse.csr_array:
+def _extremes(values: NDArray[Any]) -> NDArray[np.bool_]:
     """The distinct sets of the highest and of the lowest values, as (set, unit)."""
     ordered, sizes = np.sort(values), 2 ** np.arange(_LEAST_POWER, int(np.log2(len(values))))
     highest = values >= np.unique(ordered[-sizes])[:, None]
     lowest = values <= np.unique(ordered[sizes - 1])[:, None]
     sets = np.vstack([highest, lowest])
-    return sparse.csr_array(sets[~sets.all(axis=1)], dtype=np.float32)
+    return np.asarray(sets[~sets.all(axis=1)])
+
+
+def _surprises(chi_squares: NDArray[Any]) -> NDArray[np.float64]:
+    """1/p, with one degree of freedom."""
+    return np.asarray(1 / np.maximum(special.erfc(np.sqrt(chi_squares / 2)), _SMALLEST_P))
 
 
 def movement(means: NDArray[np.float32], singles: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures, given as (unit, measure): each unit's mean normal score, and one row's value."""
-    total = np.zeros(splits.shape[1])
-    for mean, single in zip(means.T, singles.T, strict=True):
-        total += 1 / np.maximum(stats.chi2.sf(mean_gap(mean[:, None], splits), df=1), _SMALLEST_P)
-        total += lopsidedness(_extremes(single), splits)
-    return np.asarray(total / (2 * means.shape[1]))
+    centred, extremes = means - means.mean(axis=0), [*map(_extremes, singles.T)]
+    by_gap = _surprises(np.square(_side_sums(centred, splits)) / _expected(np.square(centred), splits)).mean(axis=0)
+    counts = np.array([*map(len, extremes)])
+    by_sets = lopsidedness(sparse.csr_array(np.vstack(extremes)), splits, 1 / np.repeat(counts, counts))
+    return np.asarray((by_gap + np.mean(counts > 0) * by_sets + np.mean(counts == 0)) / 2)
 
-# %% ../../nbs/detect/statistics.ipynb #9640a926
+# %% ../../nbs/detect/statistics.ipynb #2f4a450c
 def excess(measures: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures of how unusual a unit is, given as (unit, measure)."""
     savage = -np.log(stats.rankdata(-measures, axis=0) / (len(measures) + 1))
     sums = _side_sums(savage, splits, savage.mean(axis=0))
     variances = np.maximum(savage.var(axis=0, ddof=1), _NO_VARIANCE)[:, None] * len(splits) * splits[:, 0].var()
-    p_values = np.maximum(stats.chi2.sf(np.square(sums) / variances, df=1), _SMALLEST_P)
-    return np.asarray((np.mean(1 / p_values, axis=0) + movement(normal_scores(measures), measures, splits)) / 2)
+    by_savage = _surprises(np.square(sums) / variances).mean(axis=0)
+    return np.asarray((by_savage + movement(normal_scores(measures), measures, splits)) / 2)
