@@ -207,7 +207,7 @@ def test_files_of_labels_in_an_archive_are_read_and_cleaned_in_step():
     data = audit("data.zip", clean="clean").to_dict()
     assert Path("clean/set/train_labels.txt").read_text().split() == ["label", "1", "3", "4", "5"]  # 1 and 4 disagree
     assert Path("clean/set/train_text.txt").read_text().splitlines() == TRAIN["text"].drop(1).tolist()
-    assert len(data["conflicts"]) == 3
+    assert places(data["conflicts"], "other_position") == [("train", 3, 0), ("test", 0, 1)]
 
 
 def test_files_of_one_name_shards_and_documents_all_keep_their_places():

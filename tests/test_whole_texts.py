@@ -16,8 +16,8 @@ from shift140.detect.comparison import significance
 from shift140.detect.sample import draw_sample
 from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
-from shift140.encode.models import SECOND
 from shift140.encode.reader import Reader
+from shift140.encode.readout import SECOND
 from shift140.flows import encoders
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read

@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['LARGER', 'is_default', 'view_beside', 'Shortlist']
 
-# %% ../../nbs/advice/encoders.ipynb #04497f78
+# %% ../../nbs/advice/encoders.ipynb #6a5a9d73
 from dataclasses import dataclass, field, replace
 
 from ..encode.encoder import Encoder
-from ..encode.models import MULTILINGUAL, SECOND
-from ..encode.readout import DEFAULT_MODEL
+from ..encode.readout import DEFAULT_MODEL, MULTILINGUAL, SECOND
 from ..encode.stored import Encoding
 from ..support.errors import InputError, Note
 from ..train.view import View, view_of

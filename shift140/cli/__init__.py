@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/program.ipynb #f8e5e224
+# %% ../../nbs/cli/program.ipynb #00000f7d
 import os
 import sys
 import traceback
@@ -15,14 +15,15 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import advise, audit, cache, check, demo, embed, predict, report, reproduce
+from . import advise, audit, cache, check, demo, embed, monitor, predict, report, reproduce
 from ..support.errors import InputError, first_line, visible
 
-# %% ../../nbs/cli/program.ipynb #d3f05c38
+# %% ../../nbs/cli/program.ipynb #576bcd5b
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
     check.check,
     audit.audit,
+    monitor.monitor,
     advise.advise,
     predict.predict,
     embed.embed,

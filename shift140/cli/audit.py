@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['AuditFailOn', 'audit']
 
-# %% ../../nbs/cli/audit.ipynb #8db55004
+# %% ../../nbs/cli/audit.ipynb #cd1f3c4b
 import shlex
 from enum import StrEnum
 from itertools import count
@@ -16,12 +16,11 @@ import typer
 
 import shift140
 from .check import GateTrippedError
-from .flags import AsJson, Quiet, Verbose, show, with_options
+from .flags import AsJson, Out, Quiet, Verbose, save_report, show, with_options
 from ..flows.options import AUDIT_OPTIONS, Options, names
 from ..support.errors import InputError, visible
-from ..support.progress import say
 
-# %% ../../nbs/cli/audit.ipynb #6f3f7ead
+# %% ../../nbs/cli/audit.ipynb #8b66ed67
 class AuditFailOn(StrEnum):
     """What fails a CI job."""
 
@@ -84,7 +83,7 @@ def audit(
     keep: Annotated[
         str | None, typer.Option(metavar="NAME", help="The split to leave whole. Default: the last.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report: .html, .md or .json.")] = None,
+    out: Out = None,
     as_json: AsJson = False,
     fail_on: Annotated[
         list[AuditFailOn] | None,
@@ -109,8 +108,6 @@ def audit(
     )
     result._again = lambda option, value: shlex.join([*words, f"--{option}", _free_folder(value, datasets)])
     show(result, as_json, verbose)
-    if out:
-        result.save(out)
-        say(f"The report is in {visible(out)}")
+    save_report(result, out)
     if fail_on:
         _enforce(set(fail_on), result.problems, [pair.verdict for pair in result._audit.pairs])

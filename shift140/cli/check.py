@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['GateTrippedError', 'FailOn', 'check']
 
-# %% ../../nbs/cli/check.ipynb #d93103c9
+# %% ../../nbs/cli/check.ipynb #d4f54880
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,18 +17,19 @@ from shift140.cli.flags import (
     AsJson,
     Current,
     Input,
+    Out,
     Quiet,
     Rows,
     Verbose,
     require_writable,
+    save_report,
     save_rows,
     show,
     with_options,
 )
-from ..support.errors import InputError, visible
-from ..support.progress import say
+from ..support.errors import InputError
 
-# %% ../../nbs/cli/check.ipynb #6f7e4e19
+# %% ../../nbs/cli/check.ipynb #7804edf3
 class GateTrippedError(Exception):
     """The one way to exit with 1."""
 
@@ -71,7 +71,7 @@ def _enforce(gates: set[FailOn], data: dict[str, Any]) -> None:
 def check(
     reference: Input,
     current: Current,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report: .html, .md or .json.")] = None,
+    out: Out = None,
     rows: Rows = None,
     as_json: AsJson = False,
     fail_on: Annotated[
@@ -88,9 +88,7 @@ def check(
         raise InputError(f"--fail-on {min(needy)} could never trip without labels; give --label-column.")
     require_writable(reference, current, options, rows, out)
     show(result := shift140.check(reference, current, **options), as_json, verbose)
-    if out:
-        result.save(out)
-        say(f"The report is in {visible(out)}")
+    save_report(result, out)
     save_rows(result, rows)
     if gates:
         _enforce(gates, result.to_dict())

@@ -60,16 +60,16 @@ def joint_p_value(scores: Sequence[NDArray[Any]]) -> float:
     merged = np.sqrt([surprise(each) for each in scores]).sum(axis=0)
     return float(split_p_values(merged)[0])
 
-# %% ../../nbs/detect/permutation.ipynb #971d3665
+# %% ../../nbs/detect/permutation.ipynb #0ae405a6
 Scores = dict[str, NDArray[np.float64]]  # for each statistic, a score for each split
 _FIRST_LOOK, _ENOUGH, _AT_ONCE = 100, 20, 1000
 
 
-def sequential_p_value(shuffle: Callable[[int], Scores], most: int) -> tuple[float, Scores]:
+def sequential_p_value(shuffle: Callable[[int], Scores], most: int, enough: int = _ENOUGH) -> tuple[float, Scores]:
     """The joint p-value, and the scores behind it. `shuffle` scores the real split and so many new shuffles."""
     scores, cap = shuffle(drawn := min(most, _FIRST_LOOK - 1)), 1.0
-    while (p_value := joint_p_value([*scores.values()])) < _ENOUGH / (drawn + 1) and drawn < most:
-        cap, goal = _ENOUGH / (drawn + 1), min(most, 10 * drawn + 9)
+    while (p_value := joint_p_value([*scores.values()])) < enough / (drawn + 1) and drawn < most:
+        cap, goal = enough / (drawn + 1), min(most, 10 * drawn + 9)
         more = [shuffle(min(_AT_ONCE, goal - start)) for start in range(drawn, goal, _AT_ONCE)]
         scores = {name: np.concatenate([each, *(new[name][1:] for new in more)]) for name, each in scores.items()}
         drawn = goal

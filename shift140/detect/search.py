@@ -21,7 +21,7 @@ from .features import ngram_presence
 from ..support.progress import progress_bar
 from ..support.sequences import Spool
 
-# %% ../../nbs/detect/search.ipynb #8e798f7b
+# %% ../../nbs/detect/search.ipynb #9a1ce19d
 _WEIGHED_TEXTS, _BLOCK = 20_000, 1024
 Texts = Callable[[NDArray[np.intp]], list[str]]  # the masked texts of some rows
 
@@ -49,7 +49,7 @@ def _indexed(texts: Texts, n_texts: int, rng: np.random.Generator) -> _Index:
     times, signatures, spool = (
         [*arrivals(weights, rng)],
         [],
-        Spool(np.ndarray.tobytes, partial(np.frombuffer, dtype=np.int32)),
+        Spool[Any](np.ndarray.tobytes, partial(np.frombuffer, dtype=np.int32)),
     )
     with progress_bar("Looking for copies", n_texts, "text") as bar:
         for rows in _blocks(np.arange(n_texts)):

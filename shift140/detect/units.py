@@ -19,7 +19,7 @@ from scipy import sparse
 
 from ..inputs.pool import shuffled
 
-# %% ../../nbs/detect/units.ipynb #1c331902
+# %% ../../nbs/detect/units.ipynb #6b1687d6
 @dataclass(frozen=True)
 class Units:
     """The rows that enter the test, and the unit that each is shuffled in: its group, or itself alone."""
@@ -34,6 +34,13 @@ class Units:
     def counts(self) -> tuple[int, int]:
         """How many units the reference has, and how many the current set."""
         return int(np.count_nonzero(~self.is_current)), int(np.count_nonzero(self.is_current))
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether rows were left out only for their number, of sides that are not the same."""
+        return (
+            any(self.left_out.get(step) for step in ("first sampling", "sampling")) and not self.is_same_on_both_sides
+        )
 
     @property
     def smallest_p(self) -> float:

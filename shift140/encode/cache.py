@@ -5,18 +5,20 @@
 # %% auto #0
 __all__ = ['CACHE_FORMAT', 'text_key', 'CacheFailure', 'VectorCache', 'CachedVectors', 'cache_contents', 'clear_cache']
 
-# %% ../../nbs/encode/cache.ipynb #a5c873f7
+# %% ../../nbs/encode/cache.ipynb #cd68ae57
 import hashlib
 import json
+import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -42,7 +44,53 @@ class CacheFailure:
     path: Path
     cause: str
 
-# %% ../../nbs/encode/cache.ipynb #55bccb84
+# %% ../../nbs/encode/cache.ipynb #d4731418
+_INDEX, _MOST_UNLISTED = "index.arrow", 32
+
+
+def _starts(digests: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    return digests.view("<u8")[:, 0]
+
+
+@dataclass(frozen=True)
+class _Index:
+    names: list[str]
+    starts: NDArray[np.uint64]
+    shards: NDArray[np.int32]  # places among the names
+
+    @staticmethod
+    def load(path: Path) -> "_Index":
+        with suppress(OSError, pa.ArrowInvalid):
+            rows = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+            return _Index(
+                json.loads(rows.schema.metadata[b"names"]), rows["start"].to_numpy(), rows["shard"].to_numpy()
+            )
+        return _Index([], np.zeros(0, np.uint64), np.zeros(0, np.int32))
+
+    def holding(self, starts: NDArray[np.uint64]) -> set[str]:
+        """The shards that have keys which start so."""
+        spans = zip(*(np.searchsorted(self.starts, starts, side).tolist() for side in ("left", "right")), strict=True)
+        return {self.names[shard] for shard in self.shards[[at for span in spans for at in range(*span)]].tolist()}
+
+    def save_with(self, more: Mapping[str, NDArray[np.uint64]], path: Path) -> None:
+        starts, places = np.concatenate([self.starts, *more.values()]), len(self.names) + np.arange(len(more))
+        shards = np.append(self.shards, places.repeat([*map(len, more.values())])).astype(np.int32)
+        order, names = starts.argsort(kind="stable"), json.dumps([*self.names, *more])
+        rows = pa.record_batch({"start": starts[order], "shard": shards[order]}, metadata={"names": names})
+        with atomic_path(path) as partial, pa.ipc.new_file(str(partial), rows.schema) as file:
+            file.write(rows)
+
+# %% ../../nbs/encode/cache.ipynb #600531c1
+def _digests(keys: Iterable[bytes]) -> NDArray[np.uint8]:
+    return np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(-1, _KEY_BYTES)
+
+
+def _rows_of(shard: Any, rows: list[int]) -> Any:
+    """Some of a shard's vectors. A few are read without the rest."""
+    vectors = shard.get_slice("vectors")
+    return [vectors[row : row + 1][0] for row in rows] if len(rows) < 100 else vectors[:][rows]
+
+
 class VectorCache:
     """The vectors of one model under one set of settings."""
 
@@ -60,27 +108,32 @@ class VectorCache:
 
     def read(self, keys: Collection[bytes]) -> dict[bytes, NDArray[np.float32]]:
         """The vectors that the cache has for `keys`."""
-        wanted, paths = set(keys), []
-        found: dict[bytes, NDArray[np.float32]] = {}
+        wanted, index, names = set(keys), _Index.load(self.folder / _INDEX), set[str]()
+        starts = _starts(_digests(wanted))
         with self._noting_failure(self.folder), suppress(FileNotFoundError):
-            paths = sorted(path for path in self.folder.iterdir() if path.suffix == ".safetensors")
-        for path in paths:
+            names = {name for name in os.listdir(self.folder) if name.endswith(".safetensors")}  # noqa: PTH208
+        unlisted, seen, found = names - {*index.names}, dict[str, Any](), dict[bytes, Any]()
+        for path in (self.folder / name for name in sorted(unlisted | index.holding(starts))):
             # Python opens it too, since safetensors calls a file that it may not read missing.
             with self._noting_failure(path), suppress(SafetensorError, FileNotFoundError), path.open("rb"):
-                shard = safe_open(path, "numpy")
-                stored = shard.get_tensor("keys").view(f"V{_KEY_BYTES}").ravel().tolist()
-                if hits := {key: row for row, key in enumerate(stored) if key in wanted}:
-                    found.update(zip(hits, shard.get_tensor("vectors")[list(hits.values())], strict=True))
+                stored = (shard := safe_open(path, "numpy")).get_tensor("keys")
+                seen |= {path.name: _starts(stored)} if path.name in unlisted else {}
+                if hits := {
+                    key: row for row, key in enumerate(stored.view(f"V{_KEY_BYTES}").ravel().tolist()) if key in wanted
+                }:
+                    found.update(zip(hits, _rows_of(shard, [*hits.values()]), strict=True))
+        if len(seen) >= _MOST_UNLISTED:
+            with suppress(OSError):  # a cache that may only be read does without
+                index.save_with(seen, self.folder / _INDEX)
         return found
 
     def write(self, keys: Sequence[bytes], vectors: NDArray[np.float32]) -> None:
         """Add one shard."""
-        digests = np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(-1, _KEY_BYTES)
         with self._noting_failure(self.folder):
             if not (self.folder / _ABOUT).exists():
                 write_text(self.folder / _ABOUT, json.dumps(self.about))
             with atomic_path(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:
-                partial.write_bytes(save({"keys": digests, "vectors": vectors}))
+                partial.write_bytes(save({"keys": _digests(keys), "vectors": vectors}))
 
 # %% ../../nbs/encode/cache.ipynb #b677d480
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoder', 'open_encoder', 'reopen_encoder', 'vocabulary', 'is_cut', 'is_foreign']
 
-# %% ../../nbs/encode/encoder.ipynb #3e3c6280
+# %% ../../nbs/encode/encoder.ipynb #773223db
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from .bert import Bert, bears_integers, is_plain_bert
 from .cache import VectorCache, text_key
 from .hardware import Hardware, Precision, detect_hardware, find_device
-from .readout import Readout
+from .readout import FAST, Readout
 from .snapshot import Snapshot, find_revision
+from .static import Static
 from ..inputs.embedded import Origin
 from ..support.errors import InputError, Note
 from ..support.progress import progress_bar
@@ -28,7 +29,7 @@ from ..support.progress import progress_bar
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/encode/encoder.ipynb #4e995eda
+# %% ../../nbs/encode/encoder.ipynb #8bd92802
 _SHARD_ROWS = 2048  # many enough to batch by length, and few enough that a kill loses little
 
 
@@ -58,6 +59,8 @@ class Encoder:
     @cached_property
     def engine(self) -> "Bert | Network":
         """What computes the vectors."""
+        if self.snapshot.name == FAST:
+            return Static(self.snapshot, self.readout)
         is_on_cpu = self.hardware in (Hardware("cpu", "int8"), Hardware("cpu", "float32"))
         if is_on_cpu and is_plain_bert(self.snapshot, self.readout):
             return Bert(self.snapshot, self.readout, in_integers=self.hardware.precision == "int8")
@@ -86,7 +89,7 @@ class Encoder:
                     self.cache.write(keys, shard)
                 yield from zip(keys, shard, strict=True)
 
-# %% ../../nbs/encode/encoder.ipynb #a5a11a49
+# %% ../../nbs/encode/encoder.ipynb #22c36311
 def _fastest(snapshot: Snapshot, readout: Readout, device: str) -> Precision:
     if device == "cpu" and is_plain_bert(snapshot, readout) and bears_integers(snapshot, readout):
         return "int8"
@@ -100,6 +103,10 @@ def open_encoder(
     """An encoder on the named device and in the named precision, or the fastest ones."""
     if precision not in (None, *get_args(Precision)):
         raise InputError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}.")
+    if snapshot.name == FAST:
+        if readout != Readout(max_length=readout.max_length) or not is_plain_bert(snapshot, readout):
+            raise InputError("The fast model has no layers or pooling, and reads 3 to 512 tokens; use another model.")
+        return Encoder(snapshot, readout, Hardware("cpu", "float32"), cache=False)  # which would be the slower
     device = find_device(device or ("cpu" if precision == "int8" else None))
     if precision == "int8" and not (device == "cpu" and is_plain_bert(snapshot, readout)):
         raise InputError("int8 needs a CPU and a plain BERT model, within its limits; give another precision.")

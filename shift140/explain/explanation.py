@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Explanation', 'explain']
 
-# %% ../../nbs/explain/explanation.ipynb #fd31a84e
-from dataclasses import dataclass, field
+# %% ../../nbs/explain/explanation.ipynb #7b986f32
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from .differences import Feature, Term, surface_differences, term_differences
 from .retests import Resample, Retests, retest
 from .topics import NovelRow, Topic, changed_topics, clusters, novel_rows
 from ..inputs.pool import Pool
+from ..support.threads import side_by_side
 
-# %% ../../nbs/explain/explanation.ipynb #4c823fd9
+# %% ../../nbs/explain/explanation.ipynb #d0799227
 @dataclass(frozen=True)
 class Explanation:
     """What differs. It is empty where no shift was found."""
@@ -37,12 +39,20 @@ def explain(
 ) -> tuple[Found, Explanation]:
     """The changes of a sample, and the separate lists. The retests need `resample`."""
     independent = sample.independent
-    candidates = clusters(independent.vectors)
-    changes = changes_of(pool, independent, candidates, effect, alpha)
-    topics, novel = changed_topics(independent, candidates, alpha, pool.quote), novel_rows(sample, pool.quote)
-    if not pool.has_texts:
-        return changes, Explanation(topics, novel)
-    surface = surface_differences(independent, alpha)
-    words, phrases = (term_differences(independent, length, alpha) for length in (1, 2))
-    retests = retest(sample, surface, resample, alpha, permutations_for(alpha), rng) if resample else None
-    return changes, Explanation(topics, novel, surface, words, phrases, retests)
+    surface = surface_differences(independent, alpha) if pool.has_texts else []
+
+    def of_topics() -> tuple[Found, list[Topic]]:
+        candidates = clusters(independent.vectors)
+        changes = changes_of(pool, independent, candidates, effect, alpha)
+        return changes, changed_topics(independent, candidates, alpha, pool.quote)
+
+    def of_the_rest() -> Explanation:
+        if not pool.has_texts:
+            return Explanation([], novel_rows(sample, pool.quote))
+        words, phrases = (term_differences(independent, length, alpha) for length in (1, 2))
+        retests = retest(sample, surface, resample, alpha, permutations_for(alpha), rng) if resample else None
+        return Explanation([], novel_rows(sample, pool.quote), surface, words, phrases, retests)
+
+    found: dict[str, Any] = side_by_side({"topics": of_topics, "rest": of_the_rest})
+    changes, topics = found["topics"]
+    return changes, replace(found["rest"], topics=topics)

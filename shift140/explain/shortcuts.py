@@ -18,7 +18,7 @@ from ..detect.features import word_presence
 from .traits import FORMS
 from ..support.errors import UserText
 
-# %% ../../nbs/explain/shortcuts.ipynb #2a6a485e
+# %% ../../nbs/explain/shortcuts.ipynb #9a691f36
 _FEWEST_ROWS, _LEAST_LIFT, _LEAST_COVERED, _VANISHED = 10, 0.5, 0.05, 0.2
 
 
@@ -53,7 +53,7 @@ def _failure(
     lifts = (both / np.maximum(marked, 1) - usual) / np.maximum(1 - usual, 1e-9)
     if lifts[0] < _LEAST_LIFT or both[0] < _FEWEST_ROWS:
         return None, 1
-    found = [(None, 1.0)]
+    found: list[tuple[Any, float]] = [(None, 1.0)]
     if marked[1] and lifts[1] <= lifts[0] / 2:
         odds = (of_class - both + 0.5) / (totals - of_class - marked + both + 0.5)
         tail = stats.nchypergeom_fisher(marked.sum(), marked[0], both.sum(), odds[0] / odds[1])

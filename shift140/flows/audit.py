@@ -30,7 +30,7 @@ from ..inputs.splits import stage
 from ..results.audit import Audit, Cleaned, Pair, Part, examples_in
 from ..support.errors import InputError, Note, UserText
 
-# %% ../../nbs/flows/audit.ipynb #3b682094
+# %% ../../nbs/flows/audit.ipynb #6e2b1ed6
 def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | None, keep: str | None) -> Audit:
     """Audit some parts that have been opened, and write any clean copy."""
     rows = Collection(opened.parts)
@@ -42,8 +42,8 @@ def run_audit(opened: Opened, options: Options, threshold: float, clean: Path | 
     copies, order = find_copies(rows, threshold), np.arange(len(rows.names))
     leaks, groups, repeats = copies.across(order), copies.grouped(order), copies.within()
     leaked = pd.concat([leaks, groups]).drop_duplicates("row")
-    planned = plan(rows, copies.family, options.max_rows, is_sliced=bool(opened.by))
-    chosen, notes = rows_to_review(rows, leaked, options.max_rows)
+    planned = plan(rows, copies.family, options.sampled_rows, is_sliced=bool(opened.by))
+    chosen, notes = rows_to_review(rows, leaked, options.sampled_rows)
     tested = [side.index for each in planned if not each.is_too_small for side in each.rows]
     encoders = _encoders(rows, np.unique(np.concatenate([chosen, *tested])), options)
 

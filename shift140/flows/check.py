@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Checked', 'Shared', 'run_check']
 
-# %% ../../nbs/flows/check.ipynb #f9a81452
+# %% ../../nbs/flows/check.ipynb #a40f5922
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
@@ -18,17 +18,19 @@ from ..advice.harm import Harm, Judged, answers_of, assess, label_notes, obstacl
 from ..advice.linear import held_out
 from ..advice.own import OwnModel, own_answers, own_model
 from ..advice.rows import draw_task
+from ..detect.census import CENSUS_PARTS, take_census, with_census
 from ..detect.comparison import compare, permutations_for, seeded, steady
 from ..detect.effect import detectable_auc
 from ..detect.sample import draw_sample, group_notes, sample_notes
 from ..encode.encoder import Encoder
-from ..encode.models import SECOND
 from ..encode.reader import Reader
+from ..encode.readout import SECOND
 from ..encode.stored import Encoding, shared_origin
-from ..explain.changes import with_repeats
+from ..explain.changes import Found, with_repeats
 from ..explain.explanation import Explanation, explain
 from ..explain.parts import changed_parts
 from ..explain.points import points_of
+from ..explain.rare import with_rare_topics
 from ..explain.repeats import find_leakage, find_repeats, with_templates
 from ..explain.survey import Survey
 from .encoders import Encoders, coverage, open_encoders, resampled
@@ -40,7 +42,7 @@ from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/flows/check.ipynb #412b5fb3
+# %% ../../nbs/flows/check.ipynb #04ab41c4
 @dataclass(frozen=True)
 class Checked:
     """The findings, what scores every row, and what advice builds on."""
@@ -77,15 +79,23 @@ def run_check(
     encoders = shared.encoders if shared else open_encoders(pool, encoding, needs_model=needs_model)
     encoder, reader = encoders.first, encoders.reader
 
-    sample = draw_sample(pool, reader, options.max_rows, rng := steady())
-    test, independent = compare(sample, permutations_for(alpha), seeded(rng, options.seed)), sample.independent
-    if test.p_value <= alpha:
-        resample, could_miss = partial(resampled, encoder, reader, sample) if encoder and not shared else None, None
+    sample = draw_sample(pool, reader, options.sampled_rows, rng := steady())
+    is_whole, independent = options.max_rows == "all" and sample.units.is_sampled, sample.independent
+    permutations = permutations_for(alpha / CENSUS_PARTS if is_whole else alpha)
+    of_sample = compare(sample, permutations, seeded(rng, options.seed))
+    census = take_census(pool, reader, permutations, seeded(rng, options.seed)) if is_whole else None
+    test = with_census(of_sample, census) if census else of_sample
+
+    found, explanation, parts = Found(), Explanation(), []
+    if test.p_value <= alpha and of_sample.p_value <= alpha:
+        resample = partial(resampled, encoder, reader, sample) if encoder and not shared else None
         found, explanation = explain(pool, sample, test.effect, resample, alpha, seeded(rng, options.seed))
         parts = changed_parts(pool, independent, reader, alpha, seeded(rng, options.seed)) if resample else []
-    else:
-        found, explanation, parts = [], Explanation(), []
-        could_miss = max(test.effect.high, detectable_auc(sample, alpha))
+    if test.p_value <= alpha and census:
+        found = with_rare_topics(found, census, pool, independent, alpha)
+        found = found or explain(pool, sample, test.effect, None, alpha, rng)[0]
+    could_miss = None if test.p_value <= alpha else max(test.effect.high, detectable_auc(sample, alpha))
+
     repeating = shared.repeating if shared else pool
     repeats, repeat_notes = find_repeats(repeating, rows := with_templates(repeating, steady()), alpha)
     found = with_repeats(found, repeats.templates, repeating, rows, independent)
@@ -96,12 +106,18 @@ def run_check(
         found = with_costs(found, pool, independent, reader, judged, harm)
     changes, traits = [change for change, _ in found], [trait for _, trait in found]
 
-    settings = _settings(options, encoders, shared_origin(reference, current))
+    settings = _settings(options, encoders, shared_origin(reference, current), permutations)
     cut, model_notes = coverage(encoders, pool, sample, settings.max_length)
-    notes = [*reference.notes, *current.notes, *encoders.notes, *sample_notes(sample.units), *repeat_notes]
+    notes = [
+        *reference.notes,
+        *current.notes,
+        *encoders.notes,
+        *sample_notes(sample.units, census.used if census else None),
+        *repeat_notes,
+    ]
     findings = Findings(
-        reference=_described(reference, test.used[0], cut[0]),
-        current=_described(current, test.used[1], cut[1]),
+        reference=_described(reference, (census or test).used[0], cut[0]),
+        current=_described(current, (census or test).used[1], cut[1]),
         has_texts=pool.has_texts,
         test=test,
         can_reject=sample.units.smallest_p <= alpha,
@@ -124,7 +140,7 @@ def _reader(pool: Pool, encoding: Encoding) -> Reader:
     """Opens the encoders again, so that a result need not keep them in memory."""
     return open_encoders(pool, encoding).reader
 
-# %% ../../nbs/flows/check.ipynb #c526b8dc
+# %% ../../nbs/flows/check.ipynb #99c620ad
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
     if not (encoder and is_default(encoder)):
         return None
@@ -135,7 +151,7 @@ def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
 def _harm(
     pool: Pool, embed: Embed, own: OwnModel | None, encoder: Encoder | None, options: Options
 ) -> tuple[Harm, list[Note], Judged | None]:
-    task, n_unlabelled = draw_task(pool, embed, options.max_rows), int(pd.isna(pool.sides[0].labels).sum())
+    task, n_unlabelled = draw_task(pool, embed, options.sampled_rows), int(pd.isna(pool.sides[0].labels).sum())
     unlabelled = [Note("unlabelled", rows=n_unlabelled)] if n_unlabelled else []
     if reason := obstacle(task):
         return Harm(reason=reason), unlabelled, None
@@ -147,7 +163,7 @@ def _harm(
     of_labels = label_notes(task, reference, judged.is_own, set(pd.Series(pool.sides[0].labels).unique()))
     return harm, of_labels + own_notes + notes + unlabelled, judged
 
-# %% ../../nbs/flows/check.ipynb #5a62b25d
+# %% ../../nbs/flows/check.ipynb #e79eb41d
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
     text_columns: tuple[str | UserText, ...] = source.text_columns if side.stored_texts else ()
@@ -156,7 +172,7 @@ def _described(side: Dataset, used: int, cut: float | None) -> Side:
     return Side(source.name, text_columns, source.vector_column, len(side), n_blank, used, cut)
 
 
-def _settings(options: Options, encoders: Encoders, origin: Origin | None) -> Settings:
+def _settings(options: Options, encoders: Encoders, origin: Origin | None, permutations: int) -> Settings:
     if encoder := encoders.first:
         snapshot = encoder.snapshot
         origin = Origin(snapshot.name, snapshot.revision, encoder.engine.max_length, encoder.hardware.precision)
@@ -166,7 +182,7 @@ def _settings(options: Options, encoders: Encoders, origin: Origin | None) -> Se
         },
         device=encoder.hardware.device if encoder else None,
         second_model=encoders.second_model,
-        max_rows=int(options.max_rows),
+        max_rows=int(options.sampled_rows),
         alpha=float(options.alpha),
         min_effect=float(options.min_effect),
         max_drop=float(options.max_drop / 100 if options.max_drop >= 1 else options.max_drop),
@@ -180,6 +196,7 @@ def _settings(options: Options, encoders: Encoders, origin: Origin | None) -> Se
         no_text=bool(options.no_text),
         role=names(options.role) or None,
         encoding=options.encoding,
-        permutations=permutations_for(options.alpha),
+        permutations=permutations,
+        all_rows=options.max_rows == "all",
         version=version("shift140"),
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Encoders', 'open_encoders', 'coverage', 'resampled']
 
-# %% ../../nbs/flows/encoders.ipynb #1d930365
+# %% ../../nbs/flows/encoders.ipynb #2c37bde0
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,22 +16,27 @@ import numpy as np
 from ..advice.encoders import view_beside
 from ..detect.sample import Sample, embedded_sample
 from ..encode.encoder import Encoder, is_cut, is_foreign, vocabulary
-from ..encode.models import MULTILINGUAL, SECOND, affords_second_view, is_multilingual, judged_texts
+from ..encode.models import affords_second_view, is_multilingual, judged_texts
 from ..encode.reader import Reader
+from ..encode.readout import MULTILINGUAL, SECOND
 from ..encode.stored import Encoding, embedder, shared_origin
 from ..inputs.passages import MOST_PASSAGES, count_passages, cut_passages
 from ..inputs.pool import Pool
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/flows/encoders.ipynb #16e75e76
+# %% ../../nbs/flows/encoders.ipynb #e38fa3e0
 @dataclass(frozen=True)
 class Encoders:
     """What reads the texts of one comparison. There is no `first` encoder if every row came with its vector."""
 
     reader: Reader
     first: Encoder | None = None
-    second_model: str | None = None
+    second: Encoder | None = None
     notes: list[Note] = field(default_factory=list)
+
+    @property
+    def second_model(self) -> str | None:
+        return self.second.snapshot.name if self.second else None
 
 
 def _as_asked(pool: Pool, encoding: Encoding) -> Encoders:
@@ -39,7 +44,7 @@ def _as_asked(pool: Pool, encoding: Encoding) -> Encoders:
     return Encoders(Reader(embedder(pool, encoder), encoding.max_length is None, None, vocabulary(encoder)), encoder)
 
 
-def _chosen(pool: Pool, encoding: Encoding) -> Encoders:
+def _chosen(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:
     texts, n_distinct = judged_texts(pool)
     if is_multilingual(texts):
         try:
@@ -48,20 +53,20 @@ def _chosen(pool: Pool, encoding: Encoding) -> Encoders:
         except UnavailableError as error:
             return replace(_as_asked(pool, encoding), notes=[Note("no multilingual", cause=str(error))])
     encoders = _as_asked(pool, encoding)
-    if not (encoders.first and affords_second_view(texts, n_distinct)):
+    if not (encoders.first and affords_second_view(texts, n_rows or n_distinct)):
         return encoders
     try:
         second = view_beside(encoders.first, SECOND, encoding.precision)
-        return replace(encoders, reader=replace(encoders.reader, second=second.embed), second_model=SECOND)
+        return replace(encoders, reader=replace(encoders.reader, second=second.embed), second=second.encoder)
     except UnavailableError as error:
         return replace(encoders, notes=[Note("no second view", cause=str(error))])
 
 
-def open_encoders(pool: Pool, encoding: Encoding, *, needs_model: bool = False) -> Encoders:
-    """The encoders for a pool. `needs_model` opens one even if no text needs it."""
+def open_encoders(pool: Pool, encoding: Encoding, *, needs_model: bool = False, n_rows: int | None = None) -> Encoders:
+    """The encoders for a pool. `needs_model` opens one even if no text needs it. It may stand for `n_rows`."""
     n_stored = sum(bool(side.stored_vectors) for side in pool.sides)
     if not n_stored:
-        return _as_asked(pool, encoding) if encoding.model else _chosen(pool, encoding)
+        return _as_asked(pool, encoding) if encoding.model else _chosen(pool, encoding, n_rows)
     encoder = encoding.open(shared_origin(*pool.sides)) if needs_model or n_stored == 1 else None
     return Encoders(Reader(embedder(pool, encoder), vocabulary=vocabulary(encoder) if encoder else ()), encoder)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rows_to_review', 'reviewer_of', 'doubtful_rows', 'leak_worth', 'shortcuts_of']
 
-# %% ../../nbs/flows/labels.ipynb #2e5a0814
+# %% ../../nbs/flows/labels.ipynb #7065155a
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ from ..advice.doubts import Reviewer, doubts, features_of, review
 from ..advice.encoders import is_default, view_beside
 from ..advice.harm import FEWEST_ROWS
 from ..detect.duplicates import joined
-from ..encode.models import SECOND
+from ..encode.readout import SECOND
 from ..explain.shortcuts import Shortcut, find_shortcuts
 from .encoders import Encoders
 from .options import Options
@@ -99,14 +99,17 @@ def leak_worth(rows: Collection, chosen: NDArray[np.intp], reviewer: Reviewer, l
         )
     return found
 
-# %% ../../nbs/flows/labels.ipynb #d1f3bafe
+# %% ../../nbs/flows/labels.ipynb #4a1403d8
 _SHORTCUT_ROWS, _SHORTCUT_PARTS = 10, 50
 
 
 def shortcuts_of(rows: Collection, family: NDArray[np.intp], options: Options) -> list[Shortcut]:
     table = rows.table.assign(family=family).query("label >= 0").sort_values(["content", "position"])
     table = (
-        table.drop_duplicates("family").drop_duplicates("group").groupby("part").head(_SHORTCUT_ROWS * options.max_rows)
+        table.drop_duplicates("family")
+        .drop_duplicates("group")
+        .groupby("part")
+        .head(_SHORTCUT_ROWS * options.sampled_rows)
     )
     found, n_tests = [], max(1, len(rows.names) - 1)
     for at, name in enumerate(rows.names[1:], 1):

@@ -26,7 +26,7 @@ from ..results.audit import Pair
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
-# %% ../../nbs/flows/pairs.ipynb #2c591781
+# %% ../../nbs/flows/pairs.ipynb #489ec7e1
 REST = "the rest"
 Sides = tuple[pd.DataFrame, pd.DataFrame]
 _SLICES_TOGETHER, _LEAST_SLICE, _LEAST_REST, _FEWEST_UNITS = 4, 200, 1000, 10
@@ -42,7 +42,7 @@ class Planned:
 
     @property
     def is_too_small(self) -> bool:
-        return min(side["group"].nunique() for side in self.rows) < _FEWEST_UNITS
+        return any(side["group"].nunique() < _FEWEST_UNITS for side in self.rows)
 
 
 def _sides(table: pd.DataFrame, n_parts: int, max_rows: int, *, is_sliced: bool) -> list[Sides]:

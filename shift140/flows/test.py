@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['TestResult', 'run_test']
 
-# %% ../../nbs/flows/test.ipynb #10e349d4
-from dataclasses import dataclass
+# %% ../../nbs/flows/test.ipynb #8b1f0ad0
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..detect.census import take_census, with_census
 from ..detect.comparison import Significance, seeded, significance, steady, with_retired
 from ..detect.effect import effect_size
 from ..detect.sample import draw_sample, sample_notes
@@ -22,7 +23,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #69061f88
+# %% ../../nbs/flows/test.ipynb #4e083606
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -37,11 +38,19 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     second = with_groups(from_values(current, "current"), options.current_groups, "current_groups")
     pool, rng = Pool(*paired(first, second, Encoding())), steady()
     encoders = open_encoders(pool, encoding_of(options))
-    sample = draw_sample(pool, encoders.reader, options.max_rows, rng)
+    sample = draw_sample(pool, encoders.reader, options.sampled_rows, rng)
 
     size = effect_size(sample, rng.spawn(1)[0]) if effect else None
-    blank = [int((~side.is_filled).sum()) for side in (first, second)]
-    notes = [Note("blank rows", rows=blank)] * any(blank) + encoders.notes + sample_notes(sample.units)
-    notes += encoders.first.notes if encoders.first else []
     found = significance(sample, permutations, seeded(rng, options.seed))
+    is_whole = options.max_rows == "all" and sample.units.is_sampled
+    if census := take_census(pool, encoders.reader, permutations, seeded(rng, options.seed)) if is_whole else None:
+        found = replace(with_census(found, census), used=census.used)
+
+    blank = [int((~side.is_filled).sum()) for side in (first, second)]
+    notes = (
+        [Note("blank rows", rows=blank)] * any(blank)
+        + encoders.notes
+        + sample_notes(sample.units, census.used if census else None)
+    )
+    notes += encoders.first.notes if encoders.first else []
     return TestResult(found.p_value, with_retired(found.statistics), found.used, [*map(word, notes)], size)

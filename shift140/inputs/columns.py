@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['as_list', 'is_missing', 'as_texts', 'from_values', 'as_groups']
 
-# %% ../../nbs/inputs/columns.ipynb #615ce9f9
+# %% ../../nbs/inputs/columns.ipynb #69873213
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .dataset import Cells, Dataset, Stored
-from ..support.errors import InputError
+from ..support.errors import InputError, NoRowsError
 
 # %% ../../nbs/inputs/columns.ipynb #24e23e46
 def as_list(values: object, name: str, holding: str) -> list[Any]:
@@ -46,7 +46,7 @@ def as_texts(values: object, name: str) -> list[str]:
             ) from error
     return texts
 
-# %% ../../nbs/inputs/columns.ipynb #e0a820bd
+# %% ../../nbs/inputs/columns.ipynb #81cfa26b
 def _of_vectors(rows: list[Any] | NDArray[Any], name: str) -> Dataset:
     try:
         vectors = np.asarray(rows)
@@ -66,7 +66,7 @@ def from_values(values: object, name: str) -> Dataset:
     rows = as_list(values, name, "texts, or an array of vectors")
     first = next((row for row in rows if not is_missing(row)), None)
     if first is None:
-        raise InputError(f"{name} is empty or all blank; give it at least one row, and ten or more for a useful test.")
+        raise NoRowsError(f"{name} is empty or all blank; give it at least one row, and ten or more for a useful test.")
     if isinstance(first, Iterable) and not isinstance(first, str | bytes | Mapping):
         return _of_vectors(rows, name)
     texts = as_texts(["" if is_missing(row) else row for row in rows], name)

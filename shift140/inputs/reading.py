@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Wanted', 'read']
 
-# %% ../../nbs/inputs/reading.ipynb #7e825c9a
+# %% ../../nbs/inputs/reading.ipynb #7bba59c1
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ from .sources import blaming, files_of, is_table, parts_of
 from .streams import Hints
 from .texts import TextField, find_text, passages_of
 from .vectors import Vectors, find_vector_column
-from ..support.errors import InputError, Note
+from ..support.errors import InputError, NoRowsError, Note
 
 # %% ../../nbs/inputs/reading.ipynb #0a950236
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ class _Reader:
                 self.n_rejected += is_rejected
             self.row += 1
 
-# %% ../../nbs/inputs/reading.ipynb #b0993c2f
+# %% ../../nbs/inputs/reading.ipynb #128a3a0a
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
@@ -169,7 +169,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     texts = Stored(reader.texts) if reader.text_columns else None
     vectors = Stored(reader.vectors) if reader.vector_column else None
     if not (stored := texts or vectors) or not stored.is_filled.any():
-        raise InputError(f"{name or role} holds no text; give it at least one row, and ten or more for a useful test.")
+        raise NoRowsError(f"{name or role} holds no text; give it at least one row, and ten or more for a useful test.")
     if reader.n_rejected:
         hints.notes.append(Note("rejected", source=name or role, rows=reader.n_rejected))
     files = tuple(file.resolve() for file in files_of(source))

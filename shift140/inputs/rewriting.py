@@ -31,7 +31,7 @@ from .sources import hub_split, is_table, parts_of
 from .streams import Hints, peek
 from ..support.errors import InputError
 
-# %% ../../nbs/inputs/rewriting.ipynb #8ea91e37
+# %% ../../nbs/inputs/rewriting.ipynb #60b4a7a4
 _PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PACKERS[".zst"] = lambda path, _: pa.output_stream(path, "zstd")
 _WIDE = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -79,7 +79,8 @@ def _write_sheet(records: list[Record], path: Path) -> None:
         return text if value else None
 
     sheet, names = (book := Workbook(write_only=True)).create_sheet(), [*dict.fromkeys(chain(*records))]
-    for row in [names, *([record.get(name) for name in names] for record in records)]:
+    rows: list[list[Any]] = [[record.get(name) for name in names] for record in records]
+    for row in [names, *rows]:
         sheet.append([*map(cell, row)])
     book.save(path)
 

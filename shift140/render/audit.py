@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['problem_sentences', 'audit_document']
 
-# %% ../../nbs/render/audit.ipynb #3452dfb1
+# %% ../../nbs/render/audit.ipynb #c3ecc3e6
 from collections.abc import Callable
 from typing import Any
 
@@ -14,21 +14,17 @@ import pandas as pd
 from ..explain.shortcuts import Marked, Shortcut
 from .advice import harm_sentences
 from .changes import excerpt, name
-from .document import Command, Document, Section, Table
-from .figures import listed, percent
+from .document import Block, Command, Document, Section, Table
+from .figures import counted, listed, percent
 from ..results.audit import Audit, Pair, Worth, examples_in, problems
 from ..support.errors import UserText, visible
 
-# %% ../../nbs/render/audit.ipynb #79a8e5ed
-def _count(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
-
-
+# %% ../../nbs/render/audit.ipynb #c6dec08d
 def _shares(audit: Audit, counts: pd.Series) -> str:
     """Counts of each part's rows, of which the first three are spelt out."""
     sizes = {part.name: part.rows - part.blank for part in audit.parts}
     phrases = [
-        f"{_count(count, 'row')} of {part} ({percent(count / sizes[part])})" for part, count in counts.iloc[:3].items()
+        f"{counted(count, 'row')} of {part} ({percent(count / sizes[part])})" for part, count in counts.iloc[:3].items()
     ]
     return listed(phrases + [f"{counts.iloc[3:].sum():,} of other parts"] * (len(counts) > 3))
 
@@ -93,7 +89,7 @@ _SENTENCES: dict[str, Callable[[Audit], str]] = {
 def problem_sentences(audit: Audit) -> dict[str, str]:
     return {kind: _SENTENCES[kind](audit) for kind in problems(audit)}
 
-# %% ../../nbs/render/audit.ipynb #51746bd7
+# %% ../../nbs/render/audit.ipynb #5c5bc827
 _TONES, _EXPLAINED, _BRIEF_PARTS = {"shift": "red", "small shift": "yellow"}, 20, 10
 
 
@@ -104,7 +100,7 @@ def _row(audit: Audit, row: dict[str, Any], side: str = "") -> str:
     return f"{about}: {' '.join(text.text.split())}" if text else about
 
 
-def _copies(audit: Audit, table: pd.DataFrame) -> list[str | Table | Command]:
+def _copies(audit: Audit, table: pd.DataFrame) -> list[Block]:
     rows = [
         [
             _row(audit, row),
@@ -154,8 +150,8 @@ def _matrix(audit: Audit) -> Table:
     )
 
 
-def _shift_blocks(audit: Audit) -> list[str | Table | Command]:
-    blocks: list[str | Table | Command] = [
+def _shift_blocks(audit: Audit) -> list[Block]:
+    blocks: list[Block] = [
         "The AUC says how well two sets can be told apart, from 0.5 for not at all to 1 for always. "
         "Each p-value is corrected for the number of comparisons."
         + " One large and unusual slice makes the others differ from the rest too."
@@ -188,7 +184,7 @@ def _marked(marked: Marked) -> str:
     found = f"{marked.share:.0%} of {marked.rows:,}" if marked.share is not None else "none"
     return f"{marked.part}: {found}, against {marked.usual:.0%} of all rows"
 
-# %% ../../nbs/render/audit.ipynb #eaab086c
+# %% ../../nbs/render/audit.ipynb #f18b8d71
 def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     threshold, has_parts = audit.settings["threshold"], len(audit.parts) > 1
     copies = (
@@ -199,8 +195,10 @@ def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     model = ["The model learns from the earlier parts and, like most, remembers some of their rows."] * bool(
         audit.worth
     )
-    shortcuts = [[_mark(each), each.label, _marked(each.training), _marked(each.other)] for each in audit.shortcuts]
-    doubts = [
+    shortcuts: Any = [
+        [_mark(each), each.label, _marked(each.training), _marked(each.other)] for each in audit.shortcuts
+    ]
+    doubts: Any = [
         [_row(audit, row), row["suggested"], f"{row['score']:.2f}"]
         for row in examples_in(audit.doubtful).to_dict("records")
     ]
@@ -230,7 +228,7 @@ def _sections(audit: Audit, warnings: list[str]) -> list[Section]:
     }
     return [Section(*names, [*filter(None, each)]) for names, each in blocks.items() if each]
 
-# %% ../../nbs/render/audit.ipynb #635dd0f2
+# %% ../../nbs/render/audit.ipynb #2c939bd3
 _STRONG = 0.95  # a doubt's score
 
 
@@ -246,7 +244,7 @@ def _advice(audit: Audit, again: Callable[[str, str], str]) -> str | Command:
     if audit.removable and {"leakage", "repeats"} & {*found}:
         whole = f", which leaves {audit.settings['keep'] or audit.parts[-1].name} whole" * (len(audit.parts) > 1)
         return Command(
-            f"Next, write a copy without {_count(audit.removable, 'row')} of leaks and repeats{whole}:",
+            f"Next, write a copy without {counted(audit.removable, 'row')} of leaks and repeats{whole}:",
             again("clean", "clean"),
         )
     if "shift" in found:
@@ -261,7 +259,7 @@ def _advice(audit: Audit, again: Callable[[str, str], str]) -> str | Command:
 
 def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str], str]) -> Document:
     sentences, kind = problem_sentences(audit), "slice" if audit.settings["by"] else "split"
-    scope = f"{_count(sum(part.rows for part in audit.parts), 'row')} in {_count(len(audit.parts), kind)}"
+    scope = f"{counted(sum(part.rows for part in audit.parts), 'row')} in {counted(len(audit.parts), kind)}"
     findings = [(key, f"{key.capitalize()}: {sentence}") for key, sentence in sentences.items()]
     if len(audit.leaks) and "leakage" not in sentences:
         findings.append(
@@ -269,7 +267,7 @@ def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str]
         )
     verdicts = [pair.verdict for pair in audit.pairs]
     if small := verdicts.count("small shift"):
-        findings.append(("shift", f"A small shift was found in {_count(small, 'comparison')}."))
+        findings.append(("shift", f"A small shift was found in {counted(small, 'comparison')}."))
     if unjudged := [
         pair.current if audit.settings["by"] else f"{pair.current} against {pair.reference}"
         for pair in audit.pairs
@@ -288,7 +286,7 @@ def audit_document(audit: Audit, warnings: list[str], again: Callable[[str, str]
         )
     is_judged = any(pair.findings for pair in audit.pairs)
     start = (
-        f"{_count(len(sentences), 'problem')}"
+        f"{counted(len(sentences), 'problem')}"
         if sentences
         else "A clean bill: no problem"
         if is_judged

@@ -5,28 +5,26 @@
 # %% auto #0
 __all__ = ['AuditResult']
 
-# %% ../../nbs/render/audited.ipynb #e7427585
+# %% ../../nbs/render/audited.ipynb #82fb918d
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import RenderableType
-
 from .audit import audit_document, problem_sentences
-from .document import Document, document_markdown, document_screen
+from .document import Document
 from .notes import word
-from .result import Result, check_data
+from .result import DocumentResult, check_data
 from ..results.audit import Audit, audit_data
 from ..results.findings import withheld
 from ..results.schema import plain
 
-# %% ../../nbs/render/audited.ipynb #d6e30c92
+# %% ../../nbs/render/audited.ipynb #170a6887
 def _as_a_call(option: str, value: str) -> str:
     return f"shift140.audit(..., {option}={value!r})"
 
 
-class AuditResult(Result):
+class AuditResult(DocumentResult):
     """The findings of one audit. It prints as a ranked list, and shows its page in a notebook."""
 
     def __init__(self, audit: Audit, inputs: tuple[Path, ...]) -> None:
@@ -47,26 +45,9 @@ class AuditResult(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that was found, as `shift140 audit --json` prints it."""
-        document, checks = (
-            self._document(),
-            [check_data(pair.findings) if pair.findings else {} for pair in self._audit.pairs],
-        )
-        said = {
-            "summary": [document.headline, *(sentence for _, sentence in document.findings)],
-            "problems": self.problems,
-        }
+        checks = [check_data(pair.findings) if pair.findings else {} for pair in self._audit.pairs]
+        said = {"summary": self._document().summary, "problems": self.problems}
         return said | {"warnings": self.warnings} | dict(plain(audit_data(self._audit, checks), word))
 
     def _document(self) -> Document:
         return audit_document(self._audit, self.warnings, self._again)
-
-    def _screen(self, *, verbose: bool) -> RenderableType:
-        return document_screen(self._document(), verbose=verbose)
-
-    def _markdown(self) -> str:
-        return document_markdown(self._document())
-
-    def _page(self) -> str:
-        from shift140.render.page import document_page  # matplotlib is slow to import
-
-        return document_page(self._document())

@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #7eb778cb
+# %% ../../nbs/render/notes.ipynb #56609e9e
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -57,13 +57,21 @@ _INPUTS = {
     "foreign": "The model's vocabulary hardly covers {shares:sides}. "
     "Use a multilingual --model, such as sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
 }
+_STREAMS = {
+    "times unread": "Rows whose time cannot be read are left out: {rows:,}, of which the first is row {first:,}.",
+    "no time": "Rows with no time are left out: {rows:,}.",
+    "future": "Rows dated more than a day ahead are left out, or they would close every window: {rows:,}.",
+    "late": "Rows that came after their window had closed are left out: {rows:,}. If many do, run the job later.",
+    "uncalibrated": "With no labels, the accuracy is only the model's mean confidence, which is often too high.",
+}
 _FEW = "Too few distinct rows or groups: {fewer} on one side and {more:,} on the other, so "
 _TEST = {
     "copies": "Rows left out as copies of others: {rows:,}. "
     "The test compares distinct rows, not how often they repeat.",
     "near copies": "Rows left out as near copies of others: {rows:,}.",
     "shared groups": "Rows left out because their group is on both sides: {rows:,}. Each such group keeps one side.",
-    "sampling": "Rows left out by random sampling: {rows:,}. Raise max_rows to use more.",
+    "sampling": "Rows left out by random sampling: {rows:,}. Raise max_rows, or set it to all.",
+    "every row": "All {rows:,} distinct rows or groups were tested. The size of the shift is from a sample.",
     "same rows": "Both sides hold exactly the same rows, so p is 1.",
     "near copies sampled": "Near copies were sought in a sample only. If they come in bursts, as spam does, "
     "p may be too small; raise max_rows to the size of the larger side, or give each burst a group id.",
@@ -76,7 +84,7 @@ _TEST = {
     "The data have other bursts of copies, so this one does not count towards the verdict.",
 }
 
-# %% ../../nbs/render/notes.ipynb #c230530f
+# %% ../../nbs/render/notes.ipynb #63b063c0
 _LABELS = {
     "labels not reviewed": "The labels were not reviewed: there are {classes:,} classes in {rows:,} distinct labelled "
     "rows or groups. It takes twenty rows, two classes, and two rows for each class.",
@@ -120,9 +128,19 @@ _LABELS = {
     "some weights": "Only the {rows:,} reference rows that were used have a weight; see --max-rows.",
     "stale files": "The model, weights and sheet in {folder} are from an earlier run.",
 }
-SENTENCES = _INPUTS | _TEST | _LABELS
+SENTENCES = _INPUTS | _STREAMS | _TEST | _LABELS
 # What every run on real data does, or what the summary says already. A terminal shows these with --verbose.
-ROUTINE = {"copies", "near copies", "sampling", "groups", "shared groups", "some weights", "many blank", "new classes"}
+ROUTINE = {
+    "every row",
+    "copies",
+    "near copies",
+    "sampling",
+    "groups",
+    "shared groups",
+    "some weights",
+    "many blank",
+    "new classes",
+}
 
 # %% ../../nbs/render/notes.ipynb #16a5e5d3
 class _Figures(Formatter):

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['document_page', 'page']
 
-# %% ../../nbs/render/page.ipynb #6b2a6978
+# %% ../../nbs/render/page.ipynb #0c561231
 import base64
 import hashlib
-import io
 from functools import partial
 from importlib.resources import files
 
@@ -19,11 +18,11 @@ from matplotlib.figure import Figure
 from ..advice.choice import Advice
 from . import advice, changes, figures, summary, wording
 from .document import Document
-from .plots import BLUE, GREY, ORANGE, STYLE
+from .plots import BLUE, GREY, ORANGE, STYLE, as_png
 from ..results.findings import Findings
 from ..support.errors import visible
 
-# %% ../../nbs/render/page.ipynb #2a785505
+# %% ../../nbs/render/page.ipynb #f3df4068
 def _curve(advised: Advice) -> str:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(5, 3.6))
@@ -34,8 +33,7 @@ def _curve(advised: Advice) -> str:
             axes.plot(rows, [100 * getattr(point, name) for point in advised.curve], "o-", color=colour, label=label)
         axes.set(xlabel="Labelled current rows trained on", ylabel="Held-out accuracy, %", xticks=rows)
         figure.legend(loc="outside upper center", ncols=2)
-        figure.savefig(image := io.BytesIO(), format="png", dpi=200)
-    return base64.b64encode(image.getvalue()).decode()
+        return as_png(figure)
 
 
 def _template(name: str) -> jinja2.Template:

@@ -19,7 +19,7 @@ from ..explain.points import Point
 from ..explain.repeats import Leakage, Repeats
 from ..support.errors import Note, UserText
 
-# %% ../../nbs/results/findings.ipynb #5fde0f54
+# %% ../../nbs/results/findings.ipynb #c9c502ca
 @dataclass(frozen=True)
 class Side:
     """Where one side came from, and how much of it was used."""
@@ -59,6 +59,7 @@ class Settings:
     permutations: int
     version: str
     second_model: str | None = None
+    all_rows: bool = False  # whether every row was to be counted, besides the sample of `max_rows`
 
     @property
     def judged(self) -> str:

@@ -38,15 +38,15 @@ def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../../nbs/support/files.ipynb #ba53b7f9
-def writable_folder(folder: Path) -> Path:
+# %% ../../nbs/support/files.ipynb #deb2e628
+def writable_folder(folder: Path, option: str = "--out") -> Path:
     """Create `folder` and prove that it takes a file, so that long work cannot fail at its last step."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (FileExistsError, NotADirectoryError, FileNotFoundError, PermissionError) as error:
         raise InputError(
-            f"Cannot write to {folder} ({error.strerror}); give --out a place you can write to."
+            f"Cannot write to {folder} ({error.strerror}); give {option} a place you can write to."
         ) from error
     return folder
 

@@ -44,7 +44,7 @@ def _probe_lines(run: Run) -> list[str]:
         f"That is the mean of {len(scores)} splits, from {min(scores):.0f}% to {max(scores):.0f}%.",
     ]
 
-# %% ../../../nbs/study/runner/demo.ipynb #5145cc9a
+# %% ../../../nbs/study/runner/demo.ipynb #bc93d1be
 def _save_figure(path: Path, title: str, panels: dict[str, Result]) -> None:
     with matplotlib.rc_context(STYLE), atomic_path(path) as partial:
         figure = Figure(figsize=(9, 4.4))
@@ -88,7 +88,7 @@ def run_demo(*, data: str | None, out: Path, device: str | None) -> str:
         "",
         "shift140 check, with P as the reference and M as the current set, uncleaned:",
         "",
-        as_text(result._findings, verbose=False),
+        as_text(result._screen(verbose=False)),
         "",
         f"The picture is in {figure}",
         f"The check's report is in {report}",

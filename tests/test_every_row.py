@@ -1,0 +1,63 @@
+"""`--max-rows all` finds what a sample cannot, with no more false alarms, and the fast model works wherever one may be named."""
+
+import json
+
+import numpy as np
+import pytest
+from made_up import UNUSUAL, sentences
+
+import shift140
+from shift140 import InputError
+
+WIDTH = 64
+
+
+def test_a_rare_topic_is_found_named_and_scored_only_with_every_row(hashed, monkeypatch):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.detect.census._CELL", 1500)
+    reference, current = sentences(2000, 1), sentences(40, 2, UNUSUAL[:10]) + sentences(1960, 3)
+    assert not shift140.check(reference, current, max_rows=100).shifted
+    data = (result := shift140.check(reference, current, max_rows="all")).to_dict()
+    assert data["p_value"] < 1e-4
+    assert (data["reference"]["used"], data["settings"]["all_rows"]) == (2000, True)
+    change = data["changes"][0]
+    assert change["reference"] < 0.002 < 0.012 < change["current"] < 0.025
+    assert set(change["words"][0].split()) <= set(UNUSUAL)
+    assert np.median(result.scores[:40]) > np.quantile(result.scores[40:], 0.95)
+
+
+def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monkeypatch):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 30)
+    monkeypatch.setattr("shift140.detect.census._CELL", 300)
+
+    def side(rng):
+        rows = rng.normal(size=(200, 24)).repeat(np.where(np.arange(200) < 4, 30, 1), axis=0)
+        return rows + (rng.random((len(rows), 1)) < 0.5) * rng.normal(0, 0.01, rows.shape)
+
+    tests = [
+        shift140.shift_test(side(rng), side(rng), max_rows="all") for rng in map(np.random.default_rng, range(100))
+    ]
+    assert sum(test.p_value <= 0.05 for test in tests) <= 10
+    assert 0.35 < np.mean([test.statistics["every cell"] for test in tests]) < 0.65
+
+
+def test_all_changes_nothing_for_a_small_input(run):
+    usual, whole = (
+        json.loads(run(sentences(40, 1), sentences(40, 2), "--json", *more)[1]) for more in ([], ["--max-rows", "all"])
+    )
+    assert usual["statistics"] == whole["statistics"]
+    assert run(["a"], ["b"], "--max-rows", "most")[0] == 2
+
+
+def test_the_fast_model_embeds_checks_and_is_found_again(call, example, tmp_path):
+    example.source.to_csv(source := tmp_path / "p.csv")
+    assert call("embed", source, "--out", tmp_path / "vectors", "--model", "fast")[0] == 0
+    data = shift140.check(tmp_path / "vectors", example.target["text"]).to_dict()
+    assert (data["verdict"], data["settings"]["model"]) == ("shift", "fast")
+    with pytest.raises(InputError, match="no layers"):
+        shift140.embed(["a"], model="fast", layer=2)
+
+    advice = shift140.advise(
+        source, example.target["text"], label_column="label", model="fast", out=tmp_path / "advice"
+    )
+    assert shift140.load_model(tmp_path / "advice").predict(["what a day"]) == advice.model.predict(["what a day"])
