@@ -238,6 +238,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'shift140.detect.census.Cluster': ('detect/census.html#cluster', 'shift140/detect/census.py'),
                                         'shift140.detect.census._cells': ('detect/census.html#_cells', 'shift140/detect/census.py'),
                                         'shift140.detect.census._likeliest': ('detect/census.html#_likeliest', 'shift140/detect/census.py'),
+                                        'shift140.detect.census._near_copies': ( 'detect/census.html#_near_copies',
+                                                                                 'shift140/detect/census.py'),
                                         'shift140.detect.census._of_cells': ('detect/census.html#_of_cells', 'shift140/detect/census.py'),
                                         'shift140.detect.census._on_disk': ('detect/census.html#_on_disk', 'shift140/detect/census.py'),
                                         'shift140.detect.census.take_census': ( 'detect/census.html#take_census',

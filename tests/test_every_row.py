@@ -1,4 +1,4 @@
-"""`--max-rows all` finds what a sample cannot, with no more false alarms, and the fast model works wherever one may be named."""
+"""`--max-rows all` finds what a sample cannot, with no more false alarms; and the fast model works everywhere."""
 
 import json
 
@@ -39,6 +39,14 @@ def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monk
     ]
     assert sum(test.p_value <= 0.05 for test in tests) <= 10
     assert 0.35 < np.mean([test.statistics["every cell"] for test in tests]) < 0.65
+
+
+def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.detect.census._CELL", 500)
+    burst = [f"WIN a free prize now, just call our number and quote the code {code}" for code in range(1000, 1100)]
+    test = shift140.shift_test(sentences(1000, 1), sentences(1000, 2) + burst, max_rows="all")
+    assert (test.used, test.statistics["every cluster"] > 0.05) == ((1000, 1001), True)
 
 
 def test_all_changes_nothing_for_a_small_input(run):

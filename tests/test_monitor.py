@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -124,7 +125,7 @@ def test_pieces_twice_over_and_a_growing_file_give_what_one_run_gives(options):
     rows, options = stream(quiet=6, changed=2), {"reference": REFERENCE} | options
     whole, cuts = monitor(rows, **options), [0, 73, 215, 320]
     assert len(whole.alarms) == 1
-    pieces = [rows[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)]
+    pieces = [rows[start:stop] for start, stop in pairwise(cuts)]
     feeds = {"twice": [pieces[0], *pieces, pieces[1], rows], "growing": [rows[:stop] for stop in cuts[1:]]}
     for state, inputs in feeds.items():
         results = [monitor(each, state=state, **options) for each in inputs]

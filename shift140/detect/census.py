@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Rows', 'CENSUS_PARTS', 'Cluster', 'Census', 'take_census', 'with_census']
 
-# %% ../../nbs/detect/census.ipynb #62b3afc2
+# %% ../../nbs/detect/census.ipynb #4dbce1fe
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,8 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from .comparison import Significance
-from .duplicates import near_copies_of_texts, near_copies_of_vectors
+from .duplicates import near_copies_of_texts, near_copies_of_vectors, run_weights
+from .features import ngram_presence
 from .geometry import Vectors, branches, row_sets
 from .permutation import Scores, sequential_p_value
 from .statistics import exact_p_values
@@ -62,7 +63,16 @@ def _cells(rows: Rows, vectors_of: Callable[[Rows], Vectors]) -> Iterator[Rows]:
     for at in np.unique(part):
         yield from _cells(rows[part == at], vectors_of)
 
-# %% ../../nbs/detect/census.ipynb #d48e2725
+# %% ../../nbs/detect/census.ipynb #6b8698f4
+def _near_copies(pool: Pool, rows: Rows, vectors_of: Callable[[Rows], Vectors]) -> Callable[[Rows, Vectors], Rows]:
+    rng = np.random.default_rng(0)
+    if not pool.has_texts:
+        usual = vectors_of(rows[:1000])
+        return lambda _, vectors: near_copies_of_vectors(vectors, rng, usual)
+    weights = run_weights(ngram_presence([*map(masked, pool.texts(rows[:_CELL]))], every_column=True))
+    return lambda cell, _: near_copies_of_texts([*map(masked, pool.texts(cell))], rng, weights)
+
+# %% ../../nbs/detect/census.ipynb #32a1bac0
 _LEAVES, _FEWEST_ROWS, _LEAST_P = 1000, 8, 1e-12
 
 
@@ -124,12 +134,11 @@ def take_census(pool: Pool, reader: Reader, permutations: int, rng: np.random.Ge
         _on_disk(pool, reader, np.sort(rows)),
         float(np.clip(pool.is_current[rows].mean(), 1e-9, 1 - 1e-9)),
     )
+    near_copies = _near_copies(pool, rows, vectors_of)
     by_cell, found, weight = [], list[Cluster](), 0.0
     with progress_bar("Testing every row", len(rows), "row") as bar:
         for cell in _cells(rows, vectors_of):
-            vectors, texts = vectors_of(cell), [*map(masked, pool.texts(cell))] if pool.has_texts else []
-            families = near_copies_of_texts(texts, fixed) if texts else near_copies_of_vectors(vectors, fixed)
-            kept = ~pd.Index(families).duplicated()
+            kept = ~pd.Index(near_copies(cell, vectors := vectors_of(cell))).duplicated()
             by_cell.append(np.bincount(is_current := pool.is_current[cell[kept]], minlength=2))
             best, of_cell = _likeliest(cell[kept], vectors[kept], is_current, share)
             found, weight = found + best, weight + of_cell

@@ -53,7 +53,7 @@ def linked(
             ]
     return cluster
 
-# %% ../../nbs/detect/duplicates.ipynb #ed175697
+# %% ../../nbs/detect/duplicates.ipynb #eecbac94
 _COSINE, _TEXT_AGREEMENT = 0.75, 20
 _FEW_HOLDERS, _FEW_PARTS, _NEARLY_ALL = 16, 20, 0.9
 
@@ -81,9 +81,15 @@ def signatures_of(runs: sparse.csr_array, times: Iterable[NDArray[np.float32]]) 
     return np.column_stack([each.view(np.uint32).astype(np.uint8) for each in earliest])
 
 
-def near_copies_of_texts(texts: Sequence[str], rng: np.random.Generator) -> NDArray[np.intp]:
-    """A number for each masked text, shared by near copies."""
-    weights = run_weights(runs := ngram_presence(texts))
+def near_copies_of_texts(
+    texts: Sequence[str], rng: np.random.Generator, usual: NDArray[Any] | None = None
+) -> NDArray[np.intp]:
+    """A number for each masked text, shared by near copies. An unfair sample needs the runs' `usual` weights."""
+    runs = ngram_presence(texts, every_column=usual is not None)
+    if usual is None:
+        weights = run_weights(runs)
+    else:
+        runs, weights = runs[:, (held := np.flatnonzero(runs.sum(axis=0)))], usual[held]
     weighted, signatures = weighted_runs(runs, weights), signatures_of(runs, arrivals(weights, rng))
     lengths = (weighted * weighted).sum(axis=1)
 
@@ -93,20 +99,24 @@ def near_copies_of_texts(texts: Sequence[str], rng: np.random.Generator) -> NDAr
 
     return linked(signatures, _TEXT_AGREEMENT, are_close, rng)
 
-# %% ../../nbs/detect/duplicates.ipynb #512d9dc8
+# %% ../../nbs/detect/duplicates.ipynb #c22e3679
 _FEWEST_AXES, _SHRUNK_AXES, _ROWS_AN_AXIS = 16, 16, 8
 _RADIUS_PARTS, _MEASURED_ROWS, _VECTOR_AGREEMENT = 5, 200, 10
 
 
-def near_copies_of_vectors(vectors: Vectors, rng: np.random.Generator) -> NDArray[np.intp]:
-    """A number for each vector, shared by near copies."""
-    coordinates, spreads = principal_axes(vectors)
+def near_copies_of_vectors(
+    vectors: Vectors, rng: np.random.Generator, usual: Vectors | None = None
+) -> NDArray[np.intp]:
+    """A number for each vector, shared by near copies. An unfair sample needs some `usual` vectors for its scale."""
+    coordinates, spreads = principal_axes(fair := vectors if usual is None else usual)
     if len(spreads) < _FEWEST_AXES:
         return np.arange(len(vectors))
-    n_shrunk = min(_SHRUNK_AXES, len(vectors) // _ROWS_AN_AXIS)
-    coordinates *= np.sqrt(np.minimum(1, spreads[-n_shrunk] / spreads))
-    some = rng.choice(coordinates, min(len(vectors), _MEASURED_ROWS), replace=False)
-    radius = np.median(pdist(some)) / _RADIUS_PARTS
+    shrinking = np.sqrt(np.minimum(1, spreads[-min(_SHRUNK_AXES, len(fair) // _ROWS_AN_AXIS)] / spreads))
+    some = rng.choice(coordinates, min(len(fair), _MEASURED_ROWS), replace=False)
+    radius = np.median(pdist(some * shrinking)) / _RADIUS_PARTS
+    if usual is not None:
+        coordinates = (vectors - vectors.mean(axis=0)) @ ((usual - usual.mean(axis=0)).T @ coordinates / spreads)
+    coordinates *= shrinking
     planes = rng.standard_normal((len(spreads), 8 * _BYTES), np.float32)
 
     def are_close(first: Any, second: Any) -> Any:
