@@ -19,7 +19,7 @@ from .wording import auc_text
 from ..results.monitor import Alarm, Timeline, Window, timeline_data
 from ..results.schema import plain
 
-# %% ../../nbs/render/monitor.ipynb #cf0a9c79
+# %% ../../nbs/render/monitor.ipynb #6d4d142a
 _NAMED, _DETAILED, _LISTED_WINDOWS = 5, 10, 30
 
 
@@ -31,7 +31,11 @@ def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
         else f", for a change that probably began at {moment(windows[alarm.since].start)}"
     )
     what = f"{name(first)} went from {percent(first.reference)} to {percent(first.current)} of the rows"
-    what = "no one kind of text accounts for it" if first.kind == "unexplained" else what
+    what = (
+        f"no one kind of text accounts for it, so the report shows the {name(first)}"
+        if first.kind == "unexplained"
+        else what
+    )
     accuracy = f" The model gets about {raised.accuracy.estimate:.0%} of that window right." if raised.accuracy else ""
     return f"Alarm in the window from {moment(raised.start)}{since}: {what}.{accuracy}"
 
@@ -65,7 +69,7 @@ def _advice(timeline: Timeline) -> str:
     every = counted(timeline.settings["false_alarm_every"], "window")
     return f"With no change, at least {every} pass on average before an alarm."
 
-# %% ../../nbs/render/monitor.ipynb #45933b6c
+# %% ../../nbs/render/monitor.ipynb #6c3f7c6c
 def _drawn(picture: str, *arguments: Any) -> str:
     from shift140.render import timeline  # matplotlib is slow to import
 
@@ -76,7 +80,7 @@ def _alarm_section(timeline: Timeline, at: int) -> Section:
     alarm, windows = timeline.alarms[at], timeline.windows
     changes = [[str(number), name(change), *shares(change)] for number, change in enumerate(alarm.changes, 1)]
     examples = [
-        [str(number), where(quote), *[excerpt(quote, 160)] * bool(quote.text)]
+        [str(number), where(quote).removeprefix("current "), *[excerpt(quote, 160)] * bool(quote.text)]
         for number, change in enumerate(alarm.changes[:3], 1)
         for quote in change.examples[:3]
     ]

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-# %% ../../nbs/support/progress.ipynb #08c14c61
+# %% ../../nbs/support/progress.ipynb #6deda181
 QUIET, NO_BARS = "SHIFT140_QUIET", "SHIFT140_NO_BARS"
 
 
@@ -37,6 +37,7 @@ def progress_bar(description: str, total: int | None, unit: str, *, quiet: bool 
             "mininterval": 60,
             "maxinterval": 600,
             "file": _Lines(),
+            "position": 0,  # or a bar inside another would move the cursor
             "bar_format": "{desc}: {n_fmt} of {total_fmt}",
         }
     return tqdm(desc=description, total=total, disable=quiet or bool(os.environ.get(QUIET)), **style)
