@@ -34,12 +34,12 @@ _open_once = cache(Encoding.open)
 class Bench:
     """Tests pools of some texts as `shift140.check` does at its defaults, but keeps the encoders and their vectors."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self.texts, self.readers = list(texts), dict[tuple[str, str | None], Reader]()
+    def __init__(self, texts: Sequence[str], model: str | None = None) -> None:
+        self.texts, self.model, self.readers = list(texts), model, dict[tuple[str, str | None], Reader]()
 
     def reader(self, pool: Pool) -> Reader:
         with patch.object(Encoding, "open", _open_once):
-            encoders = open_encoders(pool, Encoding())
+            encoders = open_encoders(pool, Encoding(self.model))
         if (models := (encoders.first.snapshot.name, encoders.second_model)) not in self.readers:
             reader = self.readers[models] = encoders.reader.remembering()
             for embed in filter(None, (reader, reader.second)):
@@ -69,8 +69,8 @@ def trial_pool(case: Case, trial: int, labels: Mapping[str, str] | None = None) 
     return Pool(replace(first, labels=labels and np.array([labels[text] for text in reference], object)), second)
 
 
-def count_alarms(case: Case, trials: int) -> dict[str, Any]:
-    bench = Bench(case.texts)
+def count_alarms(case: Case, trials: int, model: str | None = None) -> dict[str, Any]:
+    bench = Bench(case.texts, model)
     return {
         "trials": trials,
         "alarms": {"shift140": sum(bench.alarms(trial_pool(case, at), at) for at in range(trials))},

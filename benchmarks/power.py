@@ -66,6 +66,12 @@ def main(
     table = pd.DataFrame(rates).T
     table.loc["Mean power"] = table[[case.share > 0 for case in cases.values()]].mean()
     print(table.to_markdown(floatfmt=".3f"), end="\n\n")
+    fast = [
+        kept(out / "fast.json", name, partial(count_alarms, case, TRIALS, "fast"))
+        for name, case in cases.items()
+        if case.share
+    ]
+    print(f"Mean power with the fast model: {np.mean([each['alarms']['shift140'] for each in fast]) / TRIALS:.3f}\n")
     print(pd.DataFrame(kept(out / "by_rows.json", "vectors", partial(by_rows, data))).T.to_markdown())
 
 

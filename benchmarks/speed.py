@@ -3,12 +3,10 @@
 import json
 import os
 import pstats
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
@@ -23,7 +21,6 @@ import torch
 import typer
 from cases import lines
 from harness import RESULTS, kept
-from safetensors.numpy import load_file, save_file
 
 from shift140.encode.encoder import open_encoder
 from shift140.encode.hardware import detect_hardware
@@ -32,24 +29,25 @@ from shift140.encode.snapshot import find_model
 from shift140.study.corpora.corpus import load_corpus
 
 TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
-ROWS, MOST_IN_FULL = (1600, 16_000, 160_000, 1_600_000), 160_000
+ROWS, MOST_IN_FULL, RARE = (16_000, 160_000, 1_600_000), 16_000, 0.001
 FEW = [("a shift", "few unlike", True), ("no shift", "few alike", False)]
 STAGES = {
     "Embedding": "_embed_new",
-    "Testing and sizing the shift": "compare",
+    "Building the statistics": "statistics_of",
+    "Shuffling": "sequential_p_value",
+    "Sizing the shift": "effect_size",
     "Finding near copies": "near_copies_of_texts",
-    "Naming topics": "changed_topics",
-    "Naming words": "term_differences",
+    "Listing the changes": "changes_of",
 }
 # A child's peak memory starts at its parent's, so a small parent stands between.
 MEASURED = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    "import resource, subprocess, sys, time; start = time.perf_counter(); subprocess.run(sys.argv[1:], check=True);"
+    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 
 
-def run(*command: object, cache: str | None = None) -> float:
-    """The last number that a command prints, with an empty cache or a copy of the named one."""
+def run(*command: object, cache: str | None = None) -> str:
+    """The last line that a command prints, with an empty cache or a copy of the named one."""
     shutil.rmtree("cache", ignore_errors=True)
     if cache:
         shutil.copytree(cache, "cache")
@@ -57,17 +55,17 @@ def run(*command: object, cache: str | None = None) -> float:
     done = subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
-    return float(done.stdout.split()[-1])
+    return done.stdout.splitlines()[-1]
 
 
 def timed(*work: object, python: object = sys.executable, repeats: int = 1, cache: str | None = None) -> float:
-    return median(run(python, TIMED, *work, cache=cache) for _ in range(repeats))
+    return median(float(run(python, TIMED, *work, cache=cache)) for _ in range(repeats))
 
 
-def whole_process(*command: object) -> dict[str, float]:
+def whole_process(*command: object, cache: str | None = None) -> dict[str, float]:
     """Seconds, and peak memory in GB as Linux counts it."""
-    start, kibibytes = time.perf_counter(), run(sys.executable, "-S", "-c", MEASURED, *command)
-    return {"seconds": time.perf_counter() - start, "GB": kibibytes * 1024 / 1e9}
+    seconds, kibibytes = run(sys.executable, "-S", "-c", MEASURED, *command, cache=cache).split()
+    return {"seconds": float(seconds), "GB": int(kibibytes) * 1024 / 1e9}
 
 
 def machine() -> dict[str, Any]:
@@ -95,7 +93,9 @@ def embedding() -> dict[str, Any]:
             "median cosine": float(np.median(cosines)),
             "least": float(min(cosines)),
         }
-    return found
+    found["fast, first use"] = {"seconds": timed("embed", "reference", "fast")}
+    shutil.copytree("cache", "table")
+    return found | {"fast": {"seconds": timed("embed", "reference", "fast", repeats=3, cache="table")}}
 
 
 def against_peers(peer_python: Path) -> dict[str, Any]:
@@ -111,10 +111,13 @@ def against_peers(peer_python: Path) -> dict[str, Any]:
     for outcome, name, is_shifted in FEW:
         ours = timed("check", "reference", name, is_shifted, repeats=3, cache="warm")
         table[f"500 new rows against a cached 5,000, {outcome}"] = ours, again
-    starts = [(PROGRAM, "--help"), (sys.executable, "-c", "import pandas")]
-    table["--help, against importing pandas"] = tuple(
-        median(whole_process(*command)["seconds"] for _ in range(9)) for command in starts
-    )
+    for outcome, name, _ in FEW:
+        whole_process(*(command := (PROGRAM, "check", "reference.json", f"{name}.json")), cache="warm")
+        shutil.copytree("cache", "warm", dirs_exist_ok=True)
+        table[f"The command on 5,000 v 500, all cached, {outcome}"] = tuple(
+            median(whole_process(*each, cache="warm")["seconds"] for _ in range(5))
+            for each in (command, (sys.executable, "-c", "import pandas, sklearn"))
+        )
     return {name: {"shift140": ours, "peers": theirs} for name, (ours, theirs) in table.items()}
 
 
@@ -124,9 +127,7 @@ def profile() -> dict[str, Any]:
     shutil.copytree("cache", "vectors")
     found: dict[str, Any] = {}
     for outcome, name, is_shifted in FEW:
-        run(
-            sys.executable, "-m", "cProfile", "-o", name, TIMED, "check", "reference", name, is_shifted, cache="vectors"
-        )
+        run(sys.executable, "-m", "cProfile", "-o", name, TIMED, "in_turn", name, is_shifted, cache="vectors")
         calls = pstats.Stats(name).get_stats_profile().func_profiles
         stages = {"All": "run_check"} | STAGES
         found[outcome] = {stage: calls[each].cumtime if each in calls else 0 for stage, each in stages.items()}
@@ -134,27 +135,24 @@ def profile() -> dict[str, Any]:
     return {"seconds": found, "tokens": sum(map(len, engine.tokenize(json.loads(Path("reference.json").read_bytes()))))}
 
 
-def first_layer() -> Path:
-    """The default model cut to one layer, which streams the same tokens and vectors in a fraction of the time."""
-    folder = shutil.copytree(find_model(DEFAULT_MODEL).folder, Path("first layer"), dirs_exist_ok=True)
-    config, weights = folder / "config.json", folder / "model.safetensors"
-    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"num_hidden_layers": 1}))
-    save_file(
-        {name: each for name, each in load_file(weights).items() if not re.search(r"layer\.[1-9]", name)}, weights
-    )
-    return folder
-
-
-def growth(tweets: pd.DataFrame, rows: int) -> dict[str, Any]:
-    """Whole commands, on a file of that many tweets."""
-    tweets.head(rows).to_csv(file := f"{rows}.csv", index=False)
-    found = {"check": whole_process(PROGRAM, "check", file, "few alike.json")}
-    embed = partial(whole_process, PROGRAM, "embed", file, "--shard-rows", min(8000, rows // 2))
-    found["embed, one layer of six"] = embed("--out", f"{rows}-cut", "--model", first_layer(), "--precision", "int8")
+def growth(tweets: list[str], questions: list[str], rows: int) -> dict[str, Any]:
+    """Whole commands on that many tweets, of whose second half a thousandth are replaced by banking questions."""
+    half, n_rare, found = rows // 2, round(RARE * rows / 2), dict[str, Any]()
+    for name, texts in {"first": tweets[:half], "second": tweets[half : rows - n_rare] + questions[:n_rare]}.items():
+        pd.DataFrame({"text": texts}).to_csv(f"{name}-{rows}.csv", index=False)
+    run(sys.executable, TIMED, "embed", "few alike", "fast")
+    shutil.copytree("cache", "table", dirs_exist_ok=True)
+    embed = partial(whole_process, PROGRAM, "embed", cache="table")
     if rows <= MOST_IN_FULL:
-        found["embed"] = embed("--out", rows)
-        halves = (f"{rows}/part-*[{digits}].parquet" for digits in ("02468", "13579"))
-        found["check of every row"] = whole_process(PROGRAM, "check", *halves, "--max-rows", rows, "--alpha", 0.001)
+        found["embed half"] = embed(f"first-{rows}.csv", "--out", f"whole-{rows}")
+    for name in ("first", "second"):
+        found["embed half, fast"] = embed(f"{name}-{rows}.csv", "--out", f"{name}-{rows}", "--model", "fast")
+    for name, most in {"check": 5000, "check of every row": "all"}.items():
+        found[name] = whole_process(
+            PROGRAM, "check", f"first-{rows}", f"second-{rows}", "--max-rows", most, "--out", "found.json"
+        )
+        result = json.loads(Path("found.json").read_bytes())
+        found[name] |= {"p": result["p_value"], "changes": [each["name"] for each in result["changes"]]}
     return found
 
 
@@ -170,6 +168,7 @@ def main(
     ours, others = tweets["text"].tail(10_500).tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
     texts = {"reference": ours[:5000], "alike": ours[5000:10_000], "few alike": ours[10_000:]}
     texts |= {"unlike": others[:5000], "few unlike": others[5000:5500]}
+    questions = pd.read_csv(data / "banking77/train.csv")["text"].sample(1000, random_state=0).tolist()
     out, peer_python = out.resolve(), peer_python and peer_python.absolute()
 
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -183,7 +182,11 @@ def main(
             print(table.assign(ratio=table["peers"] / table["shift140"]).to_markdown(floatfmt=".3g"), end="\n\n")
         print(pd.DataFrame(keep("profile", profile)["seconds"]).to_markdown(floatfmt=".2f"), end="\n\n")
         keep = on_this_machine(out / "growth.json")
-        found = {rows: keep(f"{rows} rows", partial(growth, tweets, rows)) for rows in ROWS if rows <= most_rows}
+        found = {
+            rows: keep(f"{rows} rows", partial(growth, tweets["text"].tolist(), questions, rows))
+            for rows in ROWS
+            if rows <= most_rows
+        }
     costs = [{"rows": f"{rows:,}", "command": name} | cost for rows in found for name, cost in found[rows].items()]
     print(pd.DataFrame(costs).to_markdown(index=False, floatfmt=".2f"))
 

@@ -44,9 +44,10 @@ def mmd(reference: str, current: str, rows: str | None = None) -> Work:
 def embed(name: str, precision: str = "") -> Work:
     import shift140
 
-    import_module("shift140.encode.network" if precision == "bfloat16" else "shift140.encode.encoder")
-    texts = _texts(name)
-    return lambda: np.save(f"{name}-{precision}", shift140.embed(texts, precision=precision or None))
+    import_module("shift140.encode.network" if precision == "bfloat16" else "shift140.encode.graph")
+    import_module("shift140.flows.embed")
+    texts, options = _texts(name), {"model": "fast"} if precision == "fast" else {"precision": precision or None}
+    return lambda: np.save(f"{name}-{precision}", shift140.embed(texts, **options))
 
 
 def test(reference: str, current: str, rows: str) -> Work:
@@ -60,6 +61,7 @@ def test(reference: str, current: str, rows: str) -> Work:
 def check(reference: str, current: str, is_shifted: str) -> Work:
     import shift140
 
+    import_module("shift140.encode.graph")
     import_module("shift140.flows.check")
     import_module("shift140.render.result")
     first, second = _texts(reference), _texts(current)
@@ -69,6 +71,14 @@ def check(reference: str, current: str, is_shifted: str) -> Work:
         assert str(shift140.check(first, second).shifted) == is_shifted
 
     return work
+
+
+def in_turn(current: str, is_shifted: str) -> Work:
+    """A check whose pieces run one after another, so that a profiler sees them all."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    ThreadPoolExecutor.map = lambda _, *arguments: map(*arguments)
+    return check("reference", current, is_shifted)
 
 
 def peak() -> Work:

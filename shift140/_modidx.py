@@ -339,6 +339,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                  'shift140/detect/geometry.py'),
                                           'shift140.detect.geometry.nearest': ( 'detect/geometry.html#nearest',
                                                                                 'shift140/detect/geometry.py'),
+                                          'shift140.detect.geometry.nearest_among': ( 'detect/geometry.html#nearest_among',
+                                                                                      'shift140/detect/geometry.py'),
                                           'shift140.detect.geometry.principal_axes': ( 'detect/geometry.html#principal_axes',
                                                                                        'shift140/detect/geometry.py'),
                                           'shift140.detect.geometry.row_sets': ( 'detect/geometry.html#row_sets',

@@ -5,25 +5,24 @@
 # %% auto #0
 __all__ = ['measures', 'Scorer']
 
-# %% ../../nbs/explain/scores.ipynb #2fc43384
+# %% ../../nbs/explain/scores.ipynb #31e586bf
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from ..detect.features import ngram_presence, word_presence
-from ..detect.geometry import Vectors, principal_axes
+from ..detect.geometry import Vectors, nearest_among, principal_axes
 from ..detect.style import shape_presence
 from ..encode.reader import Oddest
 from .traits import form_rules
 from ..inputs.copies import normalise
 from ..inputs.passages import Reach
 
-# %% ../../nbs/explain/scores.ipynb #cb73a906
+# %% ../../nbs/explain/scores.ipynb #5a58fe4b
 _LANDMARKS, _NEAR, _AROUND, _LEADING = 5000, 5, 40, 12
 _CLEAR = 2  # standard errors
 
@@ -50,8 +49,7 @@ def _neighbours(vectors: Vectors, among: NDArray[np.intp], count: int) -> tuple[
     """The distances to each row's nearest others among some rows, and their positions."""
     if not len(among := among[:_LANDMARKS]):
         return np.zeros((len(vectors), 0)), np.zeros((len(vectors), 0), int)
-    search = NearestNeighbors(n_neighbors=min(count + 1, len(among)), algorithm="brute").fit(vectors[among])
-    distances, found = search.kneighbors(vectors)
+    distances, found = nearest_among(vectors, vectors[among], min(count + 1, len(among)))
     is_among = np.isin(np.arange(len(vectors)), among)[:, None]
     return np.where(is_among, distances[:, 1:], distances[:, :-1]), among[
         np.where(is_among, found[:, 1:], found[:, :-1])

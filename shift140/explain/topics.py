@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Change', 'clusters', 'Topic', 'changed_topics', 'NovelRow', 'novel_rows']
 
-# %% ../../nbs/explain/topics.ipynb #f95e1bdd
+# %% ../../nbs/explain/topics.ipynb #c8d977ae
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-from sklearn.neighbors import NearestNeighbors
 
-from ..detect.geometry import branches, row_sets
+from ..detect.geometry import branches, nearest_among, row_sets
 from ..detect.sample import Sample
 from ..detect.statistics import exact_p_values
 from ..inputs.pool import Quote
@@ -92,7 +91,7 @@ def changed_topics(
         topics.append(Topic(change, reference, current, len(rows), float(p_values[at]), words, examples))
     return sorted(topics, key=lambda topic: -abs(topic.current - topic.reference))
 
-# %% ../../nbs/explain/topics.ipynb #77341508
+# %% ../../nbs/explain/topics.ipynb #5ecc543e
 @dataclass(frozen=True)
 class NovelRow(Quote):
     """A current row, and how far it lies from the reference."""
@@ -101,8 +100,8 @@ class NovelRow(Quote):
 
 
 def _mean_distances(rows: NDArray[np.float32], reference: NDArray[np.float32], skipped: int = 0) -> NDArray[Any]:
-    search = NearestNeighbors(n_neighbors=min(5, len(reference) - 1) + skipped, algorithm="brute").fit(reference)
-    return np.asarray(search.kneighbors(rows)[0][:, skipped:].mean(axis=1))
+    distances = nearest_among(rows, reference, min(5, len(reference) - 1) + skipped)[0]
+    return np.asarray(distances[:, skipped:].mean(axis=1))
 
 
 def novel_rows(sample: Sample, quote: Callable[[int], Quote]) -> list[NovelRow]:
