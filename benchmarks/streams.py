@@ -115,10 +115,9 @@ def main(
     """Print each result as it comes."""
     cases = {name.partition(",")[0]: case for name, case in load_cases(data).items()}
     tweets = load_corpus(data / "sentiment140").source["text"].sample(11_000, random_state=1).tolist()
-    whole_of_p = f"{data}/sentiment140/sentiment140.zip:train"
     measures = {
         "real: Reuters by day": partial(timeline, sample(data, "reuters_time")[["text", "time"]], time_column="time"),
-        "real: P by week": partial(timeline, whole_of_p, time_column="3", every="1w"),
+        "real: P by week": partial(timeline, data / "sentiment140/training.sample.csv", time_column="3", every="1w"),
         **{
             f"delay: {name}, {share:.0%}": partial(delays, replace(cases[name], share=share), peer_python)
             for name, share in STREAMS.items()

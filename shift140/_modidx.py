@@ -1065,6 +1065,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'shift140.flows.memory.add_to_reference': ( 'flows/memory.html#add_to_reference',
                                                                                    'shift140/flows/memory.py'),
                                        'shift140.flows.memory.add_window': ('flows/memory.html#add_window', 'shift140/flows/memory.py'),
+                                       'shift140.flows.memory.announce': ('flows/memory.html#announce', 'shift140/flows/memory.py'),
                                        'shift140.flows.memory.set_reference': ( 'flows/memory.html#set_reference',
                                                                                 'shift140/flows/memory.py')},
             'shift140.flows.monitor': { 'shift140.flows.monitor._Closer': ('flows/monitor.html#_closer', 'shift140/flows/monitor.py'),

@@ -477,7 +477,7 @@ def test_the_model_is_a_scikit_learn_classifier(hashed):
 
 def test_a_file_that_is_no_model_is_named(call):
     Path("a.txt").write_text("a text\n")
-    save_file({}, "newer.safetensors", {"shift140": '{"format": 3}'})
+    save_file({}, "newer.safetensors", {"shift140": '{"format": 99}'})
     for model, message in [
         ("absent", "not a shift140 model"),
         ("a.txt", "not a shift140 model"),

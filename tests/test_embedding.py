@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from shift140 import InputError, advise, check, embed, shift_test
+from shift140 import DEFAULT_MODEL, InputError, advise, check, embed, shift_test
 from shift140.encode.bert import Bert
 
 
@@ -97,7 +97,7 @@ def test_one_run_at_a_time_writes_a_folder(call):
 
 def test_a_check_of_embedded_folders_is_that_of_the_files(call, embedded_texts):
     options = {"label_column": "label"}
-    expected = check("p.csv", "m.csv", **options).to_dict()
+    expected = check("p.csv", "m.csv", model=DEFAULT_MODEL, **options).to_dict()  # stored vectors have no second view
     for name in "pm":
         call(f"embed {name}.csv --out {name} --keep-column label --shard-rows 64")
     embedded_texts.clear()
@@ -116,11 +116,11 @@ def test_only_new_rows_are_embedded(call, embedded_texts, own_cache):
     assert not check(texts[:100], texts[100:130], alpha=0.001).shifted
     embedded_texts.clear()
     check(texts[:100], texts[130:160], alpha=0.001)
-    assert sorted(embedded_texts) == sorted(texts[130:160])
+    assert sorted(embedded_texts) == sorted(prompt + text for text in texts[130:160] for prompt in ("", "query: "))
 
     (other := own_cache / "notes.txt").write_text("mine")
     assert "all-MiniLM-L6-v2  int8" in call("cache")[1]
-    assert call("cache clear")[1].startswith("Cleared 160 vectors")
+    assert call("cache clear")[1].startswith("Cleared 320 vectors")
     assert call("cache show")[1].startswith("0 vectors")
     assert other.exists()
 

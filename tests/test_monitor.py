@@ -182,6 +182,32 @@ def test_a_window_that_is_not_over_is_listed_and_not_tested(monkeypatch):
     assert ([window["status"] for window in result.windows], result.alarmed) == (["tested", "open"], False)
 
 
+def test_a_window_that_comes_in_many_pieces_gets_one_early_chance_to_alarm():
+    def raises(seed):
+        rng, state = np.random.default_rng(seed), f"state-{seed}"
+        rows, reference = (
+            pd.DataFrame({"vector": [*rng.normal(size=(100, 3))], "sent": "2024-03-01"}),
+            rng.normal(size=(60, 3)),
+        )
+        return [
+            monitor(rows[:stop], reference, **DAILY, state=state, false_alarm_every=10).alarmed
+            for stop in (8, 25, 50, 100)
+        ]
+
+    later = np.array([*map(raises, range(40))])[:, 1:]
+    assert later.sum() <= 1  # at three more looks at 0.05 each, about five
+
+
+def test_later_pieces_are_read_as_the_first_was_and_need_no_labels_again():
+    rows = stream(quiet=3, changed=0).rename(columns={"text": "body"})
+    monitor(rows[:40].set_index("sent"), REFERENCE, labels=["a", "b"] * 100, state="state", **DAILY)
+    monitor(pd.DataFrame({"body": ["no time"], "sent": [None]}), state="state", **DAILY)
+    stray = pd.DataFrame({"body": ["far ahead"], "sent": ["2199-01-01"]})
+    assert monitor(stray, state="state", **DAILY).to_dict()["rows"]["new"] == 0
+    result = monitor(rows[40:].assign(text=sentences(80, 3, UNUSUAL)), state="state", **DAILY)
+    assert (len(result.windows), result.alarms) == (3, [])
+
+
 def test_days_follow_the_clock_of_the_time_zone():
     sent = pd.date_range("2024-03-29 23:00", periods=71, freq="h", tz="UTC")
     result = monitor(

@@ -120,8 +120,8 @@ def test_exact_copies_move_the_p_value_only_as_other_shuffles_would(seed, times)
     reference, current = np.random.default_rng(seed).normal(size=(2, 20, 4))
     plain, copied = shift_test(reference, current), shift_test(reference, np.repeat(current, times, axis=0))
     assert copied.statistics["mean vector"] == pytest.approx(
-        plain.statistics["mean vector"], abs=0.09
-    )  # four standard errors
+        plain.statistics["mean vector"], abs=0.28
+    )  # four standard errors of a test that stops at 99 shuffles
 
 
 def test_a_reference_is_hashed_once_and_is_not_changed_by_a_check(hashed, monkeypatch):

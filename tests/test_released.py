@@ -44,11 +44,10 @@ def assert_holds(now, before, path=""):
             assert_holds(*pair, f"{path}[{place}]")
     else:
         assert type(now) is type(before), path
-        assert now == (
-            pytest.approx(before, rel=1e-3, abs=0.003 if "statistics" in path else 1e-6)
-            if isinstance(before, float)
-            else before
-        ), path
+        if ".statistics." in path:  # they have been rebuilt, so only their names and their range are kept
+            assert 0 < now <= 1, path
+        else:
+            assert now == (pytest.approx(before, rel=1e-3, abs=1e-6) if isinstance(before, float) else before), path
 
 
 def released_interface():

@@ -85,7 +85,7 @@ class Watch:
             baseline, recent = baseline + recent[:has_room], recent[1:]
         return Watch(baseline, recent, min(self.untested + 1, len(recent)))
 
-# %% ../../nbs/detect/watch.ipynb #49ab0e1b
+# %% ../../nbs/detect/watch.ipynb #6b07e846
 _LEAST_NEW_PARTS, _LARGEST_LEVEL, _EFFECT_ROWS = 50, 0.05, 1000
 
 
@@ -111,7 +111,10 @@ class Look:
 def look_back(watch: Watch, false_alarm_every: float, min_effect: float, rng: np.random.Generator) -> Look | None:
     """Test a watch that has just been given a window, unless that has to wait."""
     batches, longest = watch.baseline + watch.recent, len(watch.recent)
-    if watch.is_settling or _LEAST_NEW_PARTS * _size(watch.recent[-watch.untested :]) < _size(batches):
+    is_quiet = watch.untested < _MOST_WINDOWS and _LEAST_NEW_PARTS * _size(watch.recent[-watch.untested :]) < _size(
+        batches
+    )
+    if watch.is_settling or is_quiet:
         return None
     traces, owners = independent(batches, rng)
     ages, level = (

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['require_same', 'now', 'Arrivals', 'arrivals_of']
 
-# %% ../../nbs/flows/arrivals.ipynb #5763a9c8
+# %% ../../nbs/flows/arrivals.ipynb #9127ec63
 import time
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from .memory import Memory
@@ -55,8 +56,8 @@ def require_same(
             was = "another reference" if name == "the reference" else f"{name} {before}, and this run has {value}"
             raise InputError(f"The state was made with {was}. Give the same as before, or give --state a new folder.")
 
-# %% ../../nbs/flows/arrivals.ipynb #4c28753d
-_DAY = 86_400 * 10**6
+# %% ../../nbs/flows/arrivals.ipynb #843a0feb
+_HOUR = 3600 * 10**6
 
 
 def now() -> int:
@@ -78,20 +79,29 @@ class Arrivals:
 def _moments(
     memory: Memory, rows: Dataset, column: str, options: Watching, every: Every, has_state: bool
 ) -> tuple[NDArray[np.int64], list[Note]]:
-    times = read_times(rows.columns[column], column, every.zone, options.date_order or memory.date_order)
+    times = read_times(
+        rows.columns[column],
+        column,
+        every.zone,
+        options.date_order or memory.date_order,
+        is_known=memory.floor is not None,
+    )
     memory.date_order, moments = times.order, times.moments
     n_absent = int(np.sum((moments == NO_TIME) & rows.is_filled)) - sum(
         int(str(note.figures["rows"])) for note in times.notes
     )
     notes = times.notes + [Note("no time", rows=n_absent)] * (n_absent > 0)
-    if has_state and 0 < 2 * (is_ahead := moments > now() + _DAY).sum() < len(rows):
+    if 2 * (is_ahead := moments > now() + _HOUR).sum() > len(rows):
+        is_ahead = (moments > now() + 24 * _HOUR) & (memory.floor is not None and memory.floor <= now())
+    if has_state and is_ahead.any():
         return np.where(is_ahead, NO_TIME, moments), [*notes, Note("future", rows=int(is_ahead.sum()))]
     return moments, notes
 
 
 def arrivals_of(memory: Memory, rows: Dataset, options: Watching, every: Every, *, has_state: bool) -> Arrivals:
     """Enter an input's rows in the memory's ledger, and return those that go into a window."""
-    contents, notes, moments = rows.compared.digests[0][rows.positions], list[Note](), None
+    contents = pd.util.hash_pandas_object(table_of(rows)[["content", "group"]], index=False).to_numpy()
+    notes, moments = list[Note](), None
     if options.time_column is None:
         is_new, memory.ordered = memory.ordered.receive(contents)
         has_time = is_in_time = np.ones(len(rows), bool)

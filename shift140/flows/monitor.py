@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['monitoring']
 
-# %% ../../nbs/flows/monitor.ipynb #e2c66d42
+# %% ../../nbs/flows/monitor.ipynb #be84fc8e
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +18,7 @@ import numpy as np
 from ..advice.running import Estimator, estimator_for
 from .arrivals import Arrivals, arrivals_of, now, require_same
 from .encoders import Encoders
-from .memory import Memory, Span, add_to_reference, add_window, set_reference
+from .memory import OWN_START, Memory, Span, add_to_reference, add_window, announce, set_reference
 from .options import Watching
 from .state import remembered
 from .stream import Tracer, first_encoders, open_stream, origins_of, same_encoders
@@ -29,18 +29,16 @@ from ..results.monitor import Intake, Reference, Timeline
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
-# %% ../../nbs/flows/monitor.ipynb #ae9e3062
+# %% ../../nbs/flows/monitor.ipynb #238c5815
 @contextmanager
 def monitoring(data: Any, reference: Any, state: Path | None, options: Watching) -> Iterator[MonitorResult]:
     """Take in a stream's new rows."""
     every, has_state = _every(options), state is not None
-    rows, normal = open_stream(data, reference, options, has_state=has_state)
     with remembered(state) as memory:
+        rows, normal = open_stream(data, reference, options, memory, has_state=has_state)
         require_same(memory, options, every, rows, normal)
         arrived = arrivals_of(memory, rows, options, every, has_state=has_state) if rows else None
-        encoders = _encoders(
-            memory, normal.take(normal.is_filled) if normal else arrived.rows if arrived else None, options
-        )
+        encoders = _encoders(memory, normal or (arrived.rows.take(slice(OWN_START)) if arrived else None), options)
         if normal and not memory.normal:
             _take_reference(memory, normal, encoders, options)
 
@@ -56,8 +54,7 @@ def monitoring(data: Any, reference: Any, state: Path | None, options: Watching)
         shown = replace(memory, windows=[*memory.windows], alarms=[*memory.alarms])
         if shown.open:
             closer.close(shown, is_over=every.unit != "rows" and every.start(shown.open.key + 1) <= now())
-        new = [at for at, alarm in enumerate(shown.alarms) if alarm.window > memory.announced]
-        memory.announced = max([memory.announced, *(shown.alarms[at].window for at in new)])
+        new = announce(memory, shown)
 
         sides, estimator = [*filter(None, (normal, rows))], closer.fit(shown) if shown.windows else None
         notes = [
@@ -68,7 +65,8 @@ def monitoring(data: Any, reference: Any, state: Path | None, options: Watching)
         ]
         about = replace(shown.reference, accuracy=estimator.reference if estimator else None)
         intake, settings = arrived.intake if arrived else Intake(), _settings(options, memory)
-        timeline = Timeline(shown.windows, shown.alarms, new, about, intake, notes, settings)
+        is_pending = any(alarm.window > memory.announced for alarm in shown.alarms)
+        timeline = Timeline(shown.windows, shown.alarms, new, about, intake, notes, settings, is_pending)
         yield MonitorResult(timeline, tuple(file for side in sides for file in side.source.files))
 
 # %% ../../nbs/flows/monitor.ipynb #70f5d8eb

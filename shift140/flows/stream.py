@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['open_stream', 'first_encoders', 'origins_of', 'same_encoders', 'Tracer']
 
-# %% ../../nbs/flows/stream.ipynb #e5f98f7a
+# %% ../../nbs/flows/stream.ipynb #4b3d9065
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ..detect.batches import Batch, chosen
@@ -20,64 +21,70 @@ from ..encode.reader import Reader
 from ..encode.stored import embedder, paired
 from ..explain.alarms import forms_of
 from .encoders import Encoders, open_encoders
+from .memory import Memory
 from .options import Watching, names
 from .sides import encoding_of, wanted, with_groups, with_labels
 from ..inputs.dataset import Dataset
 from ..inputs.embedded import Origin
 from ..inputs.logged import with_probabilities
 from ..inputs.pool import Pool, table_of
-from ..inputs.reading import read
+from ..inputs.reading import Wanted, read
 from ..support.errors import InputError, NoRowsError
 from ..train.view import view_of
 
-# %% ../../nbs/flows/stream.ipynb #b2b6ae02
-def _side(source: Any, role: str, options: Watching, also: list[str], like: Dataset | None) -> Dataset:
+# %% ../../nbs/flows/stream.ipynb #e4a9c723
+def _side(source: Any, role: str, options: Watching, fields: Wanted, labels: Any) -> Dataset:
     outputs = names(options.probability_column)
-    required = [*names(options.group_column), *outputs, *also]
-    fields = wanted(options, required=required, label=options.label, vector=options.vector_column or True)
-    side = read(
-        source,
-        role,
-        replace(fields, preferred=like.source.text_columns, is_fixed=like.source.is_fixed) if like else fields,
-    )
+    side = read(source, role, replace(fields, required=[*names(options.group_column), *outputs, *fields.required]))
     side = with_groups(side, None, "groups", options.group_column)
-    side = with_labels(side, None if like else options.labels, "labels", options) if options.has_labels else side
+    side = with_labels(side, labels, "labels", options) if options.has_labels else side
     return with_probabilities(side, outputs, role) if outputs else side
 
 
 def open_stream(
-    data: Any, reference: Any, options: Watching, *, has_state: bool
+    data: Any, reference: Any, options: Watching, memory: Memory, *, has_state: bool
 ) -> tuple[Dataset | None, Dataset | None]:
     """The stream's rows and the reference's, each with vectors only if those are to be used."""
     if options.labels is not None and reference is None:
         raise InputError("labels are those of the reference; give a reference too, or give label_column.")
-    first = None if reference is None else _side(reference, "reference", options, names(options.label), None)
+    fields = wanted(
+        options,
+        label=options.label,
+        vector=options.vector_column or True,
+        is_fixed=memory.prompts,
+        required=names(options.label),
+    )
+    first = None if reference is None else _side(reference, "reference", options, fields, options.labels)
+    if first:
+        fields = replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
+    required = names(options.time_column) + ([] if first or memory.reference.is_whole else names(options.label))
+    if isinstance(data, pd.DataFrame) and options.time_column in {*data.index.names} - {None, *data.columns}:
+        data = data.reset_index()
     try:
         rows = _side(
-            data,
-            "data",
-            options,
-            names(options.time_column) + ([] if first or has_state else names(options.label)),
-            first,
+            data, "data", options, replace(fields, text=fields.text or memory.text_columns, required=required), None
         )
     except NoRowsError:
         if has_state:
             return None, first
         raise
+    memory.text_columns, memory.prompts = rows.source.text_columns, dict(rows.source.is_fixed)
+    if memory.normal and memory.normal.traces.labels is not None and rows.labels is None:
+        rows = replace(rows, labels=np.full(len(rows), None))
     one, other = paired(first or rows, rows, encoding_of(options))
     if not (one.stored_vectors and other.stored_vectors):
         one, other = (replace(side, stored_vectors=None) for side in (one, other))
     return other if first else one, one if first else None
 
-# %% ../../nbs/flows/stream.ipynb #d61b90c1
-_JUDGED_ROWS, _AS_FOR = 200, 1000
+# %% ../../nbs/flows/stream.ipynb #57858b02
+_AS_FOR = 1000
 
 
 def first_encoders(rows: Dataset, options: Watching) -> Encoders | None:
     if rows.stored_vectors:
         return None
     encoding = encoding_of(options).following(rows.source.origin)
-    return open_encoders(Pool(some := rows.take(slice(_JUDGED_ROWS)), some), encoding, n_rows=_AS_FOR)
+    return open_encoders(Pool(rows, rows.take(slice(0))), encoding, n_rows=_AS_FOR)
 
 
 def _origin(encoder: Encoder) -> Origin:

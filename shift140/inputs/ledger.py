@@ -40,8 +40,8 @@ class TimedLedger:
             return self
         return TimedLedger(self.ids[start:], self.moments[start:], int(self.moments[start - 1]))
 
-# %% ../../nbs/inputs/ledger.ipynb #ec4f5084
-_INPUTS, _BASE, _WRAP = 1000, 0x9E3779B97F4A7C15, 2**64
+# %% ../../nbs/inputs/ledger.ipynb #7d029d9a
+_INPUTS, _BASE, _WRAP = 2 * 1000, 0x9E3779B97F4A7C15, 2**64
 
 
 @dataclass(frozen=True)
@@ -60,5 +60,8 @@ class OrderedLedger:
             return np.zeros(seen, bool), self
         size, total = self.whole
         total += int(terms[seen:].sum()) * pow(_BASE, size - seen, _WRAP)
-        whole, latest = (size + len(contents) - seen, total % _WRAP), (len(contents), int(sums[-1]))
-        return np.arange(len(contents)) >= seen, OrderedLedger(whole, (*self.inputs, latest)[-_INPUTS:])
+        whole, latest = (
+            (size + len(contents) - seen, total % _WRAP),
+            [(len(contents) - cut, int(sums[-1 - cut])) for cut in (0, 1)],
+        )
+        return np.arange(len(contents)) >= seen, OrderedLedger(whole, (*self.inputs, *latest)[-_INPUTS:])

@@ -39,7 +39,7 @@ def stage(name: object) -> int:
     is_held_out = re.search(r"(?i)h[eo]ld[-_ ]?out", str(name))
     return _STAGES[found[1]] if (found := _split_in(name)) else 3 if is_held_out else 1
 
-# %% ../../nbs/inputs/splits.ipynb #85cd494e
+# %% ../../nbs/inputs/splits.ipynb #aee5c34d
 _MOST_NAMELESS = 10
 
 
@@ -72,7 +72,7 @@ def _by_word(members: list[Member], name: str) -> dict[str, Split]:
         for key, split in sorted(splits.items(), key=lambda item: stage(item[0]))
     }
 
-
+# %% ../../nbs/inputs/splits.ipynb #a9e4276f
 def _named(sources: Sequence[Any]) -> dict[str, Split]:
     """Each source under the shortest name that tells it from the others."""
     for shorten in (lambda name: PurePath(name).name.rpartition(":")[2].partition(".")[0], str):

@@ -23,25 +23,27 @@ from .columns import is_missing
 from .dataset import Cells
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/inputs/times.ipynb #3a7fc3e8
+# %% ../../nbs/inputs/times.ipynb #5099f05c
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER, _PACKED = (
     re.compile(r"\d+(?:[.,]\d+)?(?:e\+?\d\d?)?", re.IGNORECASE),
-    re.compile(r"(19|20)\d{6}(\d{4}|\d{6})?"),
+    re.compile(r"(19|20)\d{6}(\d\d){0,3}"),
 )
 
 
 def _from_number(written: str) -> datetime | None:
     if _PACKED.fullmatch(digits := written.removesuffix(".0")):
-        return datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")
+        with suppress(ValueError):
+            return datetime.strptime(digits.ljust(14, "0"), "%Y%m%d%H%M%S")
     if 10_000 <= (number := float(written.replace(",", "."))) < 100_000:
         return datetime(1899, 12, 30) + timedelta(seconds=round(number * 86_400))
     in_seconds = (number / 1000**power for power in range(4))
     return next((EPOCH + timedelta(seconds=each) for each in in_seconds if 1e8 <= each < 1e10), None)
 
-# %% ../../nbs/inputs/times.ipynb #672d0576
+# %% ../../nbs/inputs/times.ipynb #9b6519ae
 _ZONES = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HST": -10}
+_ZONES |= {"AKST": -9, "AKDT": -8, "SAST": 2, "AWST": 8, "BRT": -3}
 _ZONES |= {"MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _CLOCK = re.compile(
     r"[T:_]?(?<!\d)(\d\d?):(\d\d)(?::(\d\d)(?:[.,:](\d+))?)?\s*(?:([AP])\.?M\b\.?)?"
@@ -51,7 +53,7 @@ _FIGURES = re.compile(r"(\d{1,4})([-/. ]) ?(\d\d?)[-/. ] ?(\d{1,4})\.?")
 
 
 def _date_part(written: str) -> str:
-    return _CLOCK.sub(" ", written, count=1).replace(" AT ", " ").strip(" ,-[]")
+    return _CLOCK.sub(" ", written, count=1).replace(" AT ", " ").strip(" ,-[]@")
 
 
 @lru_cache(maxsize=4096)
@@ -94,17 +96,18 @@ def _moment(written: str, order: str | None) -> datetime | None:
         return _from_words(written, order)
     return None
 
-# %% ../../nbs/inputs/times.ipynb #b7ce76d7
+# %% ../../nbs/inputs/times.ipynb #dbb80fb0
 def _order_of(written: list[str], name: str) -> str | None:
     dates = {_date_part(each) for each in written if not each[:4].isdigit()}
     found = [figures for figures in map(_FIGURES.fullmatch, dates) if figures and len(figures[1]) < 4]
     orders = {order for each in found for order, at in (("dmy", 1), ("mdy", 3)) if int(each[at]) > 12}
     if len(orders) == 2:
         raise InputError(f"The column {name!r} has dates with the day first and others with the month first; use one.")
+    is_year_first = len({each[1] for each in found}) == 1 < len({each[4] for each in found if len(each[4]) == 2})
     unsure = [
         each[0]
         for each in found
-        if (not orders and int(each[1]) != int(each[3])) or re.fullmatch(r"\d\d-\d\d-\d\d", each[0])
+        if is_year_first or (not orders and int(each[1]) != int(each[3])) or re.fullmatch(r"\d\d-\d\d-\d\d", each[0])
     ]
     if unsure:
         raise InputError(
@@ -113,7 +116,7 @@ def _order_of(written: list[str], name: str) -> str | None:
         )
     return next(iter(orders), None)
 
-# %% ../../nbs/inputs/times.ipynb #ff9531ab
+# %% ../../nbs/inputs/times.ipynb #dd352b85
 NO_TIME = np.iinfo(np.int64).min
 _ABSENT, _MOST_UNREAD, _YEARS = {"", "NAN", "NAT", "NA", "N/A", "NULL", "NONE", "-", "0"}, 0.1, range(1700, 2260)
 
@@ -137,14 +140,14 @@ def _written(cell: Any) -> str:
     return "" if is_missing(cell) else " ".join(str(cell).upper().split())[:80]
 
 
-def read_times(cells: Cells, name: str, zone: ZoneInfo, order: str | None = None) -> Times:
-    """The times in the column that has this name."""
+def read_times(cells: Cells, name: str, zone: ZoneInfo, order: str | None = None, *, is_known: bool = False) -> Times:
+    """The times in the column that has this name. One that `is_known` to hold times may have a few rows with none."""
     codes, distinct = pd.factorize(np.array([*map(_written, cells)], object))
     order = order or _order_of(distinct.tolist(), name)
     moments = np.array([microseconds(_moment(each, order), zone) for each in distinct], np.int64)[codes]
     is_given = np.array([each not in _ABSENT for each in distinct])[codes]
     unread = np.flatnonzero(is_given & (moments == NO_TIME))
-    if len(unread) > _MOST_UNREAD * is_given.sum() or not is_given.any():
+    if len(unread) > max(_MOST_UNREAD * is_given.sum(), 10 * is_known) or not (is_given.any() or is_known):
         cause = f"row {unread[0] + 1:,} is one of {len(unread):,} that cannot be read" if len(unread) else "it is empty"
         raise InputError(
             f"The column {name!r} does not hold times: {cause}. Give --time-column another, "

@@ -19,7 +19,7 @@ from .wording import auc_text
 from ..results.monitor import Alarm, Timeline, Window, timeline_data
 from ..results.schema import plain
 
-# %% ../../nbs/render/monitor.ipynb #6d4d142a
+# %% ../../nbs/render/monitor.ipynb #95f4f4c1
 _NAMED, _DETAILED, _LISTED_WINDOWS = 5, 10, 30
 
 
@@ -45,6 +45,8 @@ def _headline(timeline: Timeline) -> tuple[str, str]:
     if timeline.new_alarms:
         new = "" if len(timeline.new_alarms) == len(timeline.alarms) else f", {len(timeline.new_alarms)} of them new"
         return f"The texts changed: {alarms} in {windows}{new}.", "red"
+    if timeline.is_pending:
+        return "The open window may hold a change. Its alarm is raised if it stands when the window closes.", "yellow"
     if timeline.alarms:
         return f"No new alarm. Earlier runs raised {alarms} in {windows}.", "yellow"
     if any(window.status == "tested" for window in timeline.windows):

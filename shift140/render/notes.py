@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #56609e9e
+# %% ../../nbs/render/notes.ipynb #168ca6a5
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -60,7 +60,7 @@ _INPUTS = {
 _STREAMS = {
     "times unread": "Rows whose time cannot be read are left out: {rows:,}, of which the first is row {first:,}.",
     "no time": "Rows with no time are left out: {rows:,}.",
-    "future": "Rows dated more than a day ahead are left out, or they would close every window: {rows:,}.",
+    "future": "Rows dated in the future are left out until then: {rows:,}. If that is wrong, check --timezone.",
     "late": "Rows that came after their window had closed are left out: {rows:,}. If many do, run the job later.",
     "uncalibrated": "With no labels, the accuracy is only the model's mean confidence, which is often too high.",
 }

@@ -16,7 +16,7 @@ from ..explain.changes import Change
 from .schema import change_data
 from ..support.errors import Note
 
-# %% ../../nbs/results/monitor.ipynb #c2e6f6c1
+# %% ../../nbs/results/monitor.ipynb #02975d29
 Status = Literal["tested", "waited", "settling", "open"]
 
 
@@ -90,6 +90,7 @@ class Timeline:
     rows: Intake
     notes: list[Note]
     settings: dict[str, Any]
+    is_pending: bool = False  # whether the last alarm waits for its window to close
 
 
 MONITOR_SCHEMA = 1
