@@ -5,7 +5,7 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
-REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/guide/speed.ipynb nbs/guide/results.ipynb
+REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
 
 .PHONY: run test docs export report quarto
 
@@ -31,9 +31,10 @@ export: .venv/installed-dev
 	$(BIN)/nbdev_clean
 	$(BIN)/nbdev_export
 
-# After results/ changes: refreshes the report's outputs, claims.csv, and the README's figure and findings.
+# After results/ changes: refreshes the report's outputs, claims.csv, and the README's figures and findings.
 report: .venv/installed-dev
 	PYTHONWARNINGS="ignore:IProgress not found" $(BIN)/jupyter execute --inplace $(REPORT)
+	$(BIN)/python benchmarks/readme.py
 	$(BIN)/nbdev_clean
 
 # Without this check, nbdev would try to install Quarto with sudo.

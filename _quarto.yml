@@ -25,6 +25,7 @@ website:
           - study/06_recipes.ipynb
           - study/07_rlhf.ipynb
           - study/08_atlas.ipynb
+          - datasets.ipynb
       - section: The guide
         contents:
           - guide/start.ipynb
@@ -32,12 +33,16 @@ website:
           - guide/files.ipynb
           - guide/reading.ipynb
           - guide/advice.ipynb
+          - guide/auditing.ipynb
+          - guide/monitoring.ipynb
           - guide/scale.ipynb
           - guide/method.ipynb
           - guide/benchmarks.ipynb
           - guide/explanation_benchmarks.ipynb
           - guide/harm_benchmarks.ipynb
           - guide/advice_benchmarks.ipynb
+          - guide/audit_benchmarks.ipynb
+          - guide/stream_benchmarks.ipynb
           - guide/speed.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb

@@ -46,6 +46,8 @@ def assert_holds(now, before, path=""):
         assert type(now) is type(before), path
         if ".statistics." in path:  # they have been rebuilt, so only their names and their range are kept
             assert 0 < now <= 1, path
+        elif ".retests." in path and ".effect." in path:  # the effect size now reads spelling too
+            assert now == pytest.approx(before, abs=0.1), path
         else:
             assert now == (pytest.approx(before, rel=1e-3, abs=1e-6) if isinstance(before, float) else before), path
 

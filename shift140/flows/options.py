@@ -64,7 +64,7 @@ _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles
 # %% ../../nbs/flows/options.ipynb #6e1398c4
 #| exports
 
-# %% ../../nbs/flows/options.ipynb #45ca7dea
+# %% ../../nbs/flows/options.ipynb #eb28ed2c
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What can be asked of a check."""
@@ -163,7 +163,7 @@ class Options:
     def has_labels(self) -> bool:
         return self.labels is not None or self.label_column is not None
 
-
+# %% ../../nbs/flows/options.ipynb #bcd87d14
 AUDIT_OPTIONS = ["text_column", "role", "encoding", "group_column", "label_column", "model", "max_length", "device"]
 AUDIT_OPTIONS += ["precision", "max_rows", "alpha", "min_effect", "seed", "no_text"]
 

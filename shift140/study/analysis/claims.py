@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ...render.figures import counted
 from . import published
 from shift140.study.analysis.estimates import (
     HOLDS,
@@ -27,7 +28,7 @@ from shift140.study.analysis.estimates import (
     gain_on_m,
 )
 from .picture import APART, size_trend, trained_panels
-from .prose import NOT_RUN, counted
+from .prose import NOT_RUN
 from .results import NotRunError, Results
 from ..atlas.answers import Atlas
 from ..atlas.sizes import Sizes

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from ...render.figures import counted
 from .estimates import Estimate
-from .prose import counted
 
 # %% ../../../nbs/study/analysis/parting.ipynb #b11c96f0
 Steps = Sequence[dict[str, Any]]
