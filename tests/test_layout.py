@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import runpy
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -93,6 +94,11 @@ def test_a_library_notebook_shows_its_code_in_use(name):
     code = {"".join(cell["source"]): cell["outputs"] for cell in NOTEBOOKS[name] if cell["cell_type"] == "code"}
     assert any(outputs and "#| hide" not in source for source, outputs in code.items())
     assert max(source.count("\n") for source in code) < 100
+
+
+def test_the_readme_has_the_stored_figures(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert runpy.run_path("benchmarks/readme.py")["written"]() == (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_every_link_between_notebooks_leads_to_one():

@@ -1,0 +1,71 @@
+"""Writes the README's figures from the stored results of the benchmarks. `make report` runs it."""
+
+import textwrap
+from pathlib import Path
+
+import pandas as pd
+
+from shift140.study.analysis.prose import benchmark
+
+README, START, END = Path(__file__).parents[1] / "README.md", "<!-- figures -->\n", "\n<!-- /figures -->"
+
+
+def _power(name: str) -> pd.Series:
+    cases = (each for case, each in benchmark(name).items() if not case.startswith("No shift"))
+    return pd.DataFrame([pd.Series(each["alarms"]) / each["trials"] for each in cases]).mean()
+
+
+def _finding() -> str:
+    fresh, peers = benchmark("carryover"), benchmark("carryover_peers")
+    trials = sum(each["trials"] for each in fresh.values())
+    ours, mmd = sum(each["alarms"]["shift140"] for each in fresh.values()) / trials, sum(peers["mmd"].values()) / trials
+    return f"""**It finds small shifts.** How often a test finds a planted shift is called its power. On ten small shifts
+        in public data, ours is {_power("power")["shift140"]:.2f}, against {_power("peers").max():.2f} for the best test
+        in the drift libraries alibi-detect and Evidently. On {len(fresh)} shifts that it was not developed on, it is
+        {ours:.2f}, against {mmd:.2f} for alibi-detect's kernel test. With no shift, it alarms about 5% of the time."""
+
+
+def _watching() -> str:
+    streams = [each for name, each in benchmark("streams").items() if name.startswith("delay")]
+    firsts = pd.concat(pd.DataFrame(each["alarms"], dtype=float) for each in streams)
+    found = (firsts >= streams[0]["quiet"]).mean()
+    return f"""**It finds slow changes in a stream.** At one false alarm in 200 windows, the monitor finds
+        {found["shift140"]:.0%} of faint, lasting changes within fifteen windows, and alibi-detect's online test
+        {found.drop("shift140").max():.0%}."""
+
+
+def _speed() -> str:
+    speed, whole = benchmark("speed"), benchmark("growth")["1600000 rows"]["check of every row"]
+    seconds = {name: each["seconds"] for name, each in speed["embedding"].items()}
+    test, shifted, quiet, *_ = (each["peers"] / each["shift140"] for each in speed["against peers"].values())
+    return f"""**It is quick.** On two CPU cores it embeds {seconds["sentence-transformers"] / seconds["int8"]:.1f} times as
+        fast as sentence-transformers, or {seconds["sentence-transformers"] / seconds["fast"]:.0f} times with
+        `--model fast`. It tests {test:.0f} times as fast as alibi-detect's kernel test. A whole check of 10,000 texts is
+        {quiet:.1f} times as fast as the two together, or {shifted:.1f} if it has a shift to explain. It tests all of 1.6
+        million rows in {whole["GB"]:.1f} GB of memory."""
+
+
+def _advising() -> str:
+    runs = benchmark("advice")
+    sentiment, intents = (
+        pd.DataFrame([each for name, each in runs.items() if name.startswith(f"{task}/100/")])[
+            ["saved", "plain"]
+        ].mean()
+        for task in ("sentiment", "intents")
+    )
+    return f"""**Its model is better than a retrained one.** With 100 new labels, the saved model gets
+        {sentiment["saved"]:.1%} of unseen rows right over 42 pairs of sentiment sets, where retraining a linear model on
+        the same labels gets {sentiment["plain"]:.1%}. With five new intents in the traffic, it gets {intents["saved"]:.1%}
+        against {intents["plain"]:.1%}."""
+
+
+def written() -> str:
+    """The README, with its figures as they should be."""
+    points = (" ".join(each().split()) for each in (_finding, _watching, _speed, _advising))
+    figures = (textwrap.fill(f"- {each}", 120, subsequent_indent="  ", break_on_hyphens=False) for each in points)
+    before, _, rest = README.read_text(encoding="utf-8").partition(START)
+    return before + START + "\n".join(figures) + END + rest.partition(END)[2]
+
+
+if __name__ == "__main__":
+    README.write_text(written(), encoding="utf-8")
