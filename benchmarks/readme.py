@@ -19,10 +19,11 @@ def _finding() -> str:
     fresh, peers = benchmark("carryover"), benchmark("carryover_peers")
     trials = sum(each["trials"] for each in fresh.values())
     ours, mmd = sum(each["alarms"]["shift140"] for each in fresh.values()) / trials, sum(peers["mmd"].values()) / trials
-    return f"""**It finds small shifts.** How often a test finds a planted shift is called its power. On ten small shifts
-        in public data, ours is {_power("power")["shift140"]:.2f}, against {_power("peers").max():.2f} for the best test
-        in the drift libraries alibi-detect and Evidently. On {len(fresh)} shifts that it was not developed on, it is
-        {ours:.2f}, against {mmd:.2f} for alibi-detect's kernel test. With no shift, it alarms about 5% of the time."""
+    return f"""**It finds small shifts.** How often a test finds a planted shift is called its power. On ten
+        small shifts in public data, ours is {_power("power")["shift140"]:.2f}, against {_power("peers").max():.2f}
+        for the best test in the drift libraries alibi-detect and Evidently.
+        On {len(fresh)} shifts that it was not developed on, it is {ours:.2f},
+        against {mmd:.2f} for alibi-detect's kernel test. With no shift, it alarms about 5% of the time."""
 
 
 def _watching() -> str:
@@ -38,11 +39,12 @@ def _speed() -> str:
     speed, whole = benchmark("speed"), benchmark("growth")["1600000 rows"]["check of every row"]
     seconds = {name: each["seconds"] for name, each in speed["embedding"].items()}
     test, shifted, quiet, *_ = (each["peers"] / each["shift140"] for each in speed["against peers"].values())
-    return f"""**It is quick.** On two CPU cores it embeds {seconds["sentence-transformers"] / seconds["int8"]:.1f} times as
-        fast as sentence-transformers, or {seconds["sentence-transformers"] / seconds["fast"]:.0f} times with
-        `--model fast`. It tests {test:.0f} times as fast as alibi-detect's kernel test. A whole check of 10,000 texts is
-        {quiet:.1f} times as fast as the two together, or {shifted:.1f} if it has a shift to explain. It tests all of 1.6
-        million rows in {whole["GB"]:.1f} GB of memory."""
+    usual = seconds["sentence-transformers"]
+    return f"""**It is quick.** On two CPU cores it embeds {usual / seconds["int8"]:.1f} times as fast as
+        sentence-transformers, or {usual / seconds["fast"]:.0f} times with `--model fast`. It tests {test:.0f} times as
+        fast as alibi-detect's kernel test. A whole check of 10,000 texts is {quiet:.1f} times as fast as the two
+        together, or {shifted:.1f} if it has a shift to explain. It tests all of 1.6 million rows in
+        {whole["GB"]:.1f} GB of memory."""
 
 
 def _advising() -> str:
@@ -54,9 +56,9 @@ def _advising() -> str:
         for task in ("sentiment", "intents")
     )
     return f"""**Its model is better than a retrained one.** With 100 new labels, the saved model gets
-        {sentiment["saved"]:.1%} of unseen rows right over 42 pairs of sentiment sets, where retraining a linear model on
-        the same labels gets {sentiment["plain"]:.1%}. With five new intents in the traffic, it gets {intents["saved"]:.1%}
-        against {intents["plain"]:.1%}."""
+        {sentiment["saved"]:.1%} of unseen rows right over 42 pairs of sentiment sets, where retraining a linear model
+        on the same labels gets {sentiment["plain"]:.1%}. With five new intents in the traffic, it gets
+        {intents["saved"]:.1%} against {intents["plain"]:.1%}."""
 
 
 def written() -> str:

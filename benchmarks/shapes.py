@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import typer
 from cases import Case, sample
-from harness import ALPHA, PERMUTATIONS, RESULTS, Bench, count_alarms, kept, trial_pool
+from harness import RESULTS, count_alarms, kept
 from numpy.typing import NDArray
-
-from shift140.detect.comparison import significance, steady
 
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 100
 LANGUAGES = {"German": "deu_Latn", "Russian": "rus_Cyrl", "Chinese": "zho_Hans"}
@@ -45,14 +43,6 @@ def load_shapes(data: Path) -> dict[str, Case]:
     return cases
 
 
-def without_passages(case: Case) -> dict[str, Any]:
-    """The alarms when the test has each row's mean vector, and not its oddest passage."""
-    bench = Bench(case.texts)
-    samples = (replace(bench.sample(trial_pool(case, trial), steady()), oddest=None) for trial in range(TRIALS // 4))
-    found = [significance(each, PERMUTATIONS, steady()).p_value <= ALPHA for each in samples]
-    return {"trials": len(found), "alarms": {"shift140": sum(found)}}
-
-
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
@@ -66,8 +56,6 @@ def main(
         )
         for name, case in cases.items()
     }
-    name = "A late passage, without the statistic for passages"
-    found[name] = kept(out / "shapes.json", name, partial(without_passages, cases["A late passage"]))
     print(pd.Series({name: each["alarms"]["shift140"] / each["trials"] for name, each in found.items()}).to_markdown())
 
 
