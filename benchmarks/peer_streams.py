@@ -10,12 +10,14 @@ import json
 import os
 import sys
 from typing import Any
+from unittest.mock import patch
 
 os.environ["DO_NOT_TRACK"] = "1"
 
 import numpy as np
 import torch
 from alibi_detect.cd import MMDDriftOnline
+from alibi_detect.cd.pytorch.mmd_online import MMDDriftOnlineTorch
 
 WINDOW, EVERY, DRAWS = 100, 200, 2000
 
@@ -23,7 +25,8 @@ WINDOW, EVERY, DRAWS = 100, 200, 2000
 def first_alarms(task: Any, size: int) -> list[int | None]:
     torch.manual_seed(0)
     rng, reference, unchanged = np.random.default_rng(0), task["reference"], task["unchanged"]
-    detector = MMDDriftOnline(reference, 20, size, backend="pytorch", device="cpu", n_bootstraps=100, verbose=False)
+    with patch.object(MMDDriftOnlineTorch, "_configure_thresholds", lambda self: setattr(self, "thresholds", [np.inf])):
+        detector = MMDDriftOnline(reference, EVERY * WINDOW, size, backend="pytorch", device="cpu", verbose=False)
     inside = detector._detector
     start = inside.test_window.numpy()
 

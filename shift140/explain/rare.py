@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['with_rare_topics']
 
-# %% ../../nbs/explain/rare.ipynb #51b62984
+# %% ../../nbs/explain/rare.ipynb #f7bdbbc5
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.preprocessing import normalize
 
 from ..detect.census import Census
 from ..detect.sample import Sample
@@ -18,22 +17,8 @@ from .changes import Change, Found, change_of
 from .traits import Terms, Trait
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/rare.ipynb #4727a8c9
-_ALIKE, _LISTED, _NAMING_ROWS = 0.7, 3, 1000
-
-
-def _topics(census: Census, pool: Pool, alpha: float) -> list[tuple[NDArray[np.intp], float]]:
-    if not (confirmed := [each for each in census.clusters if each.p_value <= alpha]):
-        return []
-    centres = np.array([each.centre for each in census.clusters])
-    directions = normalize(centres - centres.mean(axis=0))[: len(confirmed)]
-    has_grown = np.array([pool.is_current[each.rows].mean() > census.used[1] / sum(census.used) for each in confirmed])
-    are_alike = (directions @ directions.T >= _ALIKE) & (has_grown[:, None] == has_grown)
-    first = (are_alike | np.eye(len(confirmed), dtype=bool)).argmax(axis=1)
-    return [
-        (np.concatenate([confirmed[each].rows for each in np.flatnonzero(first == at)]), confirmed[at].p_value)
-        for at in np.unique(first)
-    ]
+# %% ../../nbs/explain/rare.ipynb #c5db7d59
+_LISTED, _NAMING_ROWS = 3, 1000
 
 
 def _described(rows: NDArray[np.intp], census: Census, pool: Pool, sample: Sample) -> Change:
@@ -48,7 +33,7 @@ def _described(rows: NDArray[np.intp], census: Census, pool: Pool, sample: Sampl
 def with_rare_topics(found: Found, census: Census, pool: Pool, sample: Sample, alpha: float) -> Found:
     """The changes of a sample of independent rows, then those of the census, and last any that is unexplained."""
     named, rare = [each for each in found if each[0].kind != "unexplained"], Found()
-    for rows, p_value in _topics(census, pool, alpha):
+    for rows, p_value in (each for each in census.clusters if each[1] <= alpha):
         sampled = np.flatnonzero(np.isin(sample.units.rows, rows))
         if len(rare) < _LISTED and not any(2 * np.isin(sampled, trait.rows).sum() > len(sampled) for _, trait in named):
             trait = Trait("topic", sampled, copies=pool.table["copy"].to_numpy()[rows])
