@@ -61,9 +61,6 @@ _EXCLUSIVE = [
 ]
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles, which all lie in memory at once
 
-# %% ../../nbs/flows/options.ipynb #6e1398c4
-#| exports
-
 # %% ../../nbs/flows/options.ipynb #eb28ed2c
 @dataclass(frozen=True, kw_only=True)
 class Options:
