@@ -36,14 +36,15 @@ def _watching() -> str:
 
 
 def _speed() -> str:
-    speed, whole = benchmark("speed"), benchmark("growth")["1600000 rows"]["check of every row"]
+    speed, (size, largest) = benchmark("speed"), benchmark("growth").popitem()
+    rows, whole = int(size.split()[0]), largest["check of every row"]
     seconds = {name: each["seconds"] for name, each in speed["embedding"].items()}
     test, shifted, quiet, *_ = (each["peers"] / each["shift140"] for each in speed["against peers"].values())
     usual = seconds["sentence-transformers"]
     return f"""**It is quick.** On two CPU cores it embeds {usual / seconds["int8"]:.1f} times as fast as
         sentence-transformers, or {usual / seconds["fast"]:.0f} times with `--model fast`. It tests {test:.0f} times as
         fast as alibi-detect's kernel test. A whole check of 10,000 texts is {quiet:.1f} times as fast as the two
-        together, or {shifted:.1f} if it has a shift to explain. It tests all of 1.6 million rows in
+        together, or {shifted:.1f} if it has a shift to explain. It tests all of {rows:,} rows in
         {whole["GB"]:.1f} GB of memory."""
 
 
