@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Estimate', 'Accuracy', 'Estimator', 'estimator_for']
 
-# %% ../../nbs/advice/running.ipynb #d1e9905f
+# %% ../../nbs/advice/running.ipynb #943fcaf7
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -18,14 +18,23 @@ from .harm import FEWEST_ROWS, label_notes, obstacle
 from .linear import held_out
 from .own import in_class_order, match_outputs
 from .rows import Rows, Task
-from .unlabelled import LEAST_OVERLAP, Answers, best_sharpness, guess, overlap, second_opinion, sharpened
+from shift140.advice.unlabelled import (
+    LEAST_OVERLAP,
+    Answers,
+    backing,
+    best_sharpness,
+    guess,
+    overlap,
+    second_opinion,
+    sharpened,
+)
 from ..detect.intervals import wilson
 from ..detect.traces import Traces
 from ..inputs.labels import spelt_like
 from ..support.errors import Note
 from ..train.probe import fit_probe
 
-# %% ../../nbs/advice/running.ipynb #a0d0066e
+# %% ../../nbs/advice/running.ipynb #f537cb2b
 @dataclass(frozen=True)
 class Accuracy:
     """The share of a window's rows that the model gets right, and its range."""
@@ -72,16 +81,12 @@ def _own(task: Task, reference: Traces, outputs: list[str]) -> tuple[NDArray[np.
     return *_calibrated(model(reference), task.reference.labels, model), [*notes, Note("own model")]
 
 
-def _backing(beliefs: NDArray[Any], answers: Answers) -> NDArray[Any]:
-    return np.asarray(np.sum(beliefs * (answers.predicted[:, None] == np.arange(beliefs.shape[1])), axis=1))
-
-
 def _confidence(traces: Traces, _: float) -> Accuracy | None:
     return (
         None if traces.answers is None else Accuracy(float(traces.answers.max(axis=1).mean()), None, None, "confidence")
     )
 
-# %% ../../nbs/advice/running.ipynb #8f26b7fe
+# %% ../../nbs/advice/running.ipynb #19d90f55
 @dataclass(frozen=True)
 class Estimator:
     """What estimates a window's accuracy, the accuracy on the reference, and any warnings."""
@@ -110,7 +115,7 @@ def estimator_for(reference: Traces, outputs: list[str]) -> Estimator:
         if len(traces) < FEWEST_ROWS or overlap(rows, now.rows) < LEAST_OVERLAP:
             return None
         opinion = (
-            second_opinion(before, [_backing(second[0], before), _backing(second[1](traces), now)]) if second else None
+            second_opinion(before, [backing(second[0], before), backing(second[1](traces), now)]) if second else None
         )
         return Accuracy(*replace(guess(before, now, opinion), apart=max(0, 2 * auc - 1)).bounds(), "label-free")
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ALLOWANCE', 'ALLOWANCE_ALONE', 'LEAST_OVERLAP', 'Answers', 'best_sharpness', 'sharpened', 'calibrated', 'thresholded',
-           'by_neighbours', 'seconded', 'second_opinion', 'Guess', 'guess', 'overlap']
+           'by_neighbours', 'backing', 'seconded', 'second_opinion', 'Guess', 'guess', 'overlap']
 
 # %% ../../nbs/advice/unlabelled.ipynb #0546b0e0
 from collections.abc import Sequence
@@ -101,13 +101,18 @@ def by_neighbours(reference: Answers, current: Answers) -> float:
     before, now = agreements
     return float(np.clip(reference.is_right.mean() + now - before, 0, 1))
 
-# %% ../../nbs/advice/unlabelled.ipynb #a10d855b
+# %% ../../nbs/advice/unlabelled.ipynb #87cab8ea
+def backing(beliefs: NDArray[Any], answers: Answers) -> NDArray[np.float64]:
+    """The probability that another model's `beliefs` give to each answer."""
+    return np.asarray(np.sum(beliefs * (answers.predicted[:, None] == np.arange(beliefs.shape[1])), axis=1))
+
+
 def seconded(task: Task, embed: Embed, reference: Answers, current: Answers) -> list[NDArray[np.float64]]:
     """For each side, the probability that a probe on `embed`'s vectors gives to each of the model's answers."""
     first, second = (replace(rows, vectors=embed(rows.texts.tolist())) for rows in (task.reference, current.rows))
     held, fresh = held_out(Task(first, second, task.classes))
     return [
-        np.sum(beliefs * (side.predicted[:, None] == np.arange(task.n_known)), axis=1)
+        backing(beliefs, side)
         for beliefs, side in zip(calibrated(held, first.labels, fresh), (reference, current), strict=True)
     ]
 

@@ -104,7 +104,7 @@ def _counts_around(
             bar.update(len(block))
     return np.asarray(counts[:, ::-1].cumsum(axis=1)[:, ::-1])
 
-# %% ../../nbs/detect/census.ipynb #87b111bf
+# %% ../../nbs/detect/census.ipynb #b1b4d07a
 _WORKED_OUT, _ALIKE, _KEPT, _LEAST_P = 100, 0.5, 6, 1e-12
 
 
@@ -173,7 +173,9 @@ def take_census(pool: Pool, reader: Reader, permutations: int, rng: np.random.Ge
     )
     places, levels = np.array([*found], int).reshape(-1, 2).T
     members = [directions(block) @ centres[places].T >= _COSINES[levels] for block in _blocks(kept) if found]
-    clusters = [(kept[np.vstack(members)[:, at]], p_value) for at, p_value in enumerate(found.values())]
+    clusters = (
+        [(kept[is_in], p) for is_in, p in zip(np.vstack(members).T, found.values(), strict=True)] if found else []
+    )
     statistics = {
         "every cluster": min(found.values(), default=1.0),
         "every cell": _of_cells(by_cell, permutations, rng),

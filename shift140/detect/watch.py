@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Watch', 'Break', 'Look', 'look_back', 'after']
 
-# %% ../../nbs/detect/watch.ipynb #40878b5f
+# %% ../../nbs/detect/watch.ipynb #d974d9d0
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import ceil
@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batches import Batch, independent
+from .comparison import permutations_for
 from .evidence import Statistic, score_splits
 from .permutation import Scores, sequential_p_value
 from .separation import Separation
 from .traces import Traces, effect_of_traces, statistics_of_traces
 
-# %% ../../nbs/detect/watch.ipynb #e263d311
+# %% ../../nbs/detect/watch.ipynb #6387d907
 _FEWEST_ROWS, _ENOUGH = 3, 10
 
 
@@ -45,7 +46,7 @@ def _p_value(
             for name, each in score_splits(statistics, split).items()
         }
 
-    return sequential_p_value(shuffle, max(999, ceil(2 / level) - 1), _ENOUGH)[0]
+    return sequential_p_value(shuffle, permutations_for(level / 2), _ENOUGH)[0]
 
 # %% ../../nbs/detect/watch.ipynb #7ad5d0e7
 def _likeliest_length(statistics: Mapping[str, Statistic], ages: NDArray[np.intp], tested: NDArray[np.intp]) -> int:

@@ -23,8 +23,15 @@ from ..inputs.windows import Every
 from ..results.monitor import Intake
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/flows/arrivals.ipynb #03572c42
+# %% ../../nbs/flows/arrivals.ipynb #0c76418f
 _FIXED = "text_column role time_column timezone group_column label_column probability_column model max_length precision"
+_FIXED += " max_rows seed no_text"
+
+
+def _as_typed(value: Any) -> str:
+    if value is None or value is False or value in ([], ()):
+        return "unset"
+    return " ".join(names(value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _kind(rows: Dataset, memory: Memory) -> str:
@@ -39,19 +46,14 @@ def require_same(
     memory: Memory, options: Watching, every: Every, rows: Dataset | None, reference: Dataset | None
 ) -> None:
     """Refuse what differs from the first run, or else record it."""
-    given = {name: getattr(options, name) for name in [*_FIXED.split(), "max_rows", "seed", "no_text"]}
-    now: dict[str, Any] = {
-        f"--{name.replace('_', '-')}": " ".join(names(value) if isinstance(value, list | tuple) else [str(value)])
-        for name, value in given.items()
-        if value not in (None, False, [], ()) or name == "seed"
-    }
-    now = {f"--{name.replace('_', '-')}": "unset" for name in given} | now | {"--every": f"{every.count} {every.unit}"}
+    asked = {f"--{name.replace('_', '-')}": _as_typed(getattr(options, name)) for name in _FIXED.split()}
+    asked["--every"] = f"{every.count} {every.unit}"
     if side := rows or reference:
-        now["an input of"] = _kind(side, memory)
+        asked["an input of"] = _kind(side, memory)
     if reference or not memory.fixed:
         digest = reference and table_of(reference.take(reference.is_filled))["content"].sum()
-        now["the reference"] = f"{digest:016x}" if reference else "unset"
-    for name, value in now.items():
+        asked["the reference"] = f"{digest:016x}" if reference else "unset"
+    for name, value in asked.items():
         if (before := memory.fixed.setdefault(name, value)) != value:
             was = "another reference" if name == "the reference" else f"{name} {before}, and this run has {value}"
             raise InputError(f"The state was made with {was}. Give the same as before, or give --state a new folder.")

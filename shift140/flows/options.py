@@ -42,7 +42,7 @@ def names(columns: str | Sequence[str] | None) -> list[str]:
     """An option that names any number of columns, as a list."""
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
-# %% ../../nbs/flows/options.ipynb #965cb6f6
+# %% ../../nbs/flows/options.ipynb #44790fcd
 def _number_or_word(given: str) -> int | str:
     return int(given) if str(given).isdecimal() else given.lower()
 
@@ -59,7 +59,7 @@ _EXCLUSIVE = [
     ("prediction_column", "classifier"),
     ("prediction_column", "probability_column"),
 ]
-_LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles, which all lie in memory at once
+_LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles
 
 # %% ../../nbs/flows/options.ipynb #eb28ed2c
 @dataclass(frozen=True, kw_only=True)
