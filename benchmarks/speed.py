@@ -1,5 +1,6 @@
 """Time beside sentence-transformers and alibi-detect, then time and memory against rows. Run it on an idle machine."""
 
+import compileall
 import json
 import os
 import pstats
@@ -22,6 +23,7 @@ import typer
 from cases import lines
 from harness import RESULTS, kept
 
+import shift140
 from shift140.encode.encoder import open_encoder
 from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import DEFAULT_MODEL, Readout
@@ -164,6 +166,7 @@ def main(
 ) -> None:
     """Print the machine, and the tables of speed and growth."""
     find_model(DEFAULT_MODEL)
+    compileall.compile_dir(Path(shift140.__file__).parent, quiet=1)  # as pip does, and has done for the peers
     tweets = load_corpus(data / "sentiment140").source[["text"]].sample(frac=1, random_state=0)
     ours, others = tweets["text"].tail(10_500).tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
     texts = {"reference": ours[:5000], "alike": ours[5000:10_000], "few alike": ours[10_000:]}

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
+from made_up import UNUSUAL, sentences
 from ray.cluster_utils import Cluster
 from studying import complete
 
@@ -45,10 +46,10 @@ def workers(title):
     return found
 
 
-def run_and_kill(cluster, arguments, title, is_halfway):
+def run_and_kill(cluster, arguments, title, is_halfway, out=None):
     """Run the program on the cluster, and kill a worker once both nodes are busy and `is_halfway()`."""
     command = [sys.executable, "-c", "from shift140.cli import main; main()", *map(str, arguments)]
-    with subprocess.Popen([*command, "--engine=ray", f"--address={cluster.address}"]) as run:
+    with subprocess.Popen([*command, "--engine=ray", f"--address={cluster.address}"], stdout=out) as run:
         try:
             give_up = time.monotonic() + 240
             while not (is_halfway() and len({worker.ppid() for worker in workers(title)}) == 2):
@@ -84,6 +85,20 @@ def test_reproduce(cluster, capfd, tiny, tmp_path):
     assert capfd.readouterr().err == ""
     pd.testing.assert_frame_equal(pd.read_csv(spread / "summary.csv"), pd.read_csv(local / "summary.csv"))
     assert json.loads((spread / "run.json").read_bytes()) == json.loads((local / "run.json").read_bytes())
+
+
+def test_every_row(cluster, call, tmp_path):
+    reference, current = tmp_path / "reference.txt", tmp_path / "current.txt"
+    reference.write_text("\n".join(sentences(6000, 1)))
+    current.write_text("\n".join(sentences(30, 2, UNUSUAL[:10]) + sentences(500, 3)))
+    arguments = ["check", reference, current, "--max-rows=all", "--model=fast", "--json"]
+    assert call(*arguments[:3], "--engine=ray")[0] == 2
+    local = json.loads(call(*arguments)[1])
+    with (tmp_path / "spread.json").open("w+") as out:
+        run_and_kill(cluster, arguments, "_embed_some", lambda: True, out)
+        out.seek(0)
+        assert json.load(out) == local
+    assert local["statistics"]["every cluster"] < 0.001
 
 
 def test_an_address_with_no_cluster_is_refused_at_once(call, tmp_path):

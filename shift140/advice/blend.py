@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['Table', 'table_of', 'Student', 'Blend', 'blend']
 
-# %% ../../nbs/advice/blend.ipynb #0087a025
+# %% ../../nbs/advice/blend.ipynb #a63a7b96
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
+from scipy import special
 
 from .rows import FOLDS, Rows, Task, deal_folds
 from .unlabelled import best_sharpness, sharpened
@@ -78,7 +79,7 @@ def _trusts(table: Table) -> list[float]:
     n_labels = np.sum(table.is_current & table.is_labelled)
     return [1, min(1, _FAINT * n_labels / np.sum(~table.is_current))] if n_labels else [1]
 
-# %% ../../nbs/advice/blend.ipynb #6ae03a5b
+# %% ../../nbs/advice/blend.ipynb #2c157c9e
 _STACK_PRIOR, _PENALTY, _NEVER = 50, 0.5, -30
 
 
@@ -111,7 +112,7 @@ def _stacked(scores: NDArray[Any], labels: NDArray[Any], counts: NDArray[Any]) -
         return _PENALTY * weights @ weights - counts @ blended[rows, labels], slopes + 2 * _PENALTY * weights
 
     equal = np.full(len(flat), 1 / len(flat))
-    found = optimize.minimize(loss, equal, jac=True, bounds=[(0, None)] * len(flat)).x
+    found = scipy.optimize.minimize(loss, equal, jac=True, bounds=[(0, None)] * len(flat)).x
     return np.asarray(found if found.sum() > 1e-6 else equal).reshape(scores.shape[:2])
 
 # %% ../../nbs/advice/blend.ipynb #b3e791e8

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Workshop', 'train']
 
-# %% ../../nbs/advice/budget.ipynb #2f1cd7e4
+# %% ../../nbs/advice/budget.ipynb #356008e8
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,11 +21,13 @@ from .encoders import Shortlist
 from .rows import Task
 from ..support.errors import Note
 from ..support.progress import say
-from ..train.model import TextClassifier, assemble
 from ..train.probe import Probe
 from ..train.view import View
 
-# %% ../../nbs/advice/budget.ipynb #f28f7fc3
+if TYPE_CHECKING:
+    from shift140.train.model import TextClassifier
+
+# %% ../../nbs/advice/budget.ipynb #3b2c5beb
 @dataclass
 class Workshop:
     """The views so far, with their vectors in `table`."""
@@ -45,7 +47,9 @@ class Workshop:
             self.notes.append(Note("over budget", step=step, seconds=math.ceil(short)))
         return short <= 0
 
-    def model(self, found: Blend, classes: list[str], numbering: Sequence[str]) -> TextClassifier:
+    def model(self, found: Blend, classes: list[str], numbering: Sequence[str]) -> "TextClassifier":
+        from shift140.train.model import assemble
+
         views = [view for view, share in zip(self.views, found.student.shares, strict=True) if share]
         return assemble(views, found.student.head, classes, numbering)
 

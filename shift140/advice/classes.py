@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['FEWEST_LABELS', 'ClassAccuracy', 'Confusion', 'by_class', 'confusions', 'macro_f1']
 
-# %% ../../nbs/advice/classes.ipynb #1e7ec66f
+# %% ../../nbs/advice/classes.ipynb #c17431e4
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import f1_score
 
 from .unlabelled import Answers
 from ..detect.intervals import powered_share
@@ -69,9 +68,11 @@ def confusions(classes: list[str], scored: Answers) -> list[Confusion]:
         if distinct[label, predicted] >= FEWEST_LABELS
     ][:_MOST_CONFUSIONS]
 
-# %% ../../nbs/advice/classes.ipynb #2d072b5d
+# %% ../../nbs/advice/classes.ipynb #f8789ca6
 def macro_f1(classes: list[str], answers: Answers) -> float | None:
     """scikit-learn's, or None if there are too few rows for so many classes."""
+    from sklearn.metrics import f1_score
+
     labels, predicted = answers.rows.labels, answers.predicted
     present = np.union1d(labels, predicted[predicted < len(classes)])
     if len(labels) < FEWEST_LABELS * len(present):

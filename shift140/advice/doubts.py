@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['features_of', 'Reviewer', 'review', 'doubts']
 
-# %% ../../nbs/advice/doubts.ipynb #616f3db0
+# %% ../../nbs/advice/doubts.ipynb #156abcbf
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import normalize
 
 from .rows import FOLDS, deal_folds
 from ..detect.effect import PENALTIES
 from ..detect.features import Writing
-from ..detect.geometry import Vectors, at_unit_variance, sketch
+from ..detect.geometry import Vectors, at_unit_variance, sketch, unit_rows
 
-# %% ../../nbs/advice/doubts.ipynb #ff9b95cd
+# %% ../../nbs/advice/doubts.ipynb #65aba0cb
 _SKETCH_WIDTH, _SKETCH_SCALE, _TUNING_ROWS = 512, 0.7, 2000
 _VOTERS, _SHARPNESS, _SPARE_VOTE = 20, 10, 0.05
 
@@ -35,8 +34,8 @@ def features_of(views: Sequence[Vectors], texts: Sequence[str]) -> Vectors:
 
 def _opinions(known: Vectors, targets: Vectors, asked: Vectors, penalty: float) -> NDArray[Any]:
     """Each classifier's scores, as (row, class, classifier)."""
-    search = NearestNeighbors(n_neighbors=min(_VOTERS, len(known)), algorithm="brute").fit(normalize(known))
-    distances, voters = search.kneighbors(normalize(asked))
+    search = NearestNeighbors(n_neighbors=min(_VOTERS, len(known)), algorithm="brute").fit(unit_rows(known))
+    distances, voters = search.kneighbors(unit_rows(asked))
     weights = special.softmax(-_SHARPNESS * np.square(distances) / 2, axis=1)  # by the cosine
     votes = sum(weights[:, [at]] * targets[voters[:, at]] for at in range(voters.shape[1]))
     return np.stack([Ridge(penalty).fit(known, targets).predict(asked), np.log(votes + _SPARE_VOTE)], axis=2)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'obstacle', 'label_notes', 'ClassShare', 'Kinds', 'Harm', 'Judged', 'answers_of', 'estimate', 'assess']
 
-# %% ../../nbs/advice/harm.ipynb #72f0497b
+# %% ../../nbs/advice/harm.ipynb #1b484b1a
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from .classes import ClassAccuracy, Confusion, by_class, confusions, macro_f1
 from .kinds import balance_p_value, meaning_p_value
@@ -112,7 +112,7 @@ def _with_estimate(harm: Harm, reference: Answers, now: float, low: float, high:
         return replace(harm, change="lower")
     return replace(harm, change="higher") if now - before > np.hypot(now - low, most - before) else harm
 
-# %% ../../nbs/advice/harm.ipynb #ab5c02f2
+# %% ../../nbs/advice/harm.ipynb #6eddf459
 _NOT_RANDOM = 0.001  # a p-value, small since the warning casts doubt on the whole estimate
 
 
@@ -155,7 +155,7 @@ def _from_labels(
     if is_scored.all():
         return _with_estimate(replace(harm, method="measured"), reference, *estimate), []
     confidences = (_one_a_cluster(current[part]).confidence for part in (is_scored, ~is_scored))
-    notes += [Note("labels not random")] if stats.mannwhitneyu(*confidences).pvalue < _NOT_RANDOM else []
+    notes += [Note("labels not random")] if scipy.stats.mannwhitneyu(*confidences).pvalue < _NOT_RANDOM else []
     return _with_estimate(replace(harm, method="prediction-powered"), reference, *estimate), notes
 
 # %% ../../nbs/advice/harm.ipynb #c1012cef

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['OwnModel', 'own_model', 'match_outputs', 'in_class_order', 'own_answers']
 
-# %% ../../nbs/advice/own.ipynb #75d15b17
+# %% ../../nbs/advice/own.ipynb #166ed2c9
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize
 
 from .rows import Task
 from ..encode.hardware import detect_hardware
@@ -45,7 +45,7 @@ def own_model(reference: Dataset, current: Dataset, classifier: object, device: 
     model = Classifier(find_model(str(classifier)), detect_hardware(device))
     return lambda rows: model(rows.texts())
 
-# %% ../../nbs/advice/own.ipynb #6992396a
+# %% ../../nbs/advice/own.ipynb #ec380391
 _FAR_BETTER = 1.5  # times as many rows right, which chance hardly gives
 
 
@@ -69,7 +69,7 @@ def match_outputs(task: Task, probabilities: pd.DataFrame) -> tuple[list[str], l
         raise InputError(f"The model has {len(outputs)} outputs for the classes {classes!s:.100}; give one for each.")
     predicted = probabilities.to_numpy().argmax(axis=1)
     votes = np.eye(task.n_known)[task.reference.labels].T @ np.eye(len(outputs))[predicted]  # as (class, output)
-    every_class, best = optimize.linear_sum_assignment(votes, maximize=True)
+    every_class, best = scipy.optimize.linear_sum_assignment(votes, maximize=True)
     if matched := _by_name(classes, outputs):
         n_right, n_right_at_best = (votes[every_class, at].sum() for at in ([*map(outputs.index, matched)], best))
         return matched, [Note("outputs swapped")] if _FAR_BETTER * n_right < n_right_at_best else []

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Remedy', 'probe_remedies', 'is_right', 'CurvePoint', 'learning_curve', 'Gain', 'gain', 'Score', 'scores']
 
-# %% ../../nbs/advice/remedies.ipynb #cccce79c
+# %% ../../nbs/advice/remedies.ipynb #3a1c348b
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special
 
 from .rows import FOLDS, Rows, deal_folds
 from ..detect.intervals import jackknife
@@ -72,7 +72,7 @@ def learning_curve(remedies: Mapping[str, Remedy], labelled: Rows) -> list[Curve
     alone = {share: is_right(remedies["current"], labelled, share) for share in shares}
     return [CurvePoint(round(share * most), float(alone[share].mean()), float(both[share].mean())) for share in shares]
 
-# %% ../../nbs/advice/remedies.ipynb #8a68b63f
+# %% ../../nbs/advice/remedies.ipynb #24475536
 @dataclass(frozen=True)
 class Gain:
     """How much more accurate one remedy is than another, with its interval."""
@@ -86,7 +86,7 @@ def gain(first: NDArray[np.bool_], second: NDArray[np.bool_], clusters: NDArray[
     """The gain of `first` over `second`, as one of so many comparisons."""
     gaps = first.astype(float) - second
     (variance, freedom), mean = jackknife(gaps, clusters), float(gaps.mean())
-    margin = float(stats.t.isf(0.025 / comparisons, freedom) * np.sqrt(variance + 1 / (freedom + 1) ** 2))
+    margin = float(-special.stdtrit(freedom, 0.025 / comparisons) * np.sqrt(variance + 1 / (freedom + 1) ** 2))
     return Gain(mean, max(-1.0, mean - margin), min(1.0, mean + margin))
 
 # %% ../../nbs/advice/remedies.ipynb #fca632a8

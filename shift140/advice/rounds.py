@@ -5,13 +5,12 @@
 # %% auto #0
 __all__ = ['ROUND', 'Progress', 'forecast', 'progress', 'most_useful', 'rows_to_label']
 
-# %% ../../nbs/advice/rounds.ipynb #4980acef
+# %% ../../nbs/advice/rounds.ipynb #e96c9d0b
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
 
 from .blend import Blend, Table, blend
 from .remedies import Gain, gain
@@ -55,12 +54,14 @@ def progress(table: Table, found: Blend) -> Progress:
     ahead, at_most = (forecast(so_far, len(labelled)) for so_far in (from_all.gain, from_all.high))
     return Progress(len(labelled), len(last), bought, ahead, at_most < _WORTHWHILE)
 
-# %% ../../nbs/advice/rounds.ipynb #563288f0
+# %% ../../nbs/advice/rounds.ipynb #cd2bc81b
 _CANDIDATES = 4
 
 
 def most_useful(vectors: NDArray[Any], probabilities: NDArray[Any], count: int, seed: int) -> NDArray[np.intp]:
     """The positions of up to `count` distinct rows."""
+    from sklearn.cluster import KMeans
+
     distinct = np.sort(np.unique(vectors, axis=0, return_index=True)[1])
     runner_up, likeliest = np.sort(probabilities[distinct], axis=1)[:, -2:].T
     unsure = distinct[(likeliest - runner_up).argsort(kind="stable")[: _CANDIDATES * count]]

@@ -6,19 +6,19 @@
 __all__ = ['ALLOWANCE', 'ALLOWANCE_ALONE', 'LEAST_OVERLAP', 'Answers', 'best_sharpness', 'sharpened', 'calibrated', 'thresholded',
            'by_neighbours', 'backing', 'seconded', 'second_opinion', 'Guess', 'guess', 'overlap']
 
-# %% ../../nbs/advice/unlabelled.ipynb #0546b0e0
+# %% ../../nbs/advice/unlabelled.ipynb #2740cee3
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import optimize, special
-from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import normalize
+from scipy import special
 
 from .linear import held_out
 from .rows import Rows, Task
+from ..detect.geometry import unit_rows
 from ..detect.intervals import jackknife
 from ..detect.separation import auc_and_variance
 from ..inputs.dataset import Embed
@@ -50,7 +50,7 @@ class Answers:
     def is_right(self) -> NDArray[np.bool_]:
         return np.asarray(self.predicted == self.rows.labels)
 
-# %% ../../nbs/advice/unlabelled.ipynb #56ba477b
+# %% ../../nbs/advice/unlabelled.ipynb #c5fb9f68
 def best_sharpness(probabilities: NDArray[Any], labels: NDArray[Any], weights: NDArray[Any] | None = None) -> float:
     """The power of the probabilities that makes the labels likeliest."""
     logits = np.log(probabilities + _TINY)
@@ -59,7 +59,7 @@ def best_sharpness(probabilities: NDArray[Any], labels: NDArray[Any], weights: N
         chances = special.log_softmax(sharpness * logits, axis=1)[np.arange(len(labels)), labels]
         return float(-np.average(chances, weights=weights))
 
-    return float(optimize.minimize_scalar(loss, bounds=_SHARPNESS, method="bounded").x)
+    return float(scipy.optimize.minimize_scalar(loss, bounds=_SHARPNESS, method="bounded").x)
 
 
 def sharpened(probabilities: NDArray[Any], sharpness: float) -> NDArray[np.float64]:
@@ -80,12 +80,12 @@ def thresholded(reference: Answers, current: Answers) -> float:
     share_of_ties = np.clip(wanted_from_ties / np.mean(reference.confidence == threshold), 0, 1)
     return float(np.mean(current.confidence > threshold) + np.mean(current.confidence == threshold) * share_of_ties)
 
-# %% ../../nbs/advice/unlabelled.ipynb #5df95372
+# %% ../../nbs/advice/unlabelled.ipynb #80f71f54
 _NEIGHBOURS, _BLOCK = 10, 1000
 
 
 def _agreement(block: Answers) -> float:
-    vectors, clusters = normalize(block.rows.vectors - block.rows.vectors.mean(axis=0)), block.rows.clusters
+    vectors, clusters = unit_rows(block.rows.vectors - block.rows.vectors.mean(axis=0)), block.rows.clusters
     is_distinct = np.isin(range(len(vectors)), np.unique(vectors, axis=0, return_index=True)[1])
     cosines = np.where(is_distinct & (clusters[:, None] != clusters), vectors @ vectors.T, -np.inf)
     neighbours = np.argpartition(-cosines, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
@@ -159,13 +159,15 @@ def guess(reference: Answers, current: Answers, opinion: float | None) -> Guess:
     before, noise = float(reference.is_right.mean()), float(_NORMAL_95 * np.sqrt(variance))
     return Guess(before, estimates, opinion, noise, max(0, 2 * auc - 1))
 
-# %% ../../nbs/advice/unlabelled.ipynb #05807145
+# %% ../../nbs/advice/unlabelled.ipynb #87125304
 LEAST_OVERLAP = 0.1
 _NEAREST, _REACH, _MOST_SEARCHED = 5, 0.99, 5000
 
 
 def overlap(reference: Rows, current: Rows) -> float:
     """The share of the current rows that are within reach of the reference."""
+    from sklearn.neighbors import NearestNeighbors
+
     distinct = reference.vectors[np.sort(np.unique(reference.clusters, return_index=True)[1])[:_MOST_SEARCHED]]
     search = NearestNeighbors(n_neighbors=_NEAREST, algorithm="brute").fit(distinct)
     own, theirs = (search.kneighbors(vectors)[0].mean(axis=1) for vectors in (None, current.vectors))

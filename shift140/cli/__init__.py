@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/program.ipynb #00000f7d
+# %% ../../nbs/cli/program.ipynb #3051d5bd
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -49,9 +51,14 @@ def _options(
 ) -> None:
     """Check whether two text datasets differ, and replicate the Sentiment140 study of Vargas et al. (2023)."""
 
-# %% ../../nbs/cli/program.ipynb #70b03dee
+# %% ../../nbs/cli/program.ipynb #a22a4059
+_YOUNG_OBJECTS = 100_000  # between searches for cycles; at Python's 700, they take a quarter of the imports' time
+
+
 def main() -> None:
     """The `shift140` program."""
+    gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # so that Python does not search every module for cycles as it ends
     # Through the environment, so that papermill's kernels inherit them. A log file cannot redraw a bar.
     os.environ.setdefault("TQDM_MININTERVAL", "0.5" if sys.stderr.isatty() else "30")
     if not sys.stderr.isatty():

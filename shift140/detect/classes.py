@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['teachers', 'class_scores']
 
-# %% ../../nbs/detect/classes.ipynb #4342779b
+# %% ../../nbs/detect/classes.ipynb #5eb1694c
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import Ridge
 
 from .geometry import Vectors, at_unit_variance
 from .units import Units
@@ -30,9 +29,11 @@ def teachers(units: Units, labels: NDArray[np.intp] | None) -> NDArray[np.bool_]
     are_enough = n_classes > 1 and len(taught) >= max(_FEWEST_LABELS, _LABELS_A_CLASS * n_classes)
     return is_teacher & (are_enough and units.counts[0] - count >= _FEWEST_LEFT)
 
-# %% ../../nbs/detect/classes.ipynb #51773a7c
+# %% ../../nbs/detect/classes.ipynb #050cff95
 def class_scores(vectors: Vectors, labels: NDArray[Any], units: Units, is_teacher: NDArray[np.bool_]) -> Vectors:
     """Each unit's score for each class, as (unit, class)."""
+    from sklearn.linear_model import Ridge
+
     scaled, is_taught = at_unit_variance(vectors), is_teacher[units.unit] & (labels >= 0)
     targets = labels[is_taught, None] == np.unique(labels[is_taught])
     scores = units.average @ Ridge().fit(scaled[is_taught], targets.astype(np.float32)).predict(scaled)

@@ -6,7 +6,7 @@
 __all__ = ['neighbours', 'joined', 'linked', 'run_weights', 'weighted_runs', 'arrivals', 'signatures_of', 'near_copies_of_texts',
            'near_copies_of_vectors']
 
-# %% ../../nbs/detect/duplicates.ipynb #1e1d534a
+# %% ../../nbs/detect/duplicates.ipynb #e60954e4
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,10 +15,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
-from sklearn.preprocessing import normalize
 
 from .features import ngram_presence
-from .geometry import Vectors, principal_axes
+from .geometry import Vectors, principal_axes, unit_rows
 
 # %% ../../nbs/detect/duplicates.ipynb #796e7955
 _BYTES, _SORTS, _BLOCK = 64, 64, 8192
@@ -53,7 +52,7 @@ def linked(
             ]
     return cluster
 
-# %% ../../nbs/detect/duplicates.ipynb #eecbac94
+# %% ../../nbs/detect/duplicates.ipynb #7a7be965
 _COSINE, _TEXT_AGREEMENT = 0.75, 20
 _FEW_HOLDERS, _FEW_PARTS, _NEARLY_ALL = 16, 20, 0.9
 
@@ -67,7 +66,7 @@ def run_weights(runs: sparse.csr_array) -> NDArray[Any]:
 def weighted_runs(runs: sparse.csr_array, weights: NDArray[Any]) -> sparse.csr_array:
     """Rows whose products are the texts' cosines."""
     cells = weights[runs.indices].astype(np.float32), runs.indices, runs.indptr
-    return sparse.csr_array(normalize(sparse.csr_array(cells, shape=runs.shape)))
+    return unit_rows(sparse.csr_array(cells, shape=runs.shape))
 
 
 def arrivals(weights: NDArray[Any], rng: np.random.Generator) -> Iterator[NDArray[np.float32]]:

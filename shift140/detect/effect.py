@@ -5,20 +5,22 @@
 # %% auto #0
 __all__ = ['PENALTIES', 'SURFACE_SCALE', 'effect_size', 'detectable_auc']
 
-# %% ../../nbs/detect/effect.ipynb #daa7b059
+# %% ../../nbs/detect/effect.ipynb #59b273da
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, stats
+from scipy import special
 
 from .geometry import Vectors, at_unit_variance, principal_axes, sketch
 from .intervals import wilson
 from .sample import Sample
 from .separation import Separation, delong_variance, placements
 from .statistics import normal_scores
+from ..support.threads import side_by_side
 
-# %% ../../nbs/detect/effect.ipynb #2731136a
+# %% ../../nbs/detect/effect.ipynb #0418d0d8
 PENALTIES = np.logspace(-1, 3, 9)
 _RUN_COLUMNS, _RUN_SCALE, SURFACE_SCALE = 256, 0.7, 0.15
 
@@ -36,15 +38,16 @@ def _features(sample: Sample, rng: np.random.Generator) -> Vectors:
 def _ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:
     """The slopes at the penalty of least leave-one-out error."""
     shares, roots = (weights / weights.sum()).astype(np.float32), np.sqrt(weights, dtype=np.float32)
-    centred, aims = roots[:, None] * (features - shares @ features), roots * (targets - shares @ targets)
+    centred, aims = features - shares @ features, roots * (targets - shares @ targets)
+    centred *= roots[:, None]
     coordinates, spreads = principal_axes(centred, centre=False)
     inverses = (1 / (spreads[:, None] + PENALTIES)).astype(np.float32)  # as (axis, penalty)
     residuals = aims[:, None] - coordinates @ (inverses * (aims @ coordinates)[:, None])
-    left_out = residuals / (1 - shares[:, None] - np.square(coordinates) @ inverses)
+    left_out = residuals / (1 - shares[:, None] - np.square(coordinates, out=coordinates) @ inverses)
     best = np.square(left_out).sum(axis=0).argmin()
     return np.asarray(residuals[:, best] @ centred / PENALTIES[best], dtype=np.float32)
 
-# %% ../../nbs/detect/effect.ipynb #1faa4bdd
+# %% ../../nbs/detect/effect.ipynb #8ce99477
 _FOLDS, _FEWEST_UNITS = 5, 4
 _NO_VARIANCE = 1e-12  # any less is rounding
 
@@ -55,10 +58,12 @@ def _held_out_placements(sample: Sample, rng: np.random.Generator) -> NDArray[np
     n_folds = min(_FOLDS, min(units.counts) // 2)
     turn = np.where(units.is_current, units.is_current.cumsum(), (~units.is_current).cumsum())
     placed = np.zeros(len(features))
-    for fold in range(n_folds):
-        held = turn[units.unit] % n_folds == fold
+
+    def place(held: NDArray[np.bool_]) -> None:
         scores = features @ _ridge(features[~held], is_current[~held], units.weights[~held])
         placed[held] = placements(scores[held], is_current[held], units.weights[held])
+
+    side_by_side({fold: partial(place, turn[units.unit] % n_folds == fold) for fold in range(n_folds)})
     return np.asarray(np.bincount(units.unit, units.weights * placed))
 
 
@@ -74,9 +79,8 @@ def effect_size(sample: Sample, rng: np.random.Generator) -> Separation:
     low, high = wilson(auc, size, fewer - 1)
     return Separation(auc, low, max(high, 0.5))
 
-# %% ../../nbs/detect/effect.ipynb #14a5fd40
+# %% ../../nbs/detect/effect.ipynb #e05f0d1d
 _POWER, _MOST_ROWS = 0.8, 1000
-_NONCENTRALITIES = (1e-6, 1e4)  # where the solution is sought
 
 
 def detectable_auc(sample: Sample, alpha: float) -> float:
@@ -88,7 +92,7 @@ def detectable_auc(sample: Sample, alpha: float) -> float:
         return 1.0
     trace, trace_of_square = vectors.var(axis=0, ddof=1).sum(), products[np.triu_indices(len(vectors), 1)].var()
     freedom = np.clip(trace**2 / max(trace_of_square, _NO_VARIANCE), 1, vectors.shape[1])
-    critical = stats.chi2.isf(alpha / (7 if sample.texts else 3), freedom)
-    noncentrality = optimize.brentq(lambda value: stats.ncx2.sf(critical, freedom, value) - _POWER, *_NONCENTRALITIES)
+    critical = special.chdtri(freedom, alpha / (7 if sample.texts else 3))
+    noncentrality = special.chndtrinc(critical, freedom, 1 - _POWER)
     squared_move = noncentrality * sum(1 / count for count in units.counts)
-    return float(stats.norm.cdf(np.sqrt(squared_move / 2)))
+    return float(special.ndtr(np.sqrt(squared_move / 2)))

@@ -4,35 +4,34 @@
 
 # %% auto #0
 __all__ = ['Statistic', 'STATISTICS', 'by_clusters', 'by_excess', 'by_novelty', 'by_passages', 'by_holders', 'by_form',
-           'statistics_of', 'score_splits']
+           'of_wording', 'statistics_of', 'score_splits']
 
-# %% ../../nbs/detect/evidence.ipynb #17054ddf
+# %% ../../nbs/detect/evidence.ipynb #67f8fd2e
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
 from .classes import class_scores
-from .geometry import Vectors, branches, nearest, row_sets
+from .geometry import Vectors, branches, nearest, row_sets, unit_rows
 from .permutation import Scores, Splits
 from .sample import Sample
 from .statistics import excess, lopsidedness, mean_gap, movement, normal_scores
-from .style import shape_presence
 from .units import Units
 from ..encode.reader import Oddest
 from ..support.threads import side_by_side
 
 Statistic = Callable[[Splits], NDArray[np.float64]]  # gives a score for each split
 
-# %% ../../nbs/detect/evidence.ipynb #f709e462
+# %% ../../nbs/detect/evidence.ipynb #6b07610a
 _FEWEST_ROWS, _LARGEST_CLUSTER = 3, 500
 
 
 def by_clusters(vectors: Vectors) -> Statistic:
-    members, lengths = branches(normalize(vectors - vectors.mean(axis=0), copy=False), "average")
+    members, lengths = branches(unit_rows(vectors - vectors.mean(axis=0)), "average")
     largest = min(len(vectors) // 2, _LARGEST_CLUSTER)
     kept = [at for at, rows in enumerate(members) if _FEWEST_ROWS <= len(rows) <= largest and lengths[at] > 0]
     sets = row_sets([members[at] for at in kept], len(vectors))
@@ -60,7 +59,7 @@ def by_holders(presence: sparse.csr_array) -> Statistic:
     sets = presence.T.tocsr()[presence.sum(axis=0) >= _FEWEST_ROWS]
     return lambda splits: np.log(lopsidedness(sets, splits))
 
-# %% ../../nbs/detect/evidence.ipynb #aaf97dd1
+# %% ../../nbs/detect/evidence.ipynb #cf0ec0f9
 STATISTICS = (
     "mean vector",
     "clusters",
@@ -79,24 +78,36 @@ def by_form(surface: NDArray[np.floating], units: Units) -> Statistic:
     return lambda splits: np.log(movement(means, singles, splits))
 
 
+def of_wording(
+    words: sparse.csr_array, shapes: sparse.csr_array, misspelling: NDArray[Any], surface: NDArray[Any], units: Units
+) -> dict[str, Statistic]:
+    """The statistics that read texts, from the features of each unit's leader and the surface form of every row."""
+    return {
+        "words": by_holders(words),
+        "spelling": by_excess(misspelling),
+        "shapes": by_holders(shapes),
+        "surface form": by_form(surface, units),
+    }
+
+
 def statistics_of(sample: Sample, is_teacher: NDArray[np.bool_]) -> dict[str, Statistic]:
     """Each statistic that the sample allows."""
     units, views, singles = sample.units, sample.views, sample.independent
-    pieces: dict[str, Callable[[], Statistic]] = {
+    pieces: dict[str, Callable[[], Any]] = {
         "clusters": lambda: by_clusters(singles.views),
         "novel rows": lambda: by_novelty(singles.views),
         "mean vector": lambda: partial(mean_gap, units.average @ views),
     }
     if sample.texts:
-        pieces["words"] = lambda: by_holders(singles.words_as_written[0])
-        pieces["shapes"] = lambda: by_holders(shape_presence(singles.texts))
-        pieces["surface form"] = lambda: by_form(sample.writing.surface, units)
-        pieces["spelling"] = lambda: by_excess(singles.misspelling)
+        pieces["wording"] = lambda: of_wording(
+            singles.words_as_written[0], singles.writing.shapes, singles.misspelling, sample.writing.surface, units
+        )
     if oddest := singles.oddest:
         pieces["passages"] = lambda: by_passages(oddest)
     if (labels := sample.labels) is not None and is_teacher.any():
         pieces["classes"] = lambda: partial(mean_gap, class_scores(views, labels, units, is_teacher))
     built = side_by_side(pieces)
+    built |= built.pop("wording", {})
     return {name: built[name] for name in STATISTICS if name in built}
 
 

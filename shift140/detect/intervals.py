@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['jackknife', 'wilson', 'powered_share']
 
-# %% ../../nbs/detect/intervals.ipynb #466478fc
+# %% ../../nbs/detect/intervals.ipynb #06d0602a
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special
 
 # %% ../../nbs/detect/intervals.ipynb #c65497ff
 def jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
@@ -22,10 +22,10 @@ def jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
     moves = np.bincount(cluster, centred) / (len(centred) - sizes)
     return (len(sizes) - 1) * moves.var(), max(1, len(centred) ** 2 / np.square(sizes).sum() - 1)
 
-# %% ../../nbs/detect/intervals.ipynb #9ad37bd1
+# %% ../../nbs/detect/intervals.ipynb #26404f23
 def wilson(share: float, size: float, freedom: float) -> tuple[float, float]:
     """The 95% interval of a share of `size` independent rows."""
-    ratio = stats.t.ppf(0.975, freedom) ** 2 / max(size, 1e-9)  # a size of 0 gives the interval from 0 to 1
+    ratio = special.stdtrit(freedom, 0.975) ** 2 / max(size, 1e-9)  # a size of 0 gives the interval from 0 to 1
     centre = (share + ratio / 2) / (1 + ratio)
     margin = np.sqrt(ratio * share * (1 - share) + ratio**2 / 4) / (1 + ratio)
     return float(np.clip(centre - margin, 0, share)), float(np.clip(centre + margin, share, 1))

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['mean_gap', 'exact_p_values', 'lopsidedness', 'normal_scores', 'movement', 'excess']
 
-# %% ../../nbs/detect/statistics.ipynb #83f5c3ef
+# %% ../../nbs/detect/statistics.ipynb #61aed1f2
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse, special, stats
+from scipy import sparse, special
 
 from .permutation import Splits
 
@@ -80,13 +81,17 @@ def lopsidedness(sets: sparse.csr_array, splits: Splits, weights: NDArray[Any] |
         total += np.einsum("s,sb->b", shares[block], surprises.take(starts[block, None] + n_current))
     return total
 
-# %% ../../nbs/detect/statistics.ipynb #27150060
+# %% ../../nbs/detect/statistics.ipynb #3440a209
 _LEAST_POWER = 2
+
+
+def _quantiles(measures: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray(pd.DataFrame(measures).rank() / (len(measures) + 1))
 
 
 def normal_scores(measures: NDArray[Any]) -> NDArray[np.float32]:
     """Each column's ranks, as quantiles of a normal distribution."""
-    return np.asarray(special.ndtri(stats.rankdata(measures, axis=0) / (len(measures) + 1)), dtype=np.float32)
+    return np.asarray(special.ndtri(_quantiles(measures)), dtype=np.float32)
 
 
 def _extremes(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -111,10 +116,10 @@ def movement(means: NDArray[np.float32], singles: NDArray[Any], splits: Splits) 
     by_sets = lopsidedness(sparse.csr_array(np.vstack(extremes)), splits, 1 / np.repeat(counts, counts))
     return np.asarray((by_gap + np.mean(counts > 0) * by_sets + np.mean(counts == 0)) / 2)
 
-# %% ../../nbs/detect/statistics.ipynb #2f4a450c
+# %% ../../nbs/detect/statistics.ipynb #c2118f7a
 def excess(measures: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
     """The mean of 1/p over measures of how unusual a unit is, given as (unit, measure)."""
-    savage = -np.log(stats.rankdata(-measures, axis=0) / (len(measures) + 1))
+    savage = -np.log(_quantiles(-measures))
     sums = _side_sums(savage, splits, savage.mean(axis=0))
     variances = np.maximum(savage.var(axis=0, ddof=1), _NO_VARIANCE)[:, None] * len(splits) * splits[:, 0].var()
     by_savage = _surprises(np.square(sums) / variances).mean(axis=0)

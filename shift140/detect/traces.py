@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Traces', 'joined', 'trace_texts', 'near_copies', 'statistics_of_traces', 'effect_of_traces']
 
-# %% ../../nbs/detect/traces.ipynb #42238d76
+# %% ../../nbs/detect/traces.ipynb #dcb3c545
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,22 +15,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
-from sklearn.preprocessing import normalize
 
 from .duplicates import arrivals, linked, near_copies_of_vectors, signatures_of
 from .effect import SURFACE_SCALE, effect_size
-from .evidence import Statistic, by_clusters, by_excess, by_form, by_holders, by_novelty, by_passages
+from .evidence import Statistic, of_wording, statistics_of
 from .features import ngram_presence, surface_form, word_presence
-from .geometry import Vectors, at_unit_variance
+from .geometry import Vectors, at_unit_variance, unit_rows
 from .sample import Sample, rescaled
 from .separation import Separation
 from .spelling import beyond_expected, faults_of
-from .statistics import mean_gap, normal_scores
+from .statistics import normal_scores
 from .style import shape_runs
 from .units import Units
 from ..encode.reader import Oddest, Reader
 from ..inputs.copies import masked
-from ..support.threads import side_by_side
 
 # %% ../../nbs/detect/traces.ipynb #559c7c93
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ def trace_texts(keys: NDArray[np.uint64], contents: NDArray[np.uint64], texts: l
         oddness=oddest.oddness,
     )
 
-# %% ../../nbs/detect/traces.ipynb #53d59146
+# %% ../../nbs/detect/traces.ipynb #6edd1db8
 _AGREEMENT, _COSINE = 32, 0.7
 
 
@@ -116,31 +114,22 @@ def near_copies(traces: Traces, rng: np.random.Generator) -> NDArray[np.intp]:
     """A number for each row, shared by near copies."""
     if traces.signatures is None:
         return near_copies_of_vectors(rescaled(traces.vectors), rng)
-    directions = normalize(rescaled(traces.vectors))
+    directions = unit_rows(rescaled(traces.vectors))
 
     def are_close(first: Any, second: Any) -> Any:
         return np.einsum("rf,rf->r", directions[first], directions[second]) >= _COSINE
 
     return linked(traces.signatures, _AGREEMENT, are_close, rng)
 
-# %% ../../nbs/detect/traces.ipynb #fb59f279
+# %% ../../nbs/detect/traces.ipynb #fee25359
 def statistics_of_traces(traces: Traces) -> dict[str, Statistic]:
     """Each statistic that some independent rows allow."""
-    sample = traces.sample(np.zeros(len(traces), bool))
-    views, surface, faults = sample.views, traces.surface, traces.faults
-    pieces: dict[str, Callable[[], Statistic]] = {
-        "clusters": lambda: by_clusters(views),
-        "novel rows": lambda: by_novelty(views),
-        "mean vector": lambda: partial(mean_gap, views),
-    }
-    if surface is not None and faults is not None:
-        pieces["words"] = lambda: by_holders(traces.words)
-        pieces["shapes"] = lambda: by_holders(traces.shapes)
-        pieces["surface form"] = lambda: by_form(surface, sample.units)
-        pieces["spelling"] = lambda: by_excess(beyond_expected(faults[:, :2], faults[:, 2]))
-    if oddest := traces.oddest:
-        pieces["passages"] = lambda: by_passages(oddest)
-    return side_by_side(pieces)
+    sample = replace(traces.sample(nobody := np.zeros(len(traces), bool)), oddest=traces.oddest)
+    if traces.surface is None or traces.faults is None:
+        return statistics_of(sample, nobody)
+    misspelling = beyond_expected(traces.faults[:, :2], traces.faults[:, 2])
+    wording = of_wording(traces.words, traces.shapes, misspelling, traces.surface, sample.units)
+    return statistics_of(sample, nobody) | wording
 
 
 def effect_of_traces(traces: Traces, is_current: NDArray[np.bool_], most: int) -> Separation:

@@ -29,7 +29,7 @@ from ..support.progress import progress_bar
 if TYPE_CHECKING:
     from shift140.encode.network import Network
 
-# %% ../../nbs/encode/encoder.ipynb #8bd92802
+# %% ../../nbs/encode/encoder.ipynb #7756a7c3
 _SHARD_ROWS = 2048  # many enough to batch by length, and few enough that a kill loses little
 
 
@@ -42,6 +42,11 @@ class Encoder:
         if readout.random_seed is not None:
             key["drawn_by"] = [version("torch"), version("transformers")]
         self.cache = VectorCache(snapshot.name, key) if cache else None
+
+    @property
+    def origin(self) -> Origin:
+        """What `reopen_encoder` needs."""
+        return Origin(self.snapshot.address, self.snapshot.revision, self.readout.max_length, self.hardware.precision)
 
     @property
     def notes(self) -> list[Note]:

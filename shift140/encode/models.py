@@ -5,25 +5,24 @@
 # %% auto #0
 __all__ = ['MANY_FOREIGN', 'SECOND_VIEW_CHARACTERS', 'is_multilingual', 'judged_texts', 'affords_second_view']
 
-# %% ../../nbs/encode/models.ipynb #602e2685
+# %% ../../nbs/encode/models.ipynb #82e3188e
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
 from ..inputs.copies import masked
 from ..inputs.pool import Pool
+from ..inputs.stopwords import STOP_WORDS
 
-# %% ../../nbs/encode/models.ipynb #d3bdc641
+# %% ../../nbs/encode/models.ipynb #5a6f4026
 MANY_FOREIGN = 0.25
 _JUDGED_TEXTS, _JUDGED_CHARACTERS, _PLAINLY_ENGLISH, _SURE = 200, 300, 0.2, 0.5
 
 
 def _is_plainly_english(text: str) -> bool:
     words = re.findall(r"[^\W\d_]+", text)
-    return text.isascii() and sum(word in ENGLISH_STOP_WORDS for word in words) >= _PLAINLY_ENGLISH * len(words)
+    return text.isascii() and sum(word in STOP_WORDS for word in words) >= _PLAINLY_ENGLISH * len(words)
 
 
 @cache

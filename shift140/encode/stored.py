@@ -111,7 +111,7 @@ def paired(first: Dataset, second: Dataset, asked: Encoding, *, needs_model: boo
         raise InputError(f"Only vectors were given, so no model can be run on their texts; give the texts, or {fix}.")
     return (first, second) if can_embed_alike else (_without_vectors(first), _without_vectors(second))
 
-# %% ../../nbs/encode/stored.ipynb #97b616ea
+# %% ../../nbs/encode/stored.ipynb #7eaac335
 _SAME_MODEL = 0.98  # the least cosine between two precisions of one model
 
 
@@ -122,8 +122,8 @@ def _require_one_model(pool: Pool) -> None:
         raise InputError("The same texts have different vectors on the two sides; embed both sides with one model.")
 
 
-def embedder(pool: Pool, encoder: "Encoder | None") -> Embed:
-    """What embeds a pool's texts. It needs no encoder if both sides brought vectors."""
+def embedder(pool: Pool, encode: Embed | None) -> Embed:
+    """What embeds a pool's texts. It needs nothing to `encode` new ones if both sides brought vectors."""
     is_stored = np.where(pool.is_current, *(bool(side.stored_vectors) for side in pool.sides[::-1]))
     if pool.has_texts and is_stored.all():
         _require_one_model(pool)
@@ -131,11 +131,11 @@ def embedder(pool: Pool, encoder: "Encoder | None") -> Embed:
     index = pd.Index(stored)
 
     def embed(texts: list[str]) -> NDArray[np.float32]:
-        if encoder and stored.empty:
-            return encoder.embed(texts)
+        if encode and stored.empty:
+            return encode(texts)
         found = index.get_indexer(digests(map(str.encode, texts)))
         new = list(compress(texts, found < 0))
-        fresh = iter(encoder.embed(new) if new and encoder else ())
+        fresh = iter(encode(new) if new and encode else ())
         recalled = iter(pool.vectors(stored.index[found[found >= 0]]))
         return np.array([next(fresh if at < 0 else recalled) for at in found])
 

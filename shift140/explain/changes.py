@@ -115,7 +115,7 @@ def _confirmed(
         for at in held[distinct(sets[held], themes, sample.is_current, _LISTED)]
     ]
 
-# %% ../../nbs/explain/changes.ipynb #e4993b41
+# %% ../../nbs/explain/changes.ipynb #95b3cb6d
 _HIGHEST = 0.9  # the quantile of the scores above which a row drives the shift
 
 
@@ -154,7 +154,7 @@ def changes_of(
     more: Sequence[Trait] = (),
 ) -> Found:
     """What explains a shift that the test has found in a sample of independent rows, the most telling first."""
-    seen = measures(sample.vectors, sample.texts, sample.is_current, sample.oddest)
+    seen = measures(sample.vectors, sample.writing, sample.is_current, sample.oddest)
     scores = Scorer(seen, sample.is_current)(seen)
     terms = Terms(sample.texts) if sample.texts else None
     traits = [*traits_of(sample, clusters, terms), *more] if min(sample.units.counts) >= _FEWEST_UNITS else []

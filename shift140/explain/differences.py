@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Term', 'term_differences', 'Feature', 'surface_differences']
 
-# %% ../../nbs/explain/differences.ipynb #4d66ed22
+# %% ../../nbs/explain/differences.ipynb #43d3f1e6
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from ..detect.features import SURFACE, word_presence
 from ..detect.sample import Sample
 from ..detect.statistics import exact_p_values
 from ..support.errors import UserText
 
-# %% ../../nbs/explain/differences.ipynb #9d1346f7
+# %% ../../nbs/explain/differences.ipynb #4d140661
 _FEWEST_ROWS, _LISTED_A_SIDE, _LONGEST_TERM = 5, 10, 80
 
 
@@ -36,7 +36,7 @@ def term_differences(sample: Sample, length: int, alpha: float) -> list[Term]:
     counts = presence.T @ np.column_stack([~sample.is_current, sample.is_current]).astype(float)
     is_tested = (counts.sum(axis=1) >= _FEWEST_ROWS) & (terms != "")
     counts, terms = counts[is_tested], terms[is_tested]
-    q_values = stats.false_discovery_control(p_values := exact_p_values(counts, sample.units.counts))
+    q_values = scipy.stats.false_discovery_control(p_values := exact_p_values(counts, sample.units.counts))
     rates = counts / sample.units.counts
     gaps = rates[:, 1] - rates[:, 0]
     found = [at for at in np.lexsort([-abs(gaps), p_values]) if q_values[at] <= alpha]
@@ -46,7 +46,7 @@ def term_differences(sample: Sample, length: int, alpha: float) -> list[Term]:
         for at in rising + falling
     ]
 
-# %% ../../nbs/explain/differences.ipynb #4eb89961
+# %% ../../nbs/explain/differences.ipynb #99b79bea
 @dataclass(frozen=True)
 class Feature:
     """A measure of surface form, its mean on each side, and the AUC that it gives alone."""
@@ -65,12 +65,12 @@ def surface_differences(sample: Sample, alpha: float) -> list[Feature]:
         if np.ptp(measure) == 0:
             continue
         first, second = measure[~sample.is_current], measure[sample.is_current]
-        wins, p_value = stats.mannwhitneyu(second, first)
+        wins, p_value = scipy.stats.mannwhitneyu(second, first)
         if np.isin(measure, [0, 1]).all():
             (p_value,) = exact_p_values(np.array([[first.sum(), second.sum()]]), sample.units.counts)
         auc = 0.5 + abs(float(wins) / (len(first) * len(second)) - 0.5)
         tested.append((name, float(first.mean()), float(second.mean()), auc))
         p_values.append(p_value)
-    q_values = stats.false_discovery_control(p_values).tolist()
+    q_values = scipy.stats.false_discovery_control(p_values).tolist()
     features = [Feature(*each, q_value) for each, q_value in zip(tested, q_values, strict=True) if q_value <= alpha]
     return sorted(features, key=lambda feature: -feature.auc)

@@ -21,7 +21,7 @@ from .topics import NovelRow, Topic, changed_topics, clusters, novel_rows
 from ..inputs.pool import Pool
 from ..support.threads import side_by_side
 
-# %% ../../nbs/explain/explanation.ipynb #d0799227
+# %% ../../nbs/explain/explanation.ipynb #a004c171
 @dataclass(frozen=True)
 class Explanation:
     """What differs. It is empty where no shift was found."""
@@ -39,7 +39,6 @@ def explain(
 ) -> tuple[Found, Explanation]:
     """The changes of a sample, and the separate lists. The retests need `resample`."""
     independent = sample.independent
-    surface = surface_differences(independent, alpha) if pool.has_texts else []
 
     def of_topics() -> tuple[Found, list[Topic]]:
         candidates = clusters(independent.vectors)
@@ -49,6 +48,7 @@ def explain(
     def of_the_rest() -> Explanation:
         if not pool.has_texts:
             return Explanation([], novel_rows(sample, pool.quote))
+        surface = surface_differences(independent, alpha)
         words, phrases = (term_differences(independent, length, alpha) for length in (1, 2))
         retests = retest(sample, surface, resample, alpha, permutations_for(alpha), rng) if resample else None
         return Explanation([], novel_rows(sample, pool.quote), surface, words, phrases, retests)

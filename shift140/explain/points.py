@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Point', 'points_of']
 
-# %% ../../nbs/explain/points.ipynb #b6aee8d2
+# %% ../../nbs/explain/points.ipynb #1c550422
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..detect.geometry import principal_axes
 from ..detect.sample import Sample
-from ..detect.separation import principal_components
 from .traits import Trait
 from ..inputs.pool import Pool, Quote
 
-# %% ../../nbs/explain/points.ipynb #d37740ef
+# %% ../../nbs/explain/points.ipynb #1e8119bd
 _OF_A_SIDE, _OF_A_CHANGE = 400, 10
 
 
@@ -30,11 +30,12 @@ class Point(Quote):
 
 def points_of(pool: Pool, sample: Sample, traits: list[Trait]) -> list[Point]:
     """The points of a sample of independent rows, from left to right; none if they span no plane."""
-    if min(sample.units.counts) < 2 or sample.vectors.shape[1] < 2 or not sample.vectors.any():
+    coordinates, spreads = principal_axes(sample.vectors)
+    if min(sample.units.counts) < 2 or len(spreads) < 2:
         return []
     of_changes = (np.sort(trait.rows)[:_OF_A_CHANGE] for trait in traits)
     shown = np.unique(np.concatenate([sample.firsts(_OF_A_SIDE), *of_changes]))
-    places = principal_components(sample.vectors)[0][shown]
+    places = coordinates[shown][:, [-1, -2]].astype(float)
     places = (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
     members = [set(trait.rows.tolist()) for trait in traits]
     points = [

@@ -5,24 +5,19 @@
 # %% auto #0
 __all__ = ['measures', 'Scorer']
 
-# %% ../../nbs/explain/scores.ipynb #31e586bf
-from collections.abc import Sequence
+# %% ../../nbs/explain/scores.ipynb #f1dfd275
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
-from ..detect.features import ngram_presence, word_presence
-from ..detect.geometry import Vectors, nearest_among, principal_axes
-from ..detect.style import shape_presence
+from ..detect.features import Writing
+from ..detect.geometry import Vectors, nearest_among, principal_axes, unit_rows
 from ..encode.reader import Oddest
 from .traits import form_rules
-from ..inputs.copies import normalise
-from ..inputs.passages import Reach
 
-# %% ../../nbs/explain/scores.ipynb #5a58fe4b
+# %% ../../nbs/explain/scores.ipynb #071d743c
 _LANDMARKS, _NEAR, _AROUND, _LEADING = 5000, 5, 40, 12
 _CLEAR = 2  # standard errors
 
@@ -74,25 +69,24 @@ def _of_vectors(vectors: Vectors, sides: NDArray[np.float32], is_current: NDArra
     ]
 
 
-def _presences(texts: Sequence[str], size: int) -> list[sparse.csr_array]:
-    rules = form_rules(texts[:size]).values()
-    forms = np.array([[bool(rule(text)) for rule in rules] for text in texts])
-    runs = ngram_presence([normalise(Reach.RUNS.of(text)) for text in texts])
+def _presences(writing: Writing, size: int) -> list[sparse.csr_array]:
+    rules = form_rules(writing.texts[:size]).values()
+    forms = np.column_stack([np.fromiter(map(rule, writing.texts), bool) for rule in rules])
     both_ways = sparse.csr_array(np.hstack([forms, ~forms]), dtype=np.float32)
-    return [runs, shape_presence(texts), word_presence(texts)[0], both_ways]
+    return [writing.held_runs, writing.shapes, writing.words[0], both_ways]
 
 
 def measures(
-    vectors: Vectors, texts: Sequence[str], is_current: NDArray[np.bool_], oddest: Oddest | None = None
+    vectors: Vectors, writing: Writing, is_current: NDArray[np.bool_], oddest: Oddest | None = None
 ) -> NDArray[np.float64]:
     """As (row, measure). The first rows are the sample, and `is_current` has their sides."""
     sides, size = np.zeros((len(vectors), 2), np.float32), len(is_current)
     sides[np.arange(size), is_current.astype(int)] = 1
     found = _of_vectors(vectors, sides, is_current)
     found += [*_of_vectors(oddest.vectors, sides, is_current), oddest.oddness] if oddest else []
-    for presence in _presences(texts, size) if texts else []:
+    for presence in _presences(writing, size) if writing.texts else []:
         rarities = np.log((size + 2) / (1 + presence[:size].sum(axis=0)), dtype=np.float32)
-        weighted = sparse.csr_array(normalize(sparse.csr_array(presence * rarities)))
+        weighted = unit_rows(sparse.csr_array(presence * rarities))
         found += [_lean(weighted, sides), *_marks_and_strangeness(presence, sides).T]
     return np.column_stack(found)
 

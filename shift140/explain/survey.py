@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Survey']
 
-# %% ../../nbs/explain/survey.ipynb #3e848a33
+# %% ../../nbs/explain/survey.ipynb #8e2cccac
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.metrics import pairwise_distances_argmin
 
-from ..detect.geometry import Vectors
+from ..detect.features import Writing
+from ..detect.geometry import Vectors, nearest_among
 from ..detect.sample import rescaled
 from ..encode.reader import Reader
 from .scores import Scorer, measures
 from .traits import PASSAGE, Trait
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/survey.ipynb #14d18964
+# %% ../../nbs/explain/survey.ipynb #49564c0a
 _BATCH = 10_000
 _Judge = Callable[[list[str], Vectors], NDArray[Any]]
 
@@ -59,13 +59,16 @@ class Survey:
         for at, trait in enumerate(self.traits):
             known[trait.rows, at] = True
 
+        def of_nearest(vectors: Vectors) -> NDArray[Any]:
+            return np.asarray(known[nearest_among(vectors[size:], vectors[:size], 1)[1][:, 0]])
+
         def judge(texts: list[str], vectors: Vectors) -> NDArray[Any]:
-            found = known[pairwise_distances_argmin(vectors[size:], vectors[:size])]
+            found = of_nearest(vectors)
             for at, trait in enumerate(self.traits):
                 if trait.rule:
                     found[:, at] = [bool(trait.rule(text)) for text in texts[size:]]
                 elif (trait.kind, trait.label) == ("topic", PASSAGE) and (oddest := reader.oddest(texts)):
-                    found[:, at] = known[pairwise_distances_argmin(oddest.vectors[size:], oddest.vectors[:size]), at]
+                    found[:, at] = of_nearest(oddest.vectors)[:, at]
             return np.asarray(found)
 
         if not self.traits:
@@ -77,9 +80,10 @@ class Survey:
         """The score of each of some rows."""
         is_current, (texts, vectors) = self.pool.is_current[self.sampled], self._read(self.sampled, reader)
         oddest = reader.oddest(texts)
-        scorer = Scorer(found := measures(rescaled(vectors), texts, is_current, oddest), is_current)
+        scorer = Scorer(found := measures(rescaled(vectors), Writing(texts), is_current, oddest), is_current)
 
         def judge(texts: list[str], vectors: Vectors) -> NDArray[Any]:
-            return scorer(measures(vectors, texts, is_current, oddest and reader.oddest(texts))[len(is_current) :])
+            found = measures(vectors, Writing(texts), is_current, oddest and reader.oddest(texts))
+            return scorer(found[len(is_current) :])
 
         return self._answers(rows, reader, scorer(found), judge)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Change', 'clusters', 'Topic', 'changed_topics', 'NovelRow', 'novel_rows']
 
-# %% ../../nbs/explain/topics.ipynb #c8d977ae
+# %% ../../nbs/explain/topics.ipynb #4d3417f0
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,12 +13,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from ..detect.geometry import branches, nearest_among, row_sets
 from ..detect.sample import Sample
 from ..detect.statistics import exact_p_values
 from ..inputs.pool import Quote
+from ..inputs.stopwords import STOP_WORDS
 from ..support.errors import UserText
 
 # %% ../../nbs/explain/topics.ipynb #f7166558
@@ -37,7 +37,7 @@ def clusters(vectors: NDArray[np.float32]) -> list[NDArray[np.intp]]:
             candidates += [rows, *(closest[:size] for size in sizes)]
     return candidates
 
-# %% ../../nbs/explain/topics.ipynb #449c1c2c
+# %% ../../nbs/explain/topics.ipynb #b0373f57
 _EXCESS = 1.2  # a key word is at least this many times as common in its topic as in all the rows
 _LOPSIDED = 10
 Change = Literal["new", "grown", "shrunk", "gone"]
@@ -61,7 +61,7 @@ def _key_words(presence: sparse.csr_array, words: NDArray[Any], rows: NDArray[np
     is_repeated = np.rint(inside * len(rows)) > 1
     excess = inside * np.log(np.maximum(inside / overall / _EXCESS, 1)) * is_repeated
     best = [words[at] for at in np.argsort(-excess, kind="stable")[:50] if excess[at] > 0]
-    return [UserText(word[:40]) for word in best if len(word) > 1 and word not in ENGLISH_STOP_WORDS][:5]
+    return [UserText(word[:40]) for word in best if len(word) > 1 and word not in STOP_WORDS][:5]
 
 
 def _change(reference: float, current: float) -> Change:

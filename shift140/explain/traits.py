@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Kind', 'PASSAGE', 'FORMS', 'Trait', 'form_rules', 'terms_of', 'Terms', 'traits_of']
 
-# %% ../../nbs/explain/traits.ipynb #76ac0e66
+# %% ../../nbs/explain/traits.ipynb #df679cd2
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,8 @@ from typing import Any, Literal
 import numpy as np
 import regex
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
-from ..detect.features import SURFACE, holds
+from ..detect.features import SURFACE, holds, term_presence
 from ..detect.geometry import nearest
 from ..detect.sample import Sample, rescaled
 from ..detect.style import surprisal
@@ -28,6 +26,7 @@ from .topics import clusters
 from ..inputs.copies import LINK, normalise
 from ..inputs.passages import Reach
 from ..inputs.scripts import phrase, unspaced_letters, worded
+from ..inputs.stopwords import STOP_WORDS
 from ..support.errors import UserText
 
 # %% ../../nbs/explain/traits.ipynb #ba604ee2
@@ -52,7 +51,7 @@ class Trait:
             return self.kind
         return "length" if self.label not in FORMS else "case" if self.label in _OF_CASE else "form"
 
-# %% ../../nbs/explain/traits.ipynb #d42b79bc
+# %% ../../nbs/explain/traits.ipynb #a90c6e6f
 FORMS: dict[str, Callable[[str], object]] = {
     "in capitals": str.isupper,
     "all in lower case": str.islower,
@@ -96,17 +95,16 @@ def form_rules(texts: Sequence[str]) -> dict[str, Callable[[str], object]]:
 
 def _forms(texts: Sequence[str]) -> Iterator[Trait]:
     for label, rule in form_rules(texts).items():
-        yield Trait("form", np.flatnonzero([bool(rule(text)) for text in texts]), label, rule)
+        yield Trait("form", np.flatnonzero(np.fromiter(map(rule, texts), bool)), label, rule)
 
-# %% ../../nbs/explain/traits.ipynb #ca093be1
+# %% ../../nbs/explain/traits.ipynb #86bd7a56
 _WORD = regex.compile(r"(?<!\w)\p{L}[\w']{0,38}\w(?!\w)")
-_SKIPPED = ENGLISH_STOP_WORDS | {"just", "im", "did", "does", "don't", "didn't", "can't", "won't", "isn't", "doesn't"}
 
 
 def terms_of(text: str) -> list[str]:
     """The words and pairs of words that may name a text."""
     found = _WORD.findall(worded(normalise(re.sub(LINK, " ", Reach.WORDS.of(text)))))
-    words = [word for word in found if word not in _SKIPPED and word.partition("'")[0] not in _SKIPPED]
+    words = [word for word in found if word not in STOP_WORDS and word.partition("'")[0] not in STOP_WORDS]
     return [*words, *map(phrase, pairwise(words))]
 
 
@@ -118,9 +116,7 @@ class Terms:
     """Which terms each of some texts holds."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        counter = CountVectorizer(analyzer=lambda text: terms_of(text) or [""], binary=True, dtype=np.float32)
-        self.presence = sparse.csr_array(counter.fit_transform(texts))
-        self.names = counter.get_feature_names_out()
+        self.presence, self.names = term_presence(terms_of(text) or [""] for text in texts)
 
     def traits(self, fewest: int) -> Iterator[Trait]:
         """One for each term that so many texts hold."""

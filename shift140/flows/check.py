@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Checked', 'Shared', 'run_check']
 
-# %% ../../nbs/flows/check.ipynb #a40f5922
+# %% ../../nbs/flows/check.ipynb #b23d57d5
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import version
+from typing import Any
 
 import pandas as pd
 
@@ -18,7 +19,7 @@ from ..advice.harm import Harm, Judged, answers_of, assess, label_notes, obstacl
 from ..advice.linear import held_out
 from ..advice.own import OwnModel, own_answers, own_model
 from ..advice.rows import draw_task
-from ..detect.census import CENSUS_PARTS, take_census, with_census
+from ..detect.census import CENSUS_PARTS, with_census
 from ..detect.comparison import compare, permutations_for, seeded, steady
 from ..detect.effect import detectable_auc
 from ..detect.sample import draw_sample, group_notes, sample_notes
@@ -33,6 +34,7 @@ from ..explain.points import points_of
 from ..explain.rare import with_rare_topics
 from ..explain.repeats import find_leakage, find_repeats, with_templates
 from ..explain.survey import Survey
+from .census import census_of, needs_census
 from .encoders import Encoders, coverage, open_encoders, resampled
 from .options import Options, names
 from ..inputs.dataset import Dataset, Embed
@@ -41,8 +43,9 @@ from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
+from ..support.threads import side_by_side
 
-# %% ../../nbs/flows/check.ipynb #04ab41c4
+# %% ../../nbs/flows/check.ipynb #cb2613cd
 @dataclass(frozen=True)
 class Checked:
     """The findings, what scores every row, and what advice builds on."""
@@ -80,10 +83,17 @@ def run_check(
     encoder, reader = encoders.first, encoders.reader
 
     sample = draw_sample(pool, reader, options.sampled_rows, rng := steady())
-    is_whole, independent = options.max_rows == "all" and sample.units.is_sampled, sample.independent
+    is_whole, independent = needs_census(sample, options), sample.independent
     permutations = permutations_for(alpha / CENSUS_PARTS if is_whole else alpha)
-    of_sample = compare(sample, permutations, seeded(rng, options.seed))
-    census = take_census(pool, reader, permutations, seeded(rng, options.seed)) if is_whole else None
+    census = census_of(pool, encoders, options, permutations, rng) if is_whole else None
+    repeating = shared.repeating if shared else pool
+    done: dict[str, Any] = side_by_side(
+        {
+            "test": lambda: compare(sample, permutations, seeded(rng, options.seed)),
+            "templates": lambda: with_templates(repeating, steady()),
+        }
+    )
+    of_sample, rows = done.values()
     test = with_census(of_sample, census) if census else of_sample
 
     found, explanation, parts = Found(), Explanation(), []
@@ -96,8 +106,7 @@ def run_check(
         found = found or explain(pool, sample, test.effect, None, alpha, rng)[0]
     could_miss = None if test.p_value <= alpha else max(test.effect.high, detectable_auc(sample, alpha))
 
-    repeating = shared.repeating if shared else pool
-    repeats, repeat_notes = find_repeats(repeating, rows := with_templates(repeating, steady()), alpha)
+    repeats, repeat_notes = find_repeats(repeating, rows, alpha)
     found = with_repeats(found, repeats.templates, repeating, rows, independent)
 
     wants_harm = options.has_labels and (test.p_value <= alpha or not shared)

@@ -24,7 +24,7 @@ from ..inputs.passages import MOST_PASSAGES, count_passages, cut_passages
 from ..inputs.pool import Pool
 from ..support.errors import Note, UnavailableError
 
-# %% ../../nbs/flows/encoders.ipynb #e38fa3e0
+# %% ../../nbs/flows/encoders.ipynb #67ec813c
 @dataclass(frozen=True)
 class Encoders:
     """What reads the texts of one comparison. There is no `first` encoder if every row came with its vector."""
@@ -41,7 +41,9 @@ class Encoders:
 
 def _as_asked(pool: Pool, encoding: Encoding) -> Encoders:
     encoder = encoding.open()
-    return Encoders(Reader(embedder(pool, encoder), encoding.max_length is None, None, vocabulary(encoder)), encoder)
+    return Encoders(
+        Reader(embedder(pool, encoder.embed), encoding.max_length is None, None, vocabulary(encoder)), encoder
+    )
 
 
 def _chosen(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:
@@ -68,7 +70,8 @@ def open_encoders(pool: Pool, encoding: Encoding, *, needs_model: bool = False, 
     if not n_stored:
         return _as_asked(pool, encoding) if encoding.model else _chosen(pool, encoding, n_rows)
     encoder = encoding.open(shared_origin(*pool.sides)) if needs_model or n_stored == 1 else None
-    return Encoders(Reader(embedder(pool, encoder), vocabulary=vocabulary(encoder) if encoder else ()), encoder)
+    encode, words = (encoder.embed, vocabulary(encoder)) if encoder else (None, ())
+    return Encoders(Reader(embedder(pool, encode), vocabulary=words), encoder)
 
 # %% ../../nbs/flows/encoders.ipynb #a59a037f
 _MANY_FOREIGN = 0.05

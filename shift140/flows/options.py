@@ -61,7 +61,7 @@ _EXCLUSIVE = [
 ]
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles
 
-# %% ../../nbs/flows/options.ipynb #eb28ed2c
+# %% ../../nbs/flows/options.ipynb #b11da5c2
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What can be asked of a check."""
@@ -112,6 +112,10 @@ class Options:
         int | Literal["all"],
         Help("Distinct rows or groups to use of a side, or all. More are sampled.", str, "N", _number_or_word),
     ] = _USUAL_ROWS
+    engine: Annotated[
+        Literal["local", "ray"], Help("ray spreads the test of all rows over a Ray cluster.", str, "local|ray")
+    ] = "local"
+    address: Annotated[str | None, Help("The Ray cluster. Default: one on this machine.", str, "HOST:PORT")] = None
     alpha: Annotated[float, Help("The rate of false alarms to allow.", float)] = 0.05
     min_effect: Annotated[float, Help("A shift is small if its AUC's interval is under this.", float, "AUC")] = 0.6
     max_drop: Annotated[
@@ -136,6 +140,12 @@ class Options:
             raise InputError(
                 f"There is no encoding {self.encoding!r}; name one such as cp1250 or shift_jis."
             ) from error
+        if self.engine not in ("local", "ray"):
+            raise InputError(f"engine must be local or ray, not {self.engine!r}.")
+        if self.engine == "ray" and self.max_rows != "all":
+            raise InputError("A sample is tested on one machine; give max_rows all too, or leave out engine.")
+        if self.address and self.engine != "ray":
+            raise InputError("address names a Ray cluster; give engine ray too.")
         given = {name for name, value in vars(self).items() if value is not None}
         for one, other in _EXCLUSIVE:
             if given >= {one, other}:

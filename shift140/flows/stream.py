@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_stream', 'first_encoders', 'origins_of', 'same_encoders', 'Tracer']
 
-# %% ../../nbs/flows/stream.ipynb #4b3d9065
+# %% ../../nbs/flows/stream.ipynb #1bb00fef
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..detect.batches import Batch, chosen
 from ..detect.traces import Traces, trace_texts
-from ..encode.encoder import Encoder, vocabulary
+from ..encode.encoder import vocabulary
 from ..encode.reader import Reader
 from ..encode.stored import embedder, paired
 from ..explain.alarms import forms_of
@@ -76,7 +76,7 @@ def open_stream(
         one, other = (replace(side, stored_vectors=None) for side in (one, other))
     return other if first else one, one if first else None
 
-# %% ../../nbs/flows/stream.ipynb #57858b02
+# %% ../../nbs/flows/stream.ipynb #3e2fa560
 _AS_FOR = 1000
 
 
@@ -87,13 +87,8 @@ def first_encoders(rows: Dataset, options: Watching) -> Encoders | None:
     return open_encoders(Pool(rows, rows.take(slice(0))), encoding, n_rows=_AS_FOR)
 
 
-def _origin(encoder: Encoder) -> Origin:
-    snapshot = encoder.snapshot
-    return Origin(snapshot.address, snapshot.revision, encoder.readout.max_length, encoder.hardware.precision)
-
-
 def origins_of(encoders: Encoders | None) -> tuple[Origin, ...]:
-    return tuple(map(_origin, filter(None, [encoders.first, encoders.second]))) if encoders else ()
+    return tuple(each.origin for each in (encoders.first, encoders.second) if each) if encoders else ()
 
 
 def same_encoders(origins: tuple[Origin, ...], options: Watching) -> Encoders | None:

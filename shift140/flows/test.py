@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['TestResult', 'run_test']
 
-# %% ../../nbs/flows/test.ipynb #8b1f0ad0
+# %% ../../nbs/flows/test.ipynb #845099af
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..detect.census import take_census, with_census
+from ..detect.census import with_census
 from ..detect.comparison import Significance, seeded, significance, steady, with_retired
 from ..detect.effect import effect_size
 from ..detect.sample import draw_sample, sample_notes
 from ..detect.separation import Separation
 from ..encode.stored import Encoding, paired
+from .census import census_of, needs_census
 from .encoders import open_encoders
 from .options import Options
 from .sides import encoding_of, with_groups
@@ -23,7 +24,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #4e083606
+# %% ../../nbs/flows/test.ipynb #a986585c
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -42,8 +43,7 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
 
     size = effect_size(sample, rng.spawn(1)[0]) if effect else None
     found = significance(sample, permutations, seeded(rng, options.seed))
-    is_whole = options.max_rows == "all" and sample.units.is_sampled
-    if census := take_census(pool, encoders.reader, permutations, seeded(rng, options.seed)) if is_whole else None:
+    if census := census_of(pool, encoders, options, permutations, rng) if needs_census(sample, options) else None:
         found = replace(with_census(found, census), used=census.used)
 
     blank = [int((~side.is_filled).sum()) for side in (first, second)]

@@ -6,10 +6,10 @@
 __all__ = ['LONGEST_TEXT', 'Passages', 'MOST_PASSAGES', 'Passage', 'of_part', 'spooled', 'count_passages', 'cut_passages',
            'Reach']
 
-# %% ../../nbs/inputs/passages.ipynb #0f957fca
+# %% ../../nbs/inputs/passages.ipynb #0ce63235
 import re
 from collections.abc import Iterable
-from enum import Enum
+from enum import IntEnum
 from math import ceil
 
 from ..support.sequences import Spool
@@ -79,8 +79,8 @@ def cut_passages(text: str) -> list[str]:
     places = (turn * (count - 1) // (n_read - 1) for turn in range(n_read))
     return [passage for place in places if (passage := text[cut(place) : cut(place + 1)].strip())] or [text.strip()]
 
-# %% ../../nbs/inputs/passages.ipynb #58b77852
-class Reach(Enum):
+# %% ../../nbs/inputs/passages.ipynb #6ffcf8d6
+class Reach(IntEnum):
     """How many characters of a text each kind of measure reads."""
 
     RUNS = 100_000  # hashed in bulk, so the cheapest
@@ -91,5 +91,4 @@ class Reach(Enum):
 
     def of(self, text: str) -> str:
         """The text, or if it is longer than this, its two ends."""
-        half = self.value // 2
-        return text if len(text) <= self.value else f"{text[:half]} {text[-half:]}"
+        return text if len(text) <= self else f"{text[: self // 2]} {text[-(self // 2) :]}"

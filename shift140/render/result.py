@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Result', 'DocumentResult', 'check_data', 'CheckResult', 'AdviceResult']
 
-# %% ../../nbs/render/result.ipynb #ef4438e1
+# %% ../../nbs/render/result.ipynb #a028bfe3
 import html
 import json
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,9 @@ from ..results.rows import EveryRow
 from ..results.schema import Sentences, to_dict
 from ..support.errors import InputError, Note
 from ..support.files import atomic_path, report_path, table_path, write_text
-from ..train.model import TextClassifier
+
+if TYPE_CHECKING:
+    from shift140.train.model import TextClassifier
 
 # %% ../../nbs/render/result.ipynb #207337cf
 class Result(ABC):
@@ -99,7 +101,7 @@ def check_data(found: Findings) -> dict[str, Any]:
     said = Sentences(summary(found), problem_phrases(found), [*map(name, found.changes)], recommendation(found))
     return to_dict(found, word, said)
 
-# %% ../../nbs/render/result.ipynb #5ba68ba3
+# %% ../../nbs/render/result.ipynb #1a3ae929
 class CheckResult(Result):
     """The findings of one check. It prints as a summary, and shows its page in a notebook."""
 
@@ -162,7 +164,7 @@ class CheckResult(Result):
 class AdviceResult(CheckResult):
     """A check's result with its advice. `model` is None if the labels allow none."""
 
-    model: TextClassifier | None = None
+    model: "TextClassifier | None" = None
 
     @property
     def recommendation(self) -> str:

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Kind', 'Problem', 'leaked_shares', 'new_classes', 'is_harmed', 'problems', 'is_weak', 'is_harmless', 'rows_to_settle']
 
-# %% ../../nbs/results/problems.ipynb #4269a023
+# %% ../../nbs/results/problems.ipynb #ba8e1729
 from dataclasses import dataclass
 from math import ceil, floor, log10
 from typing import Any, Literal
 
-from scipy import stats
+from scipy import special
 
 from ..detect.units import SEARCHED_ROWS
 from .findings import Findings
@@ -75,7 +75,7 @@ def is_harmless(findings: Findings) -> bool:
         return False
     return harm.largest_drop <= findings.settings.max_drop and not is_weak(findings) and not new_classes(findings)
 
-# %% ../../nbs/results/problems.ipynb #2bc939f3
+# %% ../../nbs/results/problems.ipynb #2b8f19dc
 _LARGE_AUC, _LEAST_GAP, _LARGEST_AUC = 0.8, 0.02, 0.99
 
 
@@ -83,7 +83,7 @@ def rows_to_settle(findings: Findings) -> int | None:
     """About how many distinct rows each side needs, if the size is too uncertain to call."""
     effect, limit = findings.test.effect, findings.settings.min_effect
     if findings.verdict == "no shift found" and (missed := findings.could_miss or 0) > _LARGE_AUC:
-        factor = (stats.norm.ppf(min(missed, _LARGEST_AUC)) / stats.norm.ppf(max(limit, 0.5 + _LEAST_GAP))) ** 2
+        factor = (special.ndtri(min(missed, _LARGEST_AUC)) / special.ndtri(max(limit, 0.5 + _LEAST_GAP))) ** 2
     elif (
         findings.shifted
         and effect.low < limit <= effect.high

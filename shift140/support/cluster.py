@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['Cluster', 'ray_cluster']
 
-# %% ../../nbs/support/cluster.ipynb #69614793
+# %% ../../nbs/support/cluster.ipynb #4e9da2ff
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from urllib.parse import urlsplit
 
 from .errors import InputError, first_line
 
-# %% ../../nbs/support/cluster.ipynb #e41a51a2
+# %% ../../nbs/support/cluster.ipynb #a1f64193
 @dataclass(frozen=True)
 class Cluster:
     """The kind of device that the work runs on, how many of them there are, and the cores of the smallest node."""
@@ -29,6 +30,22 @@ class Cluster:
     def share(self, cores: int) -> dict[str, Any]:
         """Ray's options for one piece of work: a GPU, or up to so many cores."""
         return {"num_gpus": 1, "num_cpus": 1} if self.device == "cuda" else {"num_cpus": min(cores, self.fewest_cores)}
+
+    def starmap(self, function: Callable[..., Any], tasks: Iterable[Any], *, on_device: bool = False) -> Iterator[Any]:
+        """As `itertools.starmap`, with each task on a core, or on a device. Only a few wait in memory for each."""
+        import ray
+
+        share = self.share(1) if on_device else {"num_cpus": 1}
+        remote: Any = ray.remote(max_calls=0, **share)(function)  # so a worker keeps its model between tasks
+        running = deque[Any]()
+        try:
+            for task in tasks:
+                running.append(remote.remote(*task))
+                if len(running) > 2 * self.count:
+                    yield ray.get(running.popleft())
+            yield from map(ray.get, running)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from None
 
 # %% ../../nbs/support/cluster.ipynb #79afdb4b
 _CONNECT_SECONDS = 5  # ample within a cluster
@@ -52,7 +69,7 @@ def _require_reachable(address: str) -> None:
         except OSError:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # despite its name, 0 means loopback on any system
 
-# %% ../../nbs/support/cluster.ipynb #c0fe853b
+# %% ../../nbs/support/cluster.ipynb #2e61c72b
 @contextmanager
 def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
     """Join the cluster at `address`. Without one, Ray joins this machine's cluster, or starts one."""
@@ -65,8 +82,10 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
         import ray
     except ImportError as error:
         raise InputError("--engine ray needs Ray; install the extra, as in `pip install '.[ray]'`.") from error
+    was_joined = ray.is_initialized()  # by the caller, who then also leaves it
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
+        if not was_joined:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, include_dashboard=False)
     except ConnectionError as error:
         raise InputError(f"Cannot join a Ray cluster ({first_line(error)}); start one, or give --address.") from error
     try:
@@ -78,4 +97,5 @@ def ray_cluster(address: str | None, device: str | None) -> Iterator[Cluster]:
         cores = (node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"])
         yield Cluster(device, int(resources[kind]), int(min(filter(None, cores), default=1)))
     finally:
-        ray.shutdown()
+        if not was_joined:
+            ray.shutdown()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Probe', 'fit_probe']
 
-# %% ../../nbs/train/probe.ipynb #b991b2a3
+# %% ../../nbs/train/probe.ipynb #506c1113
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -13,10 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
-# %% ../../nbs/train/probe.ipynb #5132c3c1
+# %% ../../nbs/train/probe.ipynb #9bd3f615
 _NEVER = -1e4  # a score whose probability rounds to zero
 
 
@@ -40,6 +38,9 @@ def fit_probe(
     c: float | None = None,
 ) -> Probe:
     """A class that `labels` lacks is never predicted."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
     present = np.unique(labels).astype(int)
     slopes, bias = np.zeros((vectors.shape[1], n_classes)), np.where(np.isin(range(n_classes), present), 0.0, _NEVER)
     if len(present) > 1:

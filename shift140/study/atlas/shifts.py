@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure_domains', 'pictures', 'sized_encoder', 'sized_texts', 'measure_size']
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #46f1ed74
+# %% ../../../nbs/study/atlas/shifts.ipynb #20745281
 from dataclasses import asdict, replace
 from itertools import combinations
 from typing import Any
@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import shift_test
-from ...detect.separation import held_out_auc
 from ...encode.encoder import Encoder
 from .manifest import Model
 from .methods import Bench, domain_of, encoder_for
 from .rows import Domain, packed
+from ..experiments.plane import held_out_auc
 from ..runs.experiment import Run
 from ..runs.store import Result
 

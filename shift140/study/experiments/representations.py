@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PANELS', 'Panel', 'measure_layers', 'similarity', 'measure_instruct', 'experiments']
 
-# %% ../../../nbs/study/experiments/representations.ipynb #9997c88d
+# %% ../../../nbs/study/experiments/representations.ipynb #cb7d5153
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import scale
 
 from ... import shift_test
-from ...detect.separation import held_out_auc, principal_components
 from ...encode.encoder import Encoder
 from ...encode.readout import Pooling, Readout
 from ...encode.snapshot import find_model
+from .plane import held_out_auc, principal_components
 from .probe import embed_with_bar
 from .transfer import sentiment_split
 from ..runs.experiment import Experiment, Run, chosen, measuring
