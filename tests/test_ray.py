@@ -91,7 +91,7 @@ def test_every_row(cluster, call, tmp_path):
     reference, current = tmp_path / "reference.txt", tmp_path / "current.txt"
     reference.write_text("\n".join(sentences(6000, 1)))
     current.write_text("\n".join(sentences(30, 2, UNUSUAL[:10]) + sentences(500, 3)))
-    arguments = ["check", reference, current, "--max-rows=all", "--model=fast", "--json"]
+    arguments = ["check", reference, current, "--max-rows=all", "--device=cpu", "--json"]
     assert call(*arguments[:3], "--engine=ray")[0] == 2
     local = json.loads(call(*arguments)[1])
     with (tmp_path / "spread.json").open("w+") as out:

@@ -45,7 +45,7 @@ from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
 from ..support.threads import side_by_side
 
-# %% ../../nbs/flows/check.ipynb #cb2613cd
+# %% ../../nbs/flows/check.ipynb #e509506d
 @dataclass(frozen=True)
 class Checked:
     """The findings, what scores every row, and what advice builds on."""
@@ -63,7 +63,7 @@ class Shared:
     encoders: Encoders
     repeating: Pool
 
-
+# %% ../../nbs/flows/check.ipynb #2e59bcfe
 def run_check(
     reference: Dataset,
     current: Dataset,

@@ -42,7 +42,7 @@ def names(columns: str | Sequence[str] | None) -> list[str]:
     """An option that names any number of columns, as a list."""
     return [] if columns is None else [str(columns)] if isinstance(columns, str | int) else list(map(str, columns))
 
-# %% ../../nbs/flows/options.ipynb #44790fcd
+# %% ../../nbs/flows/options.ipynb #a0f34f0a
 def _number_or_word(given: str) -> int | str:
     return int(given) if str(given).isdecimal() else given.lower()
 
@@ -51,6 +51,24 @@ _USUAL_ROWS = 5000
 Columns = str | Sequence[str] | None
 Values = Iterable[Any] | None
 Model = str | Path | None
+
+
+def _require_encoding(name: str | None) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name or "utf-8")
+    except LookupError as error:
+        raise InputError(f"There is no encoding {name!r}; name one such as cp1250 or shift_jis.") from error
+
+
+def _require_engine(engine: str, address: str | None, max_rows: object) -> None:
+    if engine not in ("local", "ray"):
+        raise InputError(f"engine must be local or ray, not {engine!r}.")
+    if engine == "ray" and max_rows != "all":
+        raise InputError("A sample is tested on one machine; give max_rows all too, or leave out engine.")
+    if address and engine != "ray":
+        raise InputError("address names a Ray cluster; give engine ray too.")
+
+
 _EXCLUSIVE = [
     ("group_column", "groups"),
     ("group_column", "current_groups"),
@@ -61,7 +79,7 @@ _EXCLUSIVE = [
 ]
 _LEAST = {"alpha": 0.0001, "min_effect": 0.5}  # that alpha takes 9,999 shuffles
 
-# %% ../../nbs/flows/options.ipynb #b11da5c2
+# %% ../../nbs/flows/options.ipynb #1b854d42
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """What can be asked of a check."""
@@ -134,18 +152,8 @@ class Options:
                 raise InputError(f"{name} must be at least {least} and under 1, not {value!r}.")
         if not isinstance(self.max_drop, Real) or not 0 <= float(self.max_drop) < 100:
             raise InputError(f"max_drop must be a fall in accuracy, such as 0.05 for 5 points, not {self.max_drop!r}.")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
-        except LookupError as error:
-            raise InputError(
-                f"There is no encoding {self.encoding!r}; name one such as cp1250 or shift_jis."
-            ) from error
-        if self.engine not in ("local", "ray"):
-            raise InputError(f"engine must be local or ray, not {self.engine!r}.")
-        if self.engine == "ray" and self.max_rows != "all":
-            raise InputError("A sample is tested on one machine; give max_rows all too, or leave out engine.")
-        if self.address and self.engine != "ray":
-            raise InputError("address names a Ray cluster; give engine ray too.")
+        _require_encoding(self.encoding)
+        _require_engine(self.engine, self.address, self.max_rows)
         given = {name for name, value in vars(self).items() if value is not None}
         for one, other in _EXCLUSIVE:
             if given >= {one, other}:
