@@ -49,6 +49,34 @@ def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
     assert (test.used, test.statistics["every cluster"] > 0.05) == ((1000, 1001), True)
 
 
+@pytest.mark.parametrize("n_current", [1000, 50])
+def test_a_burst_of_vectors_that_fills_several_cells_counts_once(monkeypatch, n_current):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.detect.census._CELL", 300)
+    rng = np.random.default_rng(0)
+    reference, current, burst = np.split(rng.normal(size=(1700 + n_current, 32)), [1000, -700])
+    test = shift140.shift_test(reference, np.vstack([current, burst[0] + 0.01 * burst]), max_rows="all")
+    assert (test.used, test.p_value > 0.05) == ((1000, n_current + 1), True)
+    assert "Rows left out as near copies of others: 699." in test.warnings
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-25, 0), (1e20, 0), (1, 1e9)])
+def test_the_census_does_not_depend_on_the_vectors_scale(monkeypatch, scale, offset):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 24))
+    current[:40] = 1.5 + 0.6 * current[:40]
+    test = shift140.shift_test(scale * reference + offset, scale * current + offset, max_rows="all")
+    assert test.statistics["every cluster"] < 1e-5
+
+
+def test_a_rare_topic_is_listed_beside_a_broad_change_and_a_repeated_text(hashed, monkeypatch):
+    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 40)
+    current = sentences(30, 2, UNUSUAL[:10]) + sentences(1970, 3) + ["out of office"] * 900
+    changes = shift140.check(sentences(2000, 1), [*map(str.upper, current)], max_rows="all").to_dict()["changes"]
+    assert {"form", "repeat"} <= {change["kind"] for change in changes}
+    assert any(change["kind"] == "topic" and set(change["words"][0].split()) <= set(UNUSUAL) for change in changes)
+
+
 def test_all_changes_nothing_for_a_small_input(run):
     usual, whole = (
         json.loads(run(sentences(40, 1), sentences(40, 2), "--json", *more)[1]) for more in ([], ["--max-rows", "all"])

@@ -33,8 +33,8 @@ from ..support.sequences import Spool
 Rows = NDArray[np.intp]
 Starmap = Callable[[Callable[..., Any], Iterable[Any]], Iterator[Any]]  # runs tasks, here or on a cluster
 
-# %% ../../nbs/detect/census.ipynb #fb4509b7
-_CELL, _MOST_PARTS, _BLOCK = 6000, 64, 8192
+# %% ../../nbs/detect/census.ipynb #6890d6e5
+_CELL, _MOST_PARTS, _BLOCK, _USUAL_ROWS = 6000, 64, 8192, 1000
 
 
 def _blocks(rows: Rows, size: int = _BLOCK) -> list[Rows]:
@@ -42,14 +42,20 @@ def _blocks(rows: Rows, size: int = _BLOCK) -> list[Rows]:
 
 
 def _on_disk(pool: Pool, reader: Reader, rows: Rows) -> Callable[[Rows], Vectors]:
-    """What reads the vectors of any of some rows, which are in order."""
+    """What reads the vectors of any of some rows, which come in random order."""
+
+    def read(some: Rows) -> NDArray[np.float64]:
+        return (reader(pool.texts(some)) if pool.has_texts else pool.vectors(some)).astype(np.float64)
+
+    usual, ordered = read(rows[:_USUAL_ROWS]), np.sort(rows)
+    scale = np.abs(usual - (centre := usual.mean(axis=0))).max() or 1
     spool = Spool[Any](np.ndarray.tobytes, partial(np.frombuffer, dtype=np.float32))
     with progress_bar("Reading vectors", len(rows), "row") as bar:
-        for block in _blocks(rows):
-            for vector in (reader(pool.texts(block)) if pool.has_texts else pool.vectors(block)).astype(np.float32):
+        for block in _blocks(ordered):
+            for vector in ((read(block) - centre) / scale).astype(np.float32):
                 spool.append(vector)
             bar.update(len(block))
-    return lambda some: np.array([spool[at] for at in np.searchsorted(rows, some).tolist()])
+    return lambda some: np.array([spool[at] for at in np.searchsorted(ordered, some).tolist()])
 
 
 def _cells(rows: Rows, vectors_of: Callable[[Rows], Vectors]) -> Iterator[Rows]:
@@ -67,23 +73,28 @@ def _cells(rows: Rows, vectors_of: Callable[[Rows], Vectors]) -> Iterator[Rows]:
     for at in np.unique(part):
         yield from _cells(rows[part == at], vectors_of)
 
-# %% ../../nbs/detect/census.ipynb #3eebbed4
+# %% ../../nbs/detect/census.ipynb #11e704ba
 def _usual(pool: Pool, rows: Rows, vectors_of: Callable[[Rows], Vectors]) -> NDArray[Any]:
     if not pool.has_texts:
-        return vectors_of(rows[:1000])
+        return vectors_of(rows[:_USUAL_ROWS])
     return run_weights(ngram_presence([*map(masked, pool.texts(rows[:_CELL]))], every_column=True))
 
 
-def _are_originals(texts: list[str], vectors: Vectors, usual: NDArray[Any]) -> NDArray[np.bool_]:
-    rng = np.random.default_rng(0)
-    copy = (
-        near_copies_of_texts([*map(masked, texts)], rng, usual)
-        if texts
-        else near_copies_of_vectors(vectors, rng, usual)
-    )
-    return np.asarray(~pd.Index(copy).duplicated())
+def _originals(texts: list[str], vectors: Vectors, usual: NDArray[Any]) -> tuple[Rows, Rows]:
+    """The position of the first of each set of near copies, and how many rows it stands for."""
+    rng, masks = np.random.default_rng(0), [*map(masked, texts)]
+    copy = near_copies_of_texts(masks, rng, usual) if texts else near_copies_of_vectors(vectors, rng, usual)
+    firsts = np.flatnonzero(~pd.Index(copy).duplicated())
+    return firsts, np.bincount(copy)[copy[firsts]]
 
-# %% ../../nbs/detect/census.ipynb #7fe19073
+
+def _twice_kept(rows: Rows, bursts: Rows, originals: Callable[[Rows], Rows]) -> Rows:
+    """The rows whose burst has already left a row in another cell."""
+    largest = np.argsort(-bursts, kind="stable")[: min(_CELL, np.count_nonzero(bursts > 1))]
+    leaders = np.random.default_rng(0).permutation(rows[largest])
+    return np.delete(leaders, originals(leaders)) if len(leaders) else leaders
+
+# %% ../../nbs/detect/census.ipynb #08982653
 _LEAVES, _FEWEST_ROWS, _CENTRES = 1000, 4, 4096
 _COSINES = np.linspace(0.3, 0.9, 13, dtype=np.float32)
 
@@ -98,11 +109,11 @@ def _centres(directions: Vectors, most: int) -> tuple[Vectors, NDArray[np.float6
 
 
 def _of_cell(
-    rows: Rows, texts: list[str], vectors: Vectors, usual: NDArray[Any], mean: Vectors, most: int
-) -> tuple[int, Rows, Vectors, NDArray[np.float64]]:
-    """How many rows a cell had, those that it keeps, and its centres with their weights."""
-    is_kept = _are_originals(texts, vectors, usual)
-    return len(rows), rows[is_kept], *_centres(unit_rows(vectors[is_kept] - mean), most)
+    rows: Rows, texts: list[str], vectors: Vectors, usual: NDArray[Any], most: int
+) -> tuple[Rows, Rows, Vectors, NDArray[np.float64]]:
+    """The rows that a cell keeps, how many each stands for, and its centres with their weights."""
+    firsts, bursts = _originals(texts, vectors, usual)
+    return rows[firsts], bursts, *_centres(unit_rows(vectors[firsts]), most)
 
 
 def _counts_around(centres: Vectors, directions: Vectors, is_current: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -116,8 +127,8 @@ def _counts_around(centres: Vectors, directions: Vectors, is_current: NDArray[np
         counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
     return np.asarray(counts[:, ::-1].cumsum(axis=1)[:, ::-1])
 
-# %% ../../nbs/detect/census.ipynb #0fb00c03
-_WORKED_OUT, _ALIKE, _KEPT, _LEAST_P = 100, 0.5, 6, 1e-12
+# %% ../../nbs/detect/census.ipynb #a2e73805
+_WORKED_OUT, _ALIKE, _KEPT, _LEAST_P, _SMALL_CELL = 100, 0.5, 6, 1e-12, 50
 
 
 def _lopsided(
@@ -136,6 +147,9 @@ def _lopsided(
 
 
 def _of_cells(counts: NDArray[np.intp], permutations: int, rng: np.random.Generator) -> float:
+    counts = counts[counts.sum(axis=1).argsort(kind="stable")]
+    n_small = np.count_nonzero(counts.sum(axis=1) < _SMALL_CELL)
+    counts = np.vstack([counts[: n_small + 1].sum(axis=0), counts[n_small + 1 :]])
     sizes, n_current = counts.sum(axis=1), counts[:, 1].sum()
 
     def shuffle(count: int) -> Scores:
@@ -152,13 +166,19 @@ class Census:
     statistics: dict[str, float]
     used: tuple[int, int]
     clusters: list[tuple[Rows, float]]
+    near_copies: int  # that were left out
 
+    @property
+    def tally(self) -> tuple[int, int]:
+        """The rows that were counted, and the near copies."""
+        return sum(self.used), self.near_copies
 
+# %% ../../nbs/detect/census.ipynb #a24fc7dc
 def _rare_sets(
-    pool: Pool, rows: Rows, directions: Callable[[Rows], Vectors], centres: Vectors, weights: NDArray[Any], run: Starmap
+    pool: Pool, rows: Rows, vectors_of: Callable[[Rows], Vectors], centres: Vectors, weights: NDArray[Any], run: Starmap
 ) -> list[tuple[Rows, float]]:
     blocks, counts = _blocks(rows), np.zeros((len(centres), len(_COSINES), 2), np.intp)
-    tasks = ((centres, directions(block), pool.is_current[block]) for block in blocks)
+    tasks = ((centres, unit_rows(vectors_of(block)), pool.is_current[block]) for block in blocks)
     with progress_bar("Counting every row", len(rows), "row") as bar:
         for block, of_block in zip(blocks, run(_counts_around, tasks), strict=True):
             counts += of_block
@@ -167,7 +187,7 @@ def _rare_sets(
     if not (found := _lopsided(centres, weights, counts, (before, now))):
         return []
     places, levels = np.array([*found]).T
-    members = np.vstack([directions(block) @ centres[places].T >= _COSINES[levels] for block in blocks])
+    members = np.vstack([unit_rows(vectors_of(block)) @ centres[places].T >= _COSINES[levels] for block in blocks])
     return [(rows[is_in], p_value) for is_in, p_value in zip(members.T, found.values(), strict=True)]
 
 
@@ -178,30 +198,27 @@ def take_census(
     fixed = np.random.default_rng(0)
     distinct = shuffled(pool.table, fixed).drop_duplicates("copy").sample(frac=1, random_state=fixed)
     rows = fixed.permutation(distinct.drop_duplicates("group").index.to_numpy())
-    vectors_of = _on_disk(pool, reader, np.sort(rows))
-    usual, mean = _usual(pool, rows, vectors_of), vectors_of(rows[:_CELL]).mean(axis=0)
+    usual = _usual(pool, rows, vectors_of := _on_disk(pool, reader, rows))
 
-    def task(cell: Rows) -> tuple[Any, ...]:
-        texts = pool.texts(cell) if pool.has_texts else []
-        return cell, texts, vectors_of(cell), usual, mean, ceil(_CENTRES * len(cell) / len(rows))
+    def seen(some: Rows) -> tuple[list[str], Vectors, NDArray[Any]]:
+        return pool.texts(some) if pool.has_texts else [], vectors_of(some), usual
 
-    done = []
+    tasks, done = ((cell, *seen(cell), ceil(_CENTRES * len(cell) / len(rows))) for cell in _cells(rows, vectors_of)), []
     with progress_bar("Forming clusters", len(rows), "row") as bar:
-        for size, *found in run(_of_cell, map(task, _cells(rows, vectors_of))):
+        for found in run(_of_cell, tasks):
             done.append(found)
-            bar.update(size)
-    kept, centres, weights = map(np.concatenate, zip(*done, strict=True))
-    by_cell = np.array([np.bincount(pool.is_current[cell], minlength=2) for cell, _, _ in done])
-    clusters = []
-    if len(centres):
-        clusters = _rare_sets(
-            pool, np.sort(kept), lambda some: unit_rows(vectors_of(some) - mean), centres, weights, run
-        )
+            bar.update(int(found[1].sum()))
+    kept, bursts, centres, weights = map(np.concatenate, zip(*done, strict=True))
+    cell = np.repeat(np.arange(len(done)), [len(found[0]) for found in done])
+    is_kept = ~np.isin(kept, _twice_kept(kept, bursts, lambda some: _originals(*seen(some))[0]))
+    kept, cell = kept[is_kept], cell[is_kept]
+    by_cell = np.bincount(2 * cell + pool.is_current[kept], minlength=2 * len(done)).reshape(-1, 2)
+    clusters = _rare_sets(pool, np.sort(kept), vectors_of, centres, weights, run) if len(centres) else []
     statistics = {
         "every cluster": min((p_value for _, p_value in clusters), default=1.0),
         "every cell": _of_cells(by_cell, permutations, rng),
     }
-    return Census(statistics, tuple(by_cell.sum(axis=0).tolist()), clusters)
+    return Census(statistics, tuple(by_cell.sum(axis=0).tolist()), clusters, len(rows) - len(kept))
 
 # %% ../../nbs/detect/census.ipynb #21b2cb3c
 _Test = TypeVar("_Test", bound=Significance)

@@ -98,7 +98,7 @@ def near_copies_of_texts(
 
     return linked(signatures, _TEXT_AGREEMENT, are_close, rng)
 
-# %% ../../nbs/detect/duplicates.ipynb #c22e3679
+# %% ../../nbs/detect/duplicates.ipynb #4220c92b
 _FEWEST_AXES, _SHRUNK_AXES, _ROWS_AN_AXIS = 16, 16, 8
 _RADIUS_PARTS, _MEASURED_ROWS, _VECTOR_AGREEMENT = 5, 200, 10
 
@@ -114,7 +114,7 @@ def near_copies_of_vectors(
     some = rng.choice(coordinates, min(len(fair), _MEASURED_ROWS), replace=False)
     radius = np.median(pdist(some * shrinking)) / _RADIUS_PARTS
     if usual is not None:
-        coordinates = (vectors - vectors.mean(axis=0)) @ ((usual - usual.mean(axis=0)).T @ coordinates / spreads)
+        coordinates = (vectors - usual.mean(axis=0)) @ ((usual - usual.mean(axis=0)).T @ coordinates / spreads)
     coordinates *= shrinking
     planes = rng.standard_normal((len(spreads), 8 * _BYTES), np.float32)
 

@@ -47,8 +47,9 @@ def _ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> N
     best = np.square(left_out).sum(axis=0).argmin()
     return np.asarray(residuals[:, best] @ centred / PENALTIES[best], dtype=np.float32)
 
-# %% ../../nbs/detect/effect.ipynb #8ce99477
+# %% ../../nbs/detect/effect.ipynb #9f6c6630
 _FOLDS, _FEWEST_UNITS = 5, 4
+_MOST_SIDE_BY_SIDE = 10_000  # rows; each fold copies them, so with more the folds take turns
 _NO_VARIANCE = 1e-12  # any less is rounding
 
 
@@ -63,7 +64,9 @@ def _held_out_placements(sample: Sample, rng: np.random.Generator) -> NDArray[np
         scores = features @ _ridge(features[~held], is_current[~held], units.weights[~held])
         placed[held] = placements(scores[held], is_current[held], units.weights[held])
 
-    side_by_side({fold: partial(place, turn[units.unit] % n_folds == fold) for fold in range(n_folds)})
+    at_once = n_folds if len(features) <= _MOST_SIDE_BY_SIDE else 1
+    for folds in np.arange(n_folds).reshape(-1, at_once):
+        side_by_side({fold: partial(place, turn[units.unit] % n_folds == fold) for fold in folds})
     return np.asarray(np.bincount(units.unit, units.weights * placed))
 
 

@@ -131,22 +131,21 @@ def draw_sample(pool: Pool, reader: Reader, max_rows: int, rng: np.random.Genera
         return _with_labels(embedded_sample(units, pool.texts(units.rows), reader), pool)
     return _with_labels(Sample(units, [], rescaled(pool.vectors(units.rows))), pool)
 
-# %% ../../nbs/detect/sample.ipynb #a3544bc7
+# %% ../../nbs/detect/sample.ipynb #925d7b0e
 _FEW_UNITS, _USUAL_ALPHA = 10, 0.05
 
 
-def sample_notes(units: Units, counted: tuple[int, int] | None = None) -> list[Note]:
-    """What was left out, and whether enough is left. A census may have `counted` the rows that were not sampled."""
+def sample_notes(units: Units, census: tuple[int, int] | None = None) -> list[Note]:
+    """What was left out, and whether enough is left. A `census` gives its rows, and the near copies that it found."""
     counts = Counter(units.left_out)
     counts["sampling"] += (unsearched := counts.pop("first sampling", 0))
-    notes = [
-        Note(reason, rows=count) for reason, count in counts.items() if count and not (counted and reason == "sampling")
-    ]
-    notes += [Note("every row", rows=sum(counted))] if counted else []
+    if census:
+        counts["sampling"], (counts["every row"], counts["near copies"]) = 0, census
+    notes = [Note(reason, rows=count) for reason, count in counts.items() if count]
     if units.is_same_on_both_sides:
         notes.append(Note("same rows"))
     if unsearched and counts["near copies"]:
-        notes.append(Note("near copies sampled"))
+        notes.append(Note("near copies in the sample" if census else "near copies sampled"))
     fewer, more = sorted(units.counts)
     if fewer < _FEW_UNITS:
         notes.append(Note("few units" if units.smallest_p <= _USUAL_ALPHA else "too few units", fewer=fewer, more=more))

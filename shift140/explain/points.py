@@ -5,17 +5,16 @@
 # %% auto #0
 __all__ = ['Point', 'points_of']
 
-# %% ../../nbs/explain/points.ipynb #1c550422
+# %% ../../nbs/explain/points.ipynb #f81a52ae
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..detect.geometry import principal_axes
 from ..detect.sample import Sample
 from .traits import Trait
 from ..inputs.pool import Pool, Quote
 
-# %% ../../nbs/explain/points.ipynb #1e8119bd
+# %% ../../nbs/explain/points.ipynb #6431e803
 _OF_A_SIDE, _OF_A_CHANGE = 400, 10
 
 
@@ -30,12 +29,12 @@ class Point(Quote):
 
 def points_of(pool: Pool, sample: Sample, traits: list[Trait]) -> list[Point]:
     """The points of a sample of independent rows, from left to right; none if they span no plane."""
-    coordinates, spreads = principal_axes(sample.vectors)
-    if min(sample.units.counts) < 2 or len(spreads) < 2:
+    if min(sample.units.counts) < 2 or sample.vectors.shape[1] < 2 or not sample.vectors.any():
         return []
     of_changes = (np.sort(trait.rows)[:_OF_A_CHANGE] for trait in traits)
     shown = np.unique(np.concatenate([sample.firsts(_OF_A_SIDE), *of_changes]))
-    places = coordinates[shown][:, [-1, -2]].astype(float)
+    axes = np.linalg.eigh(np.cov(sample.vectors, rowvar=False))[1]
+    places = sample.vectors[shown] @ axes[:, [-1, -2]]
     places = (places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9)
     members = [set(trait.rows.tolist()) for trait in traits]
     points = [

@@ -17,8 +17,8 @@ from .changes import Change, Found, change_of
 from .traits import Terms, Trait
 from ..inputs.pool import Pool
 
-# %% ../../nbs/explain/rare.ipynb #c5db7d59
-_LISTED, _NAMING_ROWS = 3, 1000
+# %% ../../nbs/explain/rare.ipynb #d0d6d82e
+_LISTED, _NAMING_ROWS, _LIKE_SIZE = 3, 1000, 5
 
 
 def _described(rows: NDArray[np.intp], census: Census, pool: Pool, sample: Sample) -> Change:
@@ -30,12 +30,17 @@ def _described(rows: NDArray[np.intp], census: Census, pool: Pool, sample: Sampl
     return change_of("topic", shares, census.used, [*map(pool.quote, favoured[:3])], words=words)
 
 
+def _retells(sampled: NDArray[np.intp], trait: Trait) -> bool:
+    is_alike = trait.kind in ("topic", "word", "repeat") and len(trait.rows) <= _LIKE_SIZE * len(sampled)
+    return is_alike and bool(2 * np.isin(sampled, trait.rows).sum() > len(sampled))
+
+
 def with_rare_topics(found: Found, census: Census, pool: Pool, sample: Sample, alpha: float) -> Found:
     """The changes of a sample of independent rows, then those of the census, and last any that is unexplained."""
     named, rare = [each for each in found if each[0].kind != "unexplained"], Found()
     for rows, p_value in (each for each in census.clusters if each[1] <= alpha):
         sampled = np.flatnonzero(np.isin(sample.units.rows, rows))
-        if len(rare) < _LISTED and not any(2 * np.isin(sampled, trait.rows).sum() > len(sampled) for _, trait in named):
+        if len(rare) < _LISTED and not any(_retells(sampled, trait) for _, trait in named):
             trait = Trait("topic", sampled, copies=pool.table["copy"].to_numpy()[rows])
             rare.append((replace(_described(rows, census, pool, sample), p_value=p_value), trait))
     return named + rare + found[len(named) :]

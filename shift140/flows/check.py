@@ -63,7 +63,7 @@ class Shared:
     encoders: Encoders
     repeating: Pool
 
-# %% ../../nbs/flows/check.ipynb #2e59bcfe
+# %% ../../nbs/flows/check.ipynb #1f65d062
 def run_check(
     reference: Dataset,
     current: Dataset,
@@ -101,13 +101,13 @@ def run_check(
         resample = partial(resampled, encoder, reader, sample) if encoder and not shared else None
         found, explanation = explain(pool, sample, test.effect, resample, alpha, seeded(rng, options.seed))
         parts = changed_parts(pool, independent, reader, alpha, seeded(rng, options.seed)) if resample else []
+    repeats, repeat_notes = find_repeats(repeating, rows, alpha)
+    found = with_repeats(found, repeats.templates, repeating, rows, independent)
     if test.p_value <= alpha and census:
         found = with_rare_topics(found, census, pool, independent, alpha)
         found = found or explain(pool, sample, test.effect, None, alpha, rng)[0]
-    could_miss = None if test.p_value <= alpha else max(test.effect.high, detectable_auc(sample, alpha))
-
-    repeats, repeat_notes = find_repeats(repeating, rows, alpha)
-    found = with_repeats(found, repeats.templates, repeating, rows, independent)
+    of_alpha = alpha / 2 if census else alpha  # the sample's part of it
+    could_miss = None if test.p_value <= alpha else max(test.effect.high, detectable_auc(sample, of_alpha))
 
     wants_harm = options.has_labels and (test.p_value <= alpha or not shared)
     harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if wants_harm else (None, [], None)
@@ -121,7 +121,7 @@ def run_check(
         *reference.notes,
         *current.notes,
         *encoders.notes,
-        *sample_notes(sample.units, census.used if census else None),
+        *sample_notes(sample.units, census.tally if census else None),
         *repeat_notes,
     ]
     findings = Findings(
@@ -129,7 +129,7 @@ def run_check(
         current=_described(current, (census or test).used[1], cut[1]),
         has_texts=pool.has_texts,
         test=test,
-        can_reject=sample.units.smallest_p <= alpha,
+        can_reject=sample.units.smallest_p <= of_alpha,
         could_miss=could_miss,
         changes=changes,
         parts=parts,

@@ -24,7 +24,7 @@ from ..inputs.pool import Pool
 from ..render.notes import word
 from ..support.errors import Note
 
-# %% ../../nbs/flows/test.ipynb #a986585c
+# %% ../../nbs/flows/test.ipynb #a0a81c2b
 @dataclass(frozen=True)
 class TestResult(Significance):
     """What `shift140.shift_test` found."""
@@ -50,7 +50,7 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     notes = (
         [Note("blank rows", rows=blank)] * any(blank)
         + encoders.notes
-        + sample_notes(sample.units, census.used if census else None)
+        + sample_notes(sample.units, census.tally if census else None)
     )
     notes += encoders.first.notes if encoders.first else []
     return TestResult(found.p_value, with_retired(found.statistics), found.used, [*map(word, notes)], size)

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['listed', 'counted', 'percent', 'moment', 'p_text']
 
-# %% ../../nbs/render/figures.ipynb #5e9c1a70
+# %% ../../nbs/render/figures.ipynb #f50cff04
 from collections.abc import Sequence
+from math import floor, log10
 
-# %% ../../nbs/render/figures.ipynb #7eab656f
+# %% ../../nbs/render/figures.ipynb #2b9b9f4f
 def listed(items: Sequence[str]) -> str:
     """Some phrases, joined as in a sentence."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
@@ -21,7 +22,7 @@ def counted(count: int, thing: str) -> str:
 def percent(share: float) -> str:
     """A share, rounded so that few is never none and most is never all."""
     if 0 < share < 0.0005:
-        return "<0.1%"
+        return f"{100 * share:.{-floor(log10(100 * share))}f}%"
     return f"{share:.0%}" if share in (0, 1) or 0.0995 <= share < 0.995 else f"{min(share, 0.999):.1%}"
 
 

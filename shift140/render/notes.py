@@ -12,7 +12,7 @@ from typing import Any
 from .figures import percent
 from ..support.errors import Note
 
-# %% ../../nbs/render/notes.ipynb #168ca6a5
+# %% ../../nbs/render/notes.ipynb #e3c49b19
 _INPUTS = {
     "shards": "{source}: {files:,} files were read as one, from {first} to {last}.",
     "encoding": "{source} is not valid UTF-8, and was read as {encoding}. If that is wrong, give --encoding.",
@@ -75,6 +75,8 @@ _TEST = {
     "same rows": "Both sides hold exactly the same rows, so p is 1.",
     "near copies sampled": "Near copies were sought in a sample only. If they come in bursts, as spam does, "
     "p may be too small; raise max_rows to the size of the larger side, or give each burst a group id.",
+    "near copies in the sample": "Beside the count of every row, a sample was tested, and its near copies were sought "
+    "in part of the rows. If they come in large bursts, as spam does, p may be too small; give each burst a group id.",
     "few units": _FEW + "only a large shift can be found.",
     "too few units": _FEW + "p cannot be relied on to reach 0.05, whatever they hold.",
     "no group": "Rows with no group id: {rows:,}. Each is a group of its own.",

@@ -36,7 +36,7 @@ def caveats(findings: Findings) -> list[str]:
         notes.append("The model read only the start of many texts, so a later difference may be missed or understated.")
     return notes
 
-# %% ../../nbs/render/wording.ipynb #f560254b
+# %% ../../nbs/render/wording.ipynb #160467bd
 def auc_text(effect: Separation) -> str:
     """An effect size with its interval."""
     return "too few rows to measure" if (effect.low, effect.high) == (0, 1) else f"AUC {effect}"
@@ -54,7 +54,8 @@ def retest_sentences(findings: Findings) -> list[str]:
     """What remains without formatting, and without length."""
     retests, settings = findings.explanation.retests, findings.settings
     if not retests:
-        return ["Not tested, since that takes the texts and their model."] if findings.shifted else []
+        cause = "takes the texts and their model" + (", and a shift in the sample" if settings.all_rows else "")
+        return [f"Not tested, since that {cause}."] if findings.shifted else []
 
     def outcome(test: ShiftTest) -> str:
         found = "a shift remains" if test.p_value <= settings.alpha else "no shift is found"
