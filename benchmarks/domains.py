@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cases import clinc, lines
+from cases import clinc, lines, sample
 
 import shift140
 from shift140.advice.rows import Task, task_of
@@ -112,5 +112,6 @@ def inference_table(data: Path) -> pd.DataFrame:
 
 def inference_domains(data: Path) -> dict[str, pd.DataFrame]:
     """`SIZE` pairs of each of MultiNLI's five genres, no two of which have the same first sentence."""
-    genres = inference_table(data).drop_duplicates("sentence1").groupby("genre").head(SIZE).groupby("genre")
-    return {genre: domain(rows["sentence1"] + " " + rows["sentence2"], rows["label"]) for genre, rows in genres}
+    pairs = sample(data, "mnli_domain").sort_values("split", kind="stable")
+    genres = pairs[~pairs["text"].str.split("\n").str[0].duplicated()].groupby("domain").head(SIZE).groupby("domain")
+    return {genre: domain(rows["text"].str.replace("\n", " "), rows["label"]) for genre, rows in genres}

@@ -265,6 +265,17 @@ def test_two_runs_at_once_raise_one_alarm_between_them():
     assert raised(monitor("stream.npy", state="state")) == [(2, 2)]
 
 
+def test_a_run_that_is_killed_as_it_saves_loses_nothing():
+    vectors = np.random.default_rng(0).normal(size=(600, 4)) + (np.arange(600) >= 400)[:, None]
+    np.save("stream.npy", vectors)
+    monitor(vectors[:300], every=100, state="state")
+    die = "lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
+    program = f"import os, signal, shift140; os.replace = {die}; shift140.monitor('stream.npy', state='state')"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -9
+    result = monitor("stream.npy", state="state")
+    assert (raised(result), result.to_dict()["new_alarms"]) == ([(4, 4)], [0])
+
+
 def test_an_alarm_that_could_not_be_reported_is_raised_by_the_next_run(call, monkeypatch):
     stream(quiet=1, changed=1).to_csv("log.csv", index=False)
     pd.DataFrame({"text": REFERENCE}).to_csv("normal.csv", index=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from released.make import flags, signatures
+from released.make import WATCHING, flags, signatures
 
 import shift140
 from shift140.encode.bert import Bert
@@ -120,6 +120,16 @@ def test_a_released_model_predicts_the_same_without_torch(call, own_cache):
         model.model,
         None,
     )
+
+
+def test_a_released_state_goes_on_as_one_run_would(call):
+    pd.concat(map(pd.read_csv, ["current.csv", "reference.csv"]))[["text"]].to_csv("longer.csv", index=False)
+    resumed, whole = (
+        json.loads(call(f"monitor longer.csv {WATCHING} --json {more}")[1]) for more in ("--state state", "")
+    )
+    assert (resumed["rows"]["seen"], resumed["rows"]["new"]) == (52, 60)
+    assert [alarm["window"] for alarm in resumed["alarms"]] == [alarm["window"] for alarm in whole["alarms"]] != []
+    assert [each["status"] for each in resumed["windows"]] == [each["status"] for each in whole["windows"]]
 
 
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):

@@ -18,6 +18,8 @@ import typer
 import shift140
 from shift140.cli import app
 
+WATCHING = "--reference reference.csv --every 20 --precision int8"
+
 
 def signatures():
     """Each public function's parameters: their kind, and their default if they have one."""
@@ -58,6 +60,7 @@ if __name__ == "__main__":
     run(f"advise {sides} --current-labels filled.csv --to-label 6 --out advice")
     Path("predictions.csv").write_text(run("predict advice current.csv"))
     run("embed current.csv --out vectors --precision int8 --shard-rows 30")
+    run(f"monitor current.csv {WATCHING} --state state")
     shutil.rmtree("first")
-    for unneeded in ("advice/report.html", "vectors/.lock"):
+    for unneeded in ("advice/report.html", "vectors/.lock", "state/.lock"):
         Path(unneeded).unlink(missing_ok=True)
