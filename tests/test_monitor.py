@@ -62,6 +62,15 @@ def test_a_lasting_change_raises_one_alarm_that_explains_itself():
     assert max(shares[:3]) < 0.1 < min(shares[3:])
 
 
+def test_a_quiet_stream_is_told_in_two_sentences(call):
+    np.save("stream.npy", np.random.default_rng(0).normal(size=(600, 4)))
+    assert call("monitor", "stream.npy", "--every", 100)[1].splitlines() == [
+        "No alarm in 4 windows.",
+        "",
+        "With no change, at least 200 windows pass on average before an alarm.",
+    ]
+
+
 def test_a_second_change_and_a_return_to_normal_each_raise_their_own():
     vectors = np.random.default_rng(0).normal(size=(5000, 6))
     vectors[1000:2500, 0] += 1

@@ -89,7 +89,8 @@ def document_screen(document: Document, *, verbose: bool) -> Group:
     findings = Grid.grid(padding=(0, 1))
     for at, (_, sentence) in enumerate(document.findings, 1):
         findings.add_row(f"{at}.", Text(visible(sentence), overflow="fold"))
-    lines: list[RenderableType] = [Text(visible(document.headline), f"bold {document.tone}"), findings]
+    lines: list[RenderableType] = [Text(visible(document.headline), f"bold {document.tone}")]
+    lines += [findings] * bool(document.findings)
     for section in document.sections:
         if blocks := [each for each in section.written if verbose or getattr(each, "is_brief", False)]:
             lines += [Text(), *[Text(section.title, "bold underline")] * verbose, *map(_shown, blocks)]
