@@ -42,7 +42,12 @@ def by_rows(data: Path) -> dict[str, Any]:
     base = [clean_tweet(text, whitespace="collapse") for text in tweets]
     other = pool(lines(data / "tweeteval/sentiment/test_text.txt"), is_tweets=True)
     vectors, found = shift140.embed(base + other), {}
-    for rows, share, trials in [(1000, 0.01, 20), (4000, 0.01, 20), (16_000, 0.01, 20), (2000, 0, 100)]:
+    for rows, share, trials in [
+        (1000, 0.01, 20),
+        (4000, 0.01, 20),
+        (16_000, 0.01, 20),
+        (2000, 0, TRIALS_WITHOUT_SHIFT),
+    ]:
         draws = map(Case(base, other, share, (rows, rows)).draw, range(trials))
         tests = (shift140.shift_test(vectors[first], vectors[second], max_rows=rows) for first, second in draws)
         found[rows] = {"share": share, "trials": trials, "alarms": sum(test.p_value <= ALPHA for test in tests)}
