@@ -124,8 +124,8 @@ def main(
         },
         "quiet: Vectors": partial(run_lengths, steady_vectors, 12, max_rows=100),
         "quiet: Vectors, with copies and uneven windows": partial(run_lengths, unsteady_vectors, 12, max_rows=100),
-        "quiet: Tweets": partial(run_lengths, partial(steady_tweets, tweets), 3),
-        "quiet: Tweets, with copies and uneven windows": partial(run_lengths, partial(unsteady_tweets, tweets), 3),
+        "quiet: Tweets": partial(run_lengths, partial(steady_tweets, tweets), 12),
+        "quiet: Tweets, with copies and uneven windows": partial(run_lengths, partial(unsteady_tweets, tweets), 12),
     }
     for name, measure in measures.items():
         found = kept(out / "streams.json", name, measure)
