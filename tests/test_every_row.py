@@ -58,6 +58,7 @@ def test_a_burst_of_vectors_that_fills_several_cells_counts_once(monkeypatch, n_
     test = shift140.shift_test(reference, np.vstack([current, burst[0] + 0.01 * burst]), max_rows="all")
     assert (test.used, test.p_value > 0.05) == ((1000, n_current + 1), True)
     assert "Rows left out as near copies of others: 699." in test.warnings
+    assert any(each.startswith(f"All {1001 + n_current:,} distinct rows") for each in test.warnings)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-25, 0), (1e20, 0), (1, 1e9)])

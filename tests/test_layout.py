@@ -84,7 +84,8 @@ def test_every_warning_has_a_sentence_and_its_figures():
         for code in ast.walk(call.args[0])
         if isinstance(code, ast.Constant)
     }
-    raised |= {(reason, frozenset(["rows"])) for reason in ("copies", "near copies", "shared groups", "sampling")}
+    counted = ("copies", "near copies", "shared groups", "sampling", "every row")
+    raised |= {(reason, frozenset(["rows"])) for reason in counted}
     figures = {code: [name for _, name, _, _ in Formatter().parse(text) if name] for code, text in SENTENCES.items()}
     assert raised == {(code, frozenset(name.partition("[")[0] for name in names)) for code, names in figures.items()}
 
