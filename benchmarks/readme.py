@@ -44,7 +44,8 @@ def _speed() -> str:
     instructions = "AVX-512" if "avx512_f" in speed["machine"]["features"] else "AVX2"
     return f"""**It is quick.** On two CPU cores with {instructions} it embeds
         {usual / seconds["int8"]:.1f} times as fast as sentence-transformers,
-        or {usual / seconds["fast"]:.0f} times with `--model fast`. It tests {test:.0f} times as
+        or {usual / seconds["fast"]:.0f} times with `--model fast`, whose power is only
+        {_power("fast")["shift140"]:.2f}. It tests {test:.0f} times as
         fast as alibi-detect's kernel test. A whole check of 10,000 texts is {quiet:.1f} times as fast as the two
         together, or {shifted:.1f} if it has a shift to explain. It tests all of {rows:,} rows in
         {whole["GB"]:.1f} GB of memory."""
