@@ -64,8 +64,8 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     Each is a list of strings, a Series, a DataFrame, a `datasets.Dataset`, or a file, folder, glob or `hf:NAME:SPLIT`.
     It may also be vectors: an array, a `.npy` file, a column of a table, or a folder that `shift140 embed` wrote.
     Stored vectors are set aside if `model`, `max_length` or `precision` asks for others.
-    The result has `verdict`, `p_value`, `shifted`, `warnings`, `to_dict()` and `save(path)`;
-    and for the current rows, `scores` and `save_rows(path)`.
+    The result has `verdict`, `p_value`, `shifted`, `outcome`, `problems`, `not_examined`, `warnings`, `to_dict()` and
+    `save(path)`; and for the current rows, `scores` and `save_rows(path)`.
     """
     from shift140.flows.sides import open_sides
 
@@ -170,20 +170,24 @@ def audit(
     threshold: float = 0.75,
     clean: str | Path | None = None,
     keep: str | None = None,
+    remove: str | Iterable[str] = "exact",
     **options: Any,
 ) -> "AuditResult":
     """Compare every split of a dataset, list every leak, rank doubtful labels, and write a clean copy.
 
     `data` maps each split's name to anything that `check` reads. It may also be a list of files, a folder or an archive
-    of splits, `hf:NAME`, or one input. The result has `problems`, `warnings`, `to_dict()` and `save(path)`.
+    of splits, `hf:NAME`, or one input. The result has `outcome`, `problems`, `not_examined`, `warnings`, `to_dict()`
+    and `save(path)`.
 
     - `by`: a column of one input. Each of its values is a slice, which is compared with the rest.
     - `threshold`: about how much of their wording near copies share, from 0.5 to 1. At 1 only exact copies count.
-    - `clean`: a new folder for each split without its leaked and repeated rows, and for `removed.csv`.
+    - `clean`: a new folder for the input without its leaked and repeated rows, and for `removed.csv`.
     - `keep`: the split that the clean copy leaves whole. By default, the last.
+    - `remove`: the kinds of copy that the clean copy leaves out. `exact` ones always go; add `near` or `group`.
     - `options`: those of `check` that name columns, choose the model, or set `max_rows`, `alpha`, `min_effect`, `seed`
       or `no_text`.
     """
+    from shift140.explain.leaks import kinds_to_remove
     from shift140.flows.parts import open_parts
 
     _require_known("An audit", options, AUDIT_OPTIONS)
@@ -191,13 +195,14 @@ def audit(
         raise InputError("An audit seeks copies in every row, and tests samples; give max_rows a number, or use check.")
     if not (isinstance(threshold, Real) and 0.5 <= float(threshold) <= 1):
         raise InputError(f"threshold must be from 0.5 to 1, not {threshold!r}.")
+    kinds = kinds_to_remove(remove)
     opened = open_parts(data, None if by is None else str(by), chosen := Options(**options))
 
-    from shift140.flows.audit import run_audit
+    from shift140.flows.audit import Cleaning, run_audit
     from shift140.render.audited import AuditResult
 
     folder = None if clean is None else Path(clean).expanduser()
-    return AuditResult(run_audit(opened, chosen, threshold, folder, keep), opened.files)
+    return AuditResult(run_audit(opened, chosen, threshold, Cleaning(folder, keep, kinds)), opened.files)
 
 # %% ../nbs/api.ipynb #e43e19c7
 def monitor(

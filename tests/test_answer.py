@@ -7,21 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from made_up import UNUSUAL, USUAL, sentences
+from made_up import UNUSUAL, USUAL, reviews, sentences
 from sklearn.metrics import roc_auc_score
 
 from shift140 import InputError, check, shift_test
-from shift140.render.summary import tone
 
 WIDTH = 128
 pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
-
-
-def reviews(count, seed, words=USUAL, *, is_legible=True):
-    """Texts whose first word gives their label away, unless they are not legible."""
-    labels = np.random.default_rng(seed).choice(["good", "bad"], count).tolist()
-    cues = [f"{label} {label} " * is_legible for label in labels]
-    return pd.DataFrame({"text": [*map(str.__add__, cues, sentences(count, seed, words, (5, 8)))], "label": labels})
 
 
 def table(*frames):
@@ -126,10 +118,10 @@ def test_the_colour_and_the_order_follow_the_consequence():
     def outcome(is_legible, **options):
         current = pd.concat([reviews(200, 2), reviews(200, 3, UNUSUAL[:12], is_legible=is_legible)])
         result = check(reviews(400, 1), current, text_column="text", **options)
-        return tone(result._findings), result.to_dict()
+        return result._assessment().colour, result.to_dict()
 
-    (green, harmless), (red, harmful) = (outcome(each, label_column="label") for each in (True, False))
-    assert (green, red, outcome(False)[0]) == ("green", "red", "yellow")
+    (harmless_colour, harmless), (red, harmful) = (outcome(each, label_column="label") for each in (True, False))
+    assert (harmless_colour, red, outcome(False)[0]) == ("yellow", "red", "yellow")
     assert [harmless["summary"][0][:5], harmless["summary"][-1][:14]] == ["Shift", "Keep the model"]
     assert ["gets worse" in harmful["summary"][0], harmful["summary"][-1][:7]] == [True, "Retrain"]
     assert harmful["changes"][0]["share_of_loss"] > 0.9

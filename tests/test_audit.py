@@ -79,7 +79,7 @@ def test_a_shifted_split_is_explained_and_its_p_value_corrected():
     assert [pair["adjusted_p_value"] for pair in pairs] == pytest.approx(
         [min(1, 3 * pair["p_value"]) for pair in pairs]
     )
-    assert (pairs[1]["harm"]["change"], pairs[0]["harm"]) == ("lower", None)
+    assert (pairs[1]["harm"]["change"], pairs[0]["harm"]["change"]) == ("lower", None)
     assert pairs[1]["changes"][0]["examples"][0]["row"] <= 60
 
 
@@ -232,7 +232,7 @@ def test_files_of_one_name_shards_and_documents_all_keep_their_places():
 
 def test_a_shared_group_is_a_leak_and_leaves_the_training_side():
     frame = pd.DataFrame({"text": sentences(6, 1), "user": [*"abcad", None], "split": ["train"] * 3 + ["test"] * 3})
-    result = audit(frame, by="split", group_column="user", clean="clean")
+    result = audit(frame, by="split", group_column="user", clean="clean", remove="group")
     assert places(result.to_dict()["shared_groups"], "other_position") == [("test", 3, 0)]
     assert [*result.problems] == ["leakage"]
     assert pd.read_parquet("clean/data.parquet").index.tolist() == [1, 2, 3, 4, 5]
@@ -316,7 +316,7 @@ def test_an_unlabelled_copy_hides_no_conflict():
 
 
 def test_a_failed_copy_leaves_nothing_behind(monkeypatch):
-    monkeypatch.setattr("shift140.flows.parts.write_text", None)
+    monkeypatch.setattr("shift140.flows.cleaning.write_text", None)
     with pytest.raises(TypeError):
         audit({"train": TRAIN, "test": TEST}, clean="clean")
     assert [*Path().iterdir()] == []

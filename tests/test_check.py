@@ -191,7 +191,7 @@ def test_the_gate_trips_on_its_verdicts_alone(run):
     reference, small = sentences(600, 1), sentences(588, 2) + sentences(12, 3, UNUSUAL[:12])
     assert run(reference, small, "--fail-on", "shift")[0] == 0
     assert run(reference, small, "--fail-on", "small-shift")[0] == 1
-    assert run(reference[:30], sentences(30, 2), "--fail-on", "small-shift")[0] == 0
+    assert run(reference[:120], sentences(120, 2), "--fail-on", "small-shift")[0] == 0
     status, output, _ = run(reference[:90], [f"{text} " for text in sentences(90, 2, UNUSUAL)], "--fail-on", "shift")
     assert status == 1
     assert output.startswith("Shift: the current texts differ strongly")
@@ -313,7 +313,9 @@ def test_a_log_gets_a_plain_line_a_minute_and_quiet_gets_none(run, monkeypatch, 
 
 
 def test_blank_rows_and_emoji_alone_are_warned_of():
-    assert "Many rows are blank" in " ".join(check(sentences(20, 1), sentences(20, 2) + [""] * 30).warnings)
+    assert (
+        "60% of the current rows are blank" in check(sentences(20, 1), sentences(20, 2) + [""] * 30).problems["blank"]
+    )
     faces = ["".join(np.random.default_rng(seed).choice([*"😀😡😭🎉👍🔥"], 5)) for seed in range(40)]
     assert "hardly covers 100% of the reference" in " ".join(check(faces[:20], faces[20:]).warnings)
 
@@ -358,3 +360,16 @@ def test_sentiment140_has_a_trailing_space_and_a_shift_under_it():
     data = check(corpus.source["text"].sample(600, random_state=0), corpus.target["text"]).to_dict()
     assert (data["verdict"], data["surface"][0]["name"], data["formatting_only"]) == ("shift", "ends in a space", False)
     assert data["retests"]["length_matched"]["shifted"]
+
+
+def test_an_option_is_named_as_the_user_typed_it(run):
+    sides = sentences(30, 1), sentences(30, 2)
+    assert "Raise --max-rows," in run(*sides, "--max-rows", "20", "--verbose")[2]
+    assert "--max-rows must be" in run(*sides, "--max-rows", "2")[2]
+    assert "Raise max_rows," in " ".join(check(*sides, max_rows=20).warnings)
+
+
+def test_a_line_break_at_the_end_is_not_called_a_space():
+    data = check(sentences(90, 1), [f"{text}\n" for text in sentences(90, 2)]).to_dict()
+    assert data["changes"][0]["name"] == "texts that end in a line break"
+    assert ("ends in a line break" in str(data["surface"]), "in a space" in str(data)) == (True, False)

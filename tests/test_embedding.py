@@ -77,7 +77,7 @@ def test_a_killed_run_resumes_with_nothing_lost_or_repeated(call, tmp_path, embe
         ("embed m.csv --out m --no-text", "with the columns row, text, embedding"),
         ("embed m.csv --out .", "holds other files"),
         ("embed m.csv --out new --keep-column text", "column 'text' of its own"),
-        ("embed m.csv --out new --max-length 9999", "max_length must be"),
+        ("embed m.csv --out new --max-length 9999", "--max-length must be"),
         ("embed m.csv --out new --address 127.0.0.1:1", "give --engine ray"),
     ],
 )

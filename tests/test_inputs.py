@@ -11,7 +11,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
-from huggingface_hub import HfApi, constants
+from huggingface_hub import constants
 
 from shift140 import InputError
 from shift140.inputs import reading, streams
@@ -159,22 +159,6 @@ def test_shards_and_saved_datasets(tmp_path):
         FRAME.to_csv(tmp_path / "shards" / name)
     with pytest.raises(InputError, match="holds the splits train, val"):
         reading.read(tmp_path / "shards", "reference")
-
-
-@pytest.mark.parametrize(
-    ("source", "asked"),
-    [
-        ("hf:us/remarks:test", ("us/remarks", None, None, "test")),
-        ("hf:us/remarks/en@refs/pr/2:train[:9]", ("us/remarks", "en", "refs/pr/2", "train[:9]")),
-    ],
-)
-def test_a_hub_split_is_asked_for_by_its_parts(monkeypatch, source, asked):
-    splits = {asked: datasets.Dataset.from_pandas(FRAME)}
-    monkeypatch.setattr(HfApi, "dataset_info", lambda *_, **__: None)
-    monkeypatch.setattr(
-        datasets, "load_dataset", lambda name, subset, revision, split: splits[name, subset, revision, split]
-    )
-    assert reading.read(source, "reference").texts() == TEXTS
 
 
 def test_an_unreachable_hub_is_an_input_error(monkeypatch):

@@ -208,3 +208,8 @@ def test_in_float16_frozen_models_are_half_the_size_and_training_is_float32(run,
 def test_bad_seeds_are_refused(text):
     with pytest.raises(InputError, match="write 3, 0-9"):
         parse_seeds(text)
+
+
+@pytest.mark.parametrize("seeds", [[0, 1, 5], "[0, 1, 5]", ["0-1", 5]])
+def test_seeds_may_be_a_list_as_papermill_gives_one(seeds):
+    assert parse_seeds(seeds) == [0, 1, 5]

@@ -4,7 +4,9 @@ import ast
 import json
 import re
 import runpy
+import sys
 from graphlib import TopologicalSorter
+from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
 from string import Formatter
@@ -74,6 +76,15 @@ def test_the_test_and_its_explanations_never_import_torch():
         reached |= more
     assert "numpy" in reached
     assert not {"torch", "transformers", "onnxruntime"} & {name.partition(".")[0] for name in reached}
+
+
+def test_every_library_that_is_imported_is_declared():
+    def plain(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    declared, providers = {"shift140", *map(plain, metadata.requires("shift140"))}, metadata.packages_distributions()
+    imported = {name.partition(".")[0] for module in MODULES for name in imports(module)} - sys.stdlib_module_names
+    assert [name for name in imported if declared.isdisjoint(map(plain, providers.get(name, [name])))] == []
 
 
 def test_every_warning_has_a_sentence_and_its_figures():

@@ -230,7 +230,7 @@ def test_days_follow_the_clock_of_the_time_zone():
     [
         ({"every": "2d"}, "--every 1 days, and this run has 2 days"),
         ({"model": "fast"}, "--model unset, and this run has fast"),
-        ({"no_text": True}, "--no-text"),
+        ({"seed": 1}, "--seed 0, and this run has 1"),
         ({"reference": REFERENCE[1:]}, "another reference"),
     ],
 )
@@ -248,7 +248,7 @@ def test_a_damaged_state_and_a_newer_one_are_named():
     monitor(vectors := np.random.default_rng(0).normal(size=(50, 3)), state="state")
     tensors = load_file(path := Path("state/state.safetensors"))
     save_file(
-        {"json": np.frombuffer(tensors["json"].tobytes().replace(b'"format": 1', b'"format": 2'), np.uint8)}, path
+        {"json": np.frombuffer(tensors["json"].tobytes().replace(b'"format": 2', b'"format": 3'), np.uint8)}, path
     )
     with pytest.raises(InputError, match="newer shift140"):
         monitor(vectors, state="state")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from released.make import WATCHING, flags, signatures
+from released.make import WATCHING, WATCHING_CHATS, flags, signatures
 
 import shift140
 from shift140.encode.bert import Bert
@@ -122,10 +122,11 @@ def test_a_released_model_predicts_the_same_without_torch(call, own_cache):
     )
 
 
-def test_a_released_state_goes_on_as_one_run_would(call):
+@pytest.mark.parametrize("state", ["state", "f71a273/state"])
+def test_a_released_state_goes_on_as_one_run_would(call, state):
     pd.concat(map(pd.read_csv, ["current.csv", "reference.csv"]))[["text"]].to_csv("longer.csv", index=False)
     resumed, whole = (
-        json.loads(call(f"monitor longer.csv {WATCHING} --json {more}")[1]) for more in ("--state state", "")
+        json.loads(call(f"monitor longer.csv {WATCHING} --json {more}")[1]) for more in (f"--state {state}", "")
     )
     assert (resumed["rows"]["seen"], resumed["rows"]["new"]) == (52, 60)
     assert [alarm["window"] for alarm in resumed["alarms"]] == [alarm["window"] for alarm in whole["alarms"]] != []
@@ -145,3 +146,48 @@ def test_a_released_cache_is_read(call, monkeypatch):
     vectors = shift140.embed(rows["text"], model="{model}@{revision}".format(**settings), precision="int8")
     assert (vectors == np.stack(rows["embedding"])).all()
     assert "all-MiniLM-L6-v2  int8" in call("cache")[1]
+
+
+LATER = RELEASED / "f71a273"
+
+
+@pytest.mark.parametrize(("part", "now"), [("signatures", signatures), ("flags", flags)])
+def test_every_parameter_and_flag_of_the_later_release_is_still_offered(part, now):
+    assert_holds(now(), stored("f71a273/interface.json")[part])
+
+
+def keys_of(data, path=""):
+    if isinstance(data, list):
+        return {key for each in data for key in keys_of(each, path)}
+    inside = data.items() if isinstance(data, dict) else ()
+    return {path} | {key for name, each in inside for key in keys_of(each, f"{path}.{name}")}
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("check.json", f"check {SIDES} --label-column label"),
+        ("advice/result.json", f"advise {SIDES} --current-labels f71a273/filled.csv --to-label 6 --out again"),
+        ("audit.json", f"audit {SIDES}"),
+        ("monitor.json", f"monitor current.csv {WATCHING}"),
+    ],
+)
+def test_the_later_releases_json_keeps_its_keys(call, name, command):
+    now, before = json.loads(call(f"{command} --json")[1]), stored(f"f71a273/{name}")
+    assert (now["schema"], keys_of(before) - keys_of(now)) == (before["schema"], set())
+
+
+def test_the_later_releases_model_predicts_the_same_and_can_be_saved_again(call):
+    shift140.load_model("f71a273/advice").save("again.safetensors")
+    for model in ("f71a273/advice", "again.safetensors"):
+        table = pd.read_csv(io.StringIO(call(f"predict {model} current.csv --device cpu")[1]))
+        pd.testing.assert_frame_equal(table, pd.read_csv(LATER / "predictions.csv"), atol=2e-4)
+
+
+def test_a_released_state_loses_its_system_prompts_and_keeps_its_windows(call):
+    state = Path("f71a273/chat_state/state.safetensors")
+    assert b"Quibble" in state.read_bytes()
+    options = WATCHING_CHATS.replace("chats.jsonl", "f71a273/chats.jsonl")
+    data = json.loads(call(f"monitor f71a273/new_chats.jsonl {options} --state {state.parent} --json")[1])
+    assert (data["rows"]["seen"], data["rows"]["new"], [each["rows"] for each in data["windows"]]) == (30, 0, [20, 10])
+    assert b"Quibble" not in state.read_bytes()

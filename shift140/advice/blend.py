@@ -16,7 +16,7 @@ import scipy
 from numpy.typing import NDArray
 from scipy import special
 
-from .rows import FOLDS, Rows, Task, deal_folds
+from .rows import FOLDS, Rows, Task, deal_folds, share_keeping_weights
 from .unlabelled import best_sharpness, sharpened
 from ..support.threads import side_by_side
 from ..train.probe import Probe, fit_probe
@@ -30,11 +30,14 @@ class Table:
     is_current: NDArray[np.bool_]
     folds: NDArray[np.intp]
     n_classes: int
+    weights: NDArray[np.float64]  # that make up for the rows of a fold
     views: Sequence[NDArray[Any]] = ()
 
     def __getitem__(self, chosen: Any) -> "Table":
         views = [vectors[chosen] for vectors in self.views]
-        return Table(self.rows[chosen], self.is_current[chosen], self.folds[chosen], self.n_classes, views)
+        return Table(
+            self.rows[chosen], self.is_current[chosen], self.folds[chosen], self.n_classes, self.weights[chosen], views
+        )
 
     @property
     def is_labelled(self) -> NDArray[np.bool_]:
@@ -42,7 +45,8 @@ class Table:
 
     def without(self, fold: int) -> "Table":
         """The rows that a model may train on, if it is to answer those of a fold."""
-        return self[self.rows.is_apart_from(self.rows[self.folds == fold])]
+        rest = self[self.rows.is_apart_from(self.rows[self.folds == fold])]
+        return replace(rest, weights=share_keeping_weights(rest.rows.labels, self.rows.labels))
 
     def hiding(self, rows: NDArray[np.intp]) -> "Table":
         """The table as it was before some rows were labelled."""
@@ -58,7 +62,7 @@ def table_of(task: Task) -> Table:
     )
     is_current = np.arange(len(rows)) >= len(task.reference)
     strata = (2 * is_current + rows.is_scored) * (len(task.classes) + 1) + rows.labels
-    return Table(rows, is_current, deal_folds(strata, rows.clusters), len(task.classes))
+    return Table(rows, is_current, deal_folds(strata, rows.clusters), len(task.classes), np.ones(len(rows)))
 
 # %% ../../nbs/advice/blend.ipynb #50f05fe5
 _FAINT, _MOST_GUESSED = 0.2, 1000
@@ -72,7 +76,7 @@ def _probe(table: Table, vectors: NDArray[Any], labels: NDArray[Any], trust: flo
         [trust, min(1, _MOST_GUESSED / max(1, is_guessed.sum())), np.sqrt(ratio)],
         np.sqrt(ratio) + trust * ratio,
     )
-    return fit_probe(vectors, labels, table.n_classes, worth, c=min(10, table.n_classes / 2))
+    return fit_probe(vectors, labels, table.n_classes, worth * table.weights, c=min(10, table.n_classes / 2))
 
 
 def _trusts(table: Table) -> list[float]:

@@ -8,9 +8,8 @@ __all__ = ['Workshop', 'train']
 # %% ../../nbs/advice/budget.ipynb #356008e8
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +22,6 @@ from ..support.errors import Note
 from ..support.progress import say
 from ..train.probe import Probe
 from ..train.view import View
-
-if TYPE_CHECKING:
-    from shift140.train.model import TextClassifier
 
 # %% ../../nbs/advice/budget.ipynb #3b2c5beb
 @dataclass
@@ -47,11 +43,8 @@ class Workshop:
             self.notes.append(Note("over budget", step=step, seconds=math.ceil(short)))
         return short <= 0
 
-    def model(self, found: Blend, classes: list[str], numbering: Sequence[str]) -> "TextClassifier":
-        from shift140.train.model import assemble
-
-        views = [view for view, share in zip(self.views, found.student.shares, strict=True) if share]
-        return assemble(views, found.student.head, classes, numbering)
+    def used_views(self, found: Blend) -> list[View]:
+        return [view for view, share in zip(self.views, found.student.shares, strict=True) if share]
 
 # %% ../../nbs/advice/budget.ipynb #75e6c865
 _TIMED = 64  # texts

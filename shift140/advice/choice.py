@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from .blend import Blend
 from .budget import Workshop
-from .harm import FEWEST_ROWS, Harm, Judged, estimate
+from .harm import FEWEST_ROWS, Harm, Judged, estimate, too_few_examples
 from .remedies import CurvePoint, Remedy, Score, is_right, learning_curve, probe_remedies, scores
 from .rounds import Progress, progress
 from .rows import Rows
@@ -55,7 +55,11 @@ def _expected(judged: Judged, shop: Workshop, found: Blend) -> Harm:
     is_scored = table.rows.is_scored[~table.is_current]
     reference = replace(judged.reference, probabilities=found.held_out[~table.is_current])[is_scored]
     current = replace(judged.current, probabilities=found.held_out[table.is_current & table.rows.is_uniform])
-    return estimate(replace(task, reference=reference.rows), reference, current)[0]
+    expected, _ = estimate(replace(task, reference=reference.rows), reference, current)
+    if too_few_examples(task):
+        unstated: dict[str, Any] = dict.fromkeys(["reference_accuracy", "reference_macro_f1", "change", "largest_drop"])
+        return replace(expected, classes=[], **unstated)
+    return expected
 
 # %% ../../nbs/advice/choice.ipynb #06ddc62d
 def _obstacle(reference: Rows, labelled: Rows) -> Note | None:
@@ -80,11 +84,12 @@ def choose(judged: Judged, weights: NDArray[Any], shop: Workshop, found: Blend) 
     """The advice on a blend. `weights` are the reference's importance weights."""
     task, pairs = judged.task, zip(shop.views, found.student.shares, strict=True)
     labelled = task.current[task.current.labels >= 0]
+    expected = _expected(judged, shop, found)
     advice = Advice(
         chosen="own" if judged.is_own else "both" if len(labelled) else "reference",
         scored=int(labelled.is_scored.sum()),
         encoders=[Share(view.name, view.body is not None, float(share)) for view, share in pairs],
-        expected=_expected(judged, shop, found),
+        expected=expected,
     )
     is_apart = task.reference.is_apart_from(labelled)
     if reason := _obstacle(task.reference[is_apart], labelled):
@@ -99,5 +104,5 @@ def choose(judged: Judged, weights: NDArray[Any], shop: Workshop, found: Blend) 
         remedies=scores(right, labelled.clusters[labelled.is_scored]),
         curve=learning_curve(remedies, labelled),
         chosen="own" if judged.is_own and right["own"].sum() >= right["both"].sum() else "both",
-        progress=progress(shop.table, found),
+        progress=progress(shop.table, found, expected.current_accuracy or 0),
     )

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from .rows import FOLDS, Task, deal_folds
+from .rows import FOLDS, Task, deal_folds, share_keeping_weights
 from ..train.probe import fit_probe
 
 # %% ../../nbs/advice/linear.ipynb #0e3303e1
@@ -30,7 +30,9 @@ def held_out(task: Task) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         train = reference[
             reference.is_apart_from(reference[folds == fold]) & reference.is_apart_from(current[twins == fold])
         ]
-        probe = fit_probe(train.vectors, train.labels, task.n_known)
+        probe = fit_probe(
+            train.vectors, train.labels, task.n_known, share_keeping_weights(train.labels, reference.labels)
+        )
         first[folds == fold], second[twins == fold] = (
             probe(reference.vectors[folds == fold]),
             probe(current.vectors[twins == fold]),

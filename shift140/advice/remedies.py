@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from .rows import FOLDS, Rows, deal_folds
-from ..detect.intervals import jackknife
+from ..detect.intervals import jackknife, powered_share
 from ..support.threads import side_by_side
 from ..train.probe import Probe, fit_probe
 
@@ -96,6 +96,7 @@ class Score:
 
     name: str
     accuracy: float
+    interval: tuple[float, float]  # of the accuracy, at 95%
     gain: Gain | None
 
 
@@ -103,4 +104,8 @@ def scores(right: Mapping[str, NDArray[np.bool_]], clusters: NDArray[Any]) -> li
     """From the rows that each remedy gets right. The first is doing nothing."""
     nothing, *others = right
     gains = {name: gain(right[name], right[nothing], clusters, len(others)) for name in others}
-    return [Score(name, float(right[name].mean()), gains.get(name)) for name in right]
+    every_row, found = np.ones(len(clusters), bool), []
+    for name, is_right in right.items():
+        _, low, high = powered_share(is_right, every_row, np.zeros(len(clusters)), clusters)
+        found.append(Score(name, float(is_right.mean()), (low, high), gains.get(name)))
+    return found

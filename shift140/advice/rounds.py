@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from .blend import Blend, Table, blend
 from .remedies import Gain, gain
 from .rows import Rows
+from ..detect.intervals import wilson
 from ..inputs.sheet import RANDOM, TRAINING
 
 # %% ../../nbs/advice/rounds.ipynb #3beda1ff
@@ -30,17 +31,21 @@ class Progress:
     last: int
     bought: Gain
     forecast: float
+    forecast_interval: tuple[float, float]
     enough: bool
 
 
-def forecast(so_far: float, n_labels: int) -> float:
-    """The gain from `ROUND` more labels, if the first `n_labels` gained `so_far`."""
+def forecast(so_far: float, error: float, n_labels: int) -> float:
+    """The gain from `ROUND` more labels, if the first `n_labels` gained `so_far` and left `error`."""
+    if so_far <= 0:
+        return 0.0
     known = n_labels + _HEAD_START
-    return float(max(0, so_far) * np.log(1 + ROUND / known) / np.log(known / _HEAD_START))
+    exponent = np.log(1 + ROUND / known) / np.log(known / _HEAD_START)
+    return float(error * (1 - (error / (error + so_far)) ** exponent))
 
 
-def progress(table: Table, found: Blend) -> Progress:
-    """From the blend of a table that has scored current rows."""
+def progress(table: Table, found: Blend, expected: float) -> Progress:
+    """From the blend of a table that has scored current rows, and the accuracy that it is `expected` to have."""
     labelled, is_scored = np.flatnonzero(table.is_current & table.is_labelled), table.is_current & table.rows.is_scored
 
     def is_right(each: Blend) -> NDArray[np.bool_]:
@@ -51,8 +56,11 @@ def progress(table: Table, found: Blend) -> Progress:
 
     from_all, last = gain_from(labelled), np.random.default_rng(0).permutation(labelled)[:ROUND]
     bought = gain_from(last) if len(labelled) > ROUND else from_all
-    ahead, at_most = (forecast(so_far, len(labelled)) for so_far in (from_all.gain, from_all.high))
-    return Progress(len(labelled), len(last), bought, ahead, at_most < _WORTHWHILE)
+    accuracy = float(is_right(found).mean())
+    error, (lowest, _) = 1 - max(accuracy, expected), wilson(accuracy, int(is_scored.sum()), np.inf)
+    ahead, low, high = (forecast(each, error, len(labelled)) for each in (from_all.gain, from_all.low, from_all.high))
+    at_most = forecast(from_all.high, 1 - lowest, len(labelled))
+    return Progress(len(labelled), len(last), bought, ahead, (low, high), at_most < _WORTHWHILE)
 
 # %% ../../nbs/advice/rounds.ipynb #cd2bc81b
 _CANDIDATES = 4

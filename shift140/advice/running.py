@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .harm import FEWEST_ROWS, label_notes, obstacle
+from .harm import FEWEST_ROWS, label_notes, obstacle, too_few_examples
 from .linear import held_out
 from .own import in_class_order, match_outputs
 from .rows import Rows, Task
@@ -102,7 +102,8 @@ def estimator_for(reference: Traces, outputs: list[str]) -> Estimator:
         return Estimator(_confidence, None, [Note("uncalibrated")] if outputs else [])
     reference = reference[np.flatnonzero(pd.notna(reference.labels))]
     rows = _rows(reference, classes := pd.unique(reference.labels).tolist())
-    if reason := obstacle(task := Task(rows, rows[:0], classes)):
+    task = Task(rows, rows[:0], classes)
+    if reason := obstacle(task) or (None if outputs else too_few_examples(task)):
         return Estimator(_confidence, None, [reason])
     held, model, notes = _own(task, reference, outputs) if outputs else (*_probe(task, reference, "vectors"), [])
     before = Answers(rows, held, np.zeros(len(rows)))

@@ -12,12 +12,15 @@ import os
 import sys
 import traceback
 from contextlib import suppress
+from inspect import signature
 from typing import Annotated
 
 import typer
 
 from .. import __version__
 from . import advise, audit, cache, check, demo, embed, monitor, predict, report, reproduce
+from .gate import GateTrippedError
+from ..render.spelling import as_typed, spelt_as_flags
 from ..support.errors import InputError, first_line, visible
 
 # %% ../../nbs/cli/program.ipynb #576bcd5b
@@ -65,9 +68,15 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")
+    commands = (signature(each.callback) for each in app.registered_commands if each.callback)
+    with spelt_as_flags({name for command in commands for name in command.parameters}):
+        _run()
+
+
+def _run() -> None:
     try:
         app(prog_name="shift140")
-    except check.GateTrippedError as tripped:
+    except GateTrippedError as tripped:
         with suppress(OSError):
             print(tripped, file=sys.stderr)
         sys.exit(1)
@@ -75,7 +84,11 @@ def main() -> None:
         sys.exit(3 if stop.code == 1 else stop.code)
     except Exception as error:
         is_input = isinstance(error, InputError)
-        message = f"Error: {error}" if is_input else f"Failed with {type(error).__name__}: {first_line(error, 400)}"
+        message = (
+            f"Error: {as_typed(str(error))}"
+            if is_input
+            else f"Failed with {type(error).__name__}: {first_line(error, 400)}"
+        )
         with suppress(OSError):
             if os.environ.get("SHIFT140_DEBUG"):
                 traceback.print_exc()

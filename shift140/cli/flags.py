@@ -113,7 +113,8 @@ def announce(dataset: "Dataset") -> None:
     """Say how a dataset was read."""
     for note in dataset.notes:
         say(f"Warning: {visible(word(note))}")
-    say(visible(f"Reading the column {' + '.join(dataset.source.text_columns)} of {dataset.source.name}."))
+    columns = " + ".join(dataset.source.sure_columns) or "of texts"
+    say(visible(f"Reading the column {columns} of {dataset.source.name}."))
 
 
 def show(result: "Result", as_json: bool, verbose: bool) -> None:

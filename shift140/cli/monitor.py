@@ -12,10 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from .check import GateTrippedError
 from .flags import AsJson, Input, Out, Quiet, Verbose, save_report, show, with_options
+from .gate import ANY, enforce
 from ..flows.options import MONITOR_OPTIONS, Watching
-from ..support.errors import InputError, visible
 
 # %% ../../nbs/cli/monitor.ipynb #ef7ee6c3
 class MonitorFailOn(StrEnum):
@@ -50,9 +49,4 @@ def monitor(
     with monitoring(data, reference, state and state.expanduser(), Watching(**options)) as result:
         show(result, as_json, verbose)
         save_report(result, out)
-    if fail_on and result.alarmed:
-        raise GateTrippedError(visible(f"Failed on alarm: {result._document().summary[1]}"))
-    if fail_on and not state and all(window.status != "tested" for window in result._timeline.windows):
-        raise InputError(
-            "No window could be tested, so --fail-on could never trip; give more rows, or shorter windows."
-        )
+    enforce([ANY] if fail_on else [], result)

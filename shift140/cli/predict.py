@@ -31,12 +31,15 @@ def predict(
     from shift140.flows.sides import wanted
     from shift140.inputs.reading import read
     from shift140.inputs.sheet import safe_csv
+    from shift140.inputs.sources import files_of
     from shift140.support.files import writable_file, write_text
     from shift140.train.model import beside_columns, predictions
 
-    dataset = read(file, "file", wanted(Options(**options), keeps_all=keep_columns))
-    target = out and writable_file(out, [*dataset.source.files, model, *model.glob("*")])
+    asked = wanted(Options(**options), keeps_all=keep_columns)
+    inputs = [*files_of(file), model, *model.glob("*")]
+    target = out and writable_file(out, inputs)
     classifier = shift140.load_model(model, device=options["device"])
+    dataset = read(file, "file", classifier.reading_.applied(asked))
     announce(dataset)
     answers = predictions(classifier, dataset)
     table = safe_csv(beside_columns(answers, dataset) if keep_columns else answers)

@@ -8,6 +8,7 @@ __all__ = ['is_plain_bert', 'Bert', 'bears_integers', 'passes_trial']
 # %% ../../nbs/encode/bert.ipynb #cbe2207b
 import csv
 import re
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
@@ -69,6 +70,7 @@ class Bert:
         self.folder, self.config, self.in_integers = folder, read_json(folder / "config.json"), in_integers
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_padding()
+        self._tokenizing = threading.Lock()  # a server's threads share the tokenizer, and its limit
         if recipe.lower_case:
             self.tokenizer.normalizer = normalizers.Sequence(
                 [normalizers.Lowercase(), *filter(None, [self.tokenizer.normalizer])]
@@ -93,8 +95,10 @@ class Bert:
 
     def tokenize(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """Token ids, cut to the length limit."""
-        self.tokenizer.enable_truncation(max_length or self.max_length)
-        return [each.ids or [0] for each in self.tokenizer.encode_batch_fast([self.prompt + text for text in texts])]
+        with self._tokenizing:
+            self.tokenizer.enable_truncation(max_length or self.max_length)
+            encoded = self.tokenizer.encode_batch_fast([self.prompt + text for text in texts])
+        return [each.ids or [0] for each in encoded]
 
     def unknown_tokens(self, text: str) -> list[bool]:
         """For each of a text's own tokens, whether it is the unknown one."""

@@ -11,6 +11,7 @@ import json
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -85,10 +86,15 @@ def _digests(keys: Iterable[bytes]) -> NDArray[np.uint8]:
     return np.frombuffer(b"".join(keys), dtype=np.uint8).reshape(-1, _KEY_BYTES)
 
 
-def _rows_of(shard: Any, rows: list[int]) -> Any:
-    """Some of a shard's vectors. A few are read without the rest."""
-    vectors = shard.get_slice("vectors")
-    return [vectors[row : row + 1][0] for row in rows] if len(rows) < 100 else vectors[:][rows]
+def _intact(shard: Any, hits: Mapping[bytes, int]) -> dict[bytes, NDArray[np.float32]]:
+    """The undamaged vectors at some rows of a shard. A few are read without the rest."""
+    stored, rows = shard.get_slice("vectors"), list(hits.values())
+    vectors = [stored[row : row + 1][0] for row in rows] if len(rows) < 100 else stored[:][rows]
+    found = dict(zip(hits, vectors, strict=True))
+    if "crc32" not in shard.keys():  # noqa: SIM118, as a shard is no mapping
+        return found
+    checksums = shard.get_tensor("crc32")
+    return {key: vector for key, vector in found.items() if zlib.crc32(vector) == checksums[hits[key]]}
 
 
 class VectorCache:
@@ -121,7 +127,7 @@ class VectorCache:
                 if hits := {
                     key: row for row, key in enumerate(stored.view(f"V{_KEY_BYTES}").ravel().tolist()) if key in wanted
                 }:
-                    found.update(zip(hits, _rows_of(shard, [*hits.values()]), strict=True))
+                    found |= _intact(shard, hits)
         if len(seen) >= _MOST_UNLISTED:
             with suppress(OSError):  # a cache that may only be read does without
                 index.save_with(seen, self.folder / _INDEX)
@@ -129,11 +135,13 @@ class VectorCache:
 
     def write(self, keys: Sequence[bytes], vectors: NDArray[np.float32]) -> None:
         """Add one shard."""
+        vectors = np.ascontiguousarray(vectors)
+        checksums = np.array([zlib.crc32(vector) for vector in vectors], np.uint32)
         with self._noting_failure(self.folder):
             if not (self.folder / _ABOUT).exists():
                 write_text(self.folder / _ABOUT, json.dumps(self.about))
             with atomic_path(self.folder / f"{uuid.uuid4().hex}.safetensors") as partial:
-                partial.write_bytes(save({"keys": _digests(keys), "vectors": vectors}))
+                partial.write_bytes(save({"keys": _digests(keys), "vectors": vectors, "crc32": checksums}))
 
 # %% ../../nbs/encode/cache.ipynb #b677d480
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import transformers
 from torch import nn
 from transformers.models.auto import modeling_auto
 
+from .hardware import is_out_of_memory
 from .layout import is_bidirectional
 from .snapshot import Snapshot
 from ..support.errors import InputError, first_line
@@ -31,9 +32,9 @@ def refusing(failure: str, fix: str) -> Iterator[None]:
     """Turn what a library raises into an `InputError`."""
     try:
         yield
-    except (InputError, MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, InputError | MemoryError) or is_out_of_memory(error):
+            raise
         if "trust_remote_code" in str(error):
             raise InputError(f"{failure}: it needs code of its own, which is never run. Use another model.") from error
         remedy = "Install what it needs, or use another model" if isinstance(error, ImportError) else fix

@@ -8,7 +8,7 @@ __all__ = ['Head', 'pool', 'layers_of', 'Network']
 # %% ../../nbs/encode/network.ipynb #40387baf
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from .batching import budget_batches, unpadded_batches
-from .hardware import Hardware
+from .hardware import Hardware, is_out_of_memory
 from .layout import FEELS_PADDING
 from .loading import PlainModel, cast_weights, is_decoder, loading, refusing
 from .readout import Readout
@@ -75,8 +75,8 @@ class _Batched(nn.Module):
         if len(tokens) == 1 or len(tokens) * len(tokens[0]) <= self.token_budget:
             try:
                 return np.asarray(self(tokens).cpu())
-            except torch.OutOfMemoryError:
-                if len(tokens) == 1:
+            except RuntimeError as error:
+                if len(tokens) == 1 or not is_out_of_memory(error):
                     raise
                 self.token_budget = max(1, len(tokens) * len(tokens[0]) // 2)
         half = len(tokens) // 2
@@ -151,6 +151,12 @@ class Network(_Batched):
         self.bears_padding = FEELS_PADDING.isdisjoint(config.model_type for config in configs)
         self.register_load_state_dict_pre_hook(_rename_dense_layers)  # type: ignore[no-untyped-call]
         self.to(hardware.device).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        # Apple's fused attention has no dropout, and torch takes it wherever no gradient is needed.
+        if self.hardware.kind == "mps" and mode and isinstance(self.body, PreTrainedModel):
+            self.body.set_attn_implementation("eager")
+        return super().train(mode)
 
     def finish_training(self) -> None:
         """Give the weights the precision of a network that was loaded frozen, so that the two can be compared."""

@@ -123,4 +123,4 @@ def write_shard(
     cells = {name: pa.array(column, pa.string()) for name, column in columns.items()}
     with atomic_path(path) as partial:
         table = pa.table({ROW: first_row + np.arange(len(is_filled)), **cells, VECTOR: lists})
-        write_table(table, partial, use_dictionary=False)
+        write_table(table, partial, use_dictionary=False, write_page_checksum=True)

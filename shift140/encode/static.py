@@ -13,8 +13,6 @@ from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 from scipy import sparse
 
 from .bert import Bert
@@ -22,6 +20,7 @@ from .readout import Readout
 from .snapshot import Snapshot
 from ..support.files import atomic_path, cache_folder, fingerprint
 from ..support.progress import say
+from ..support.tensors import pack_tensors, unpack_tensors
 
 # %% ../../nbs/encode/static.ipynb #a6330758
 _HALF_WEIGHT, _LEAST_RANK = 300, 10
@@ -44,11 +43,12 @@ class Static(Bert):
 
     @cached_property
     def table(self) -> NDArray[np.float32]:
-        with suppress(OSError, SafetensorError):
-            return load_file(self.path)["table"]
+        with suppress(OSError, ValueError):
+            tensors, _ = unpack_tensors(self.path.read_bytes())
+            return tensors["table"]
         table = self._distilled()
         with suppress(OSError), atomic_path(self.path) as partial:
-            partial.write_bytes(save({"table": table}))
+            partial.write_bytes(pack_tensors({"table": table}))
         return table
 
     def embed_tokens(self, tokens: list[list[int]], advance: Callable[[int], object]) -> NDArray[np.float32]:

@@ -53,11 +53,11 @@ class Encoding:
 
     def open(self, origin: Origin | None = None) -> "Encoder":
         """The encoder that gives more vectors like those of `origin`, or else the one that was asked for."""
-        from shift140.encode.encoder import open_encoder, reopen_encoder  # vectors alone need no runtime
+        from shift140.encode.encoder import open_encoder, quick_origin, reopen_encoder  # vectors alone need no runtime
         from shift140.encode.snapshot import find_model
 
         if origin:
-            return reopen_encoder(origin, self.device)
+            return reopen_encoder(quick_origin(origin, self.device), self.device)
         readout = Readout(max_length=self.max_length)
         return open_encoder(find_model(self.model or DEFAULT_MODEL), readout, self.device, self.precision)
 

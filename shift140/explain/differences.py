@@ -58,6 +58,18 @@ class Feature:
     q_value: float
 
 
+_ENDS = {"starts with a space": 0, "ends in a space": -1}
+
+
+def _named(measure: str, texts: list[str]) -> str:
+    """The measure of white space at an end is named after the kind that most texts have there."""
+    if measure not in _ENDS:
+        return measure
+    ends = [text[_ENDS[measure]] for text in texts if text[_ENDS[measure]].isspace()]
+    are_breaks = 2 * sum(end in "\r\n" for end in ends) > len(ends)
+    return measure.replace("a space", "a line break") if are_breaks else measure
+
+
 def surface_differences(sample: Sample, alpha: float) -> list[Feature]:
     """The surface features that differ."""
     tested, p_values = [], []
@@ -69,7 +81,7 @@ def surface_differences(sample: Sample, alpha: float) -> list[Feature]:
         if np.isin(measure, [0, 1]).all():
             (p_value,) = exact_p_values(np.array([[first.sum(), second.sum()]]), sample.units.counts)
         auc = 0.5 + abs(float(wins) / (len(first) * len(second)) - 0.5)
-        tested.append((name, float(first.mean()), float(second.mean()), auc))
+        tested.append((_named(name, sample.texts), float(first.mean()), float(second.mean()), auc))
         p_values.append(p_value)
     q_values = scipy.stats.false_discovery_control(p_values).tolist()
     features = [Feature(*each, q_value) for each, q_value in zip(tested, q_values, strict=True) if q_value <= alpha]

@@ -22,7 +22,7 @@ from ..detect.statistics import exact_p_values
 from ..detect.units import SEARCHED_ROWS
 from .traits import Trait
 from ..inputs.copies import masked
-from ..inputs.pool import Pool, Quote, shuffled
+from ..inputs.pool import Pool, Quote, exact_digests, shuffled
 from ..support.errors import Note
 
 # %% ../../nbs/explain/repeats.ipynb #0e5f58dc
@@ -144,12 +144,16 @@ class Leakage:
 def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
     """The copies, near copies and groups that are on both sides."""
     reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
-    leaked = current["copy"][current["copy"].isin(reference["copy"])]
+    exact = pool.table["copy"][pool.table["copy"].isin(np.intersect1d(reference["copy"], current["copy"]))]
+    if pool.has_texts:
+        exact = exact_digests(exact, pool.passages)
+    before, now = exact[~pool.is_current[exact.index]], exact[pool.is_current[exact.index]]
+    leaked = now[now.isin(before)]
     has_template = rows["template"].isin(rows["template"][~rows["is_current"]])
     is_near = rows["is_current"] & has_template & ~rows.index.isin(leaked.index)
     shared = np.intersect1d(*(side["group"][~side["is_alone"]] for side in (reference, current)))
     examples = [
-        {"reference": pool.quote((reference["copy"] == copy).idxmax()), "current": pool.quote(position)}
+        {"reference": pool.quote((before == copy).idxmax()), "current": pool.quote(position)}
         for position, copy in leaked.drop_duplicates().head(5).items()
     ]
     return Leakage(len(leaked), leaked.nunique(), int(is_near.sum()), len(shared), examples)

@@ -19,14 +19,14 @@ from ..advice.rounds import rows_to_label
 from ..encode.encoder import Encoder
 from ..encode.stored import Encoding
 from .check import run_check
-from .options import Options
+from .options import Options, names
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
 from ..render.result import AdviceResult
 from ..results.findings import Findings
 from ..support.errors import Note
 from ..support.files import writable_file, write_text
-from ..train.model import MODEL_FILE
+from ..train.model import MODEL_FILE, assemble, reading_of
 
 # %% ../../nbs/flows/advise.ipynb #45cec7e5
 _WEIGHTS, _SHEET, _REPORTS = "weights.csv", "to_label.csv", ("report.html", "result.json")
@@ -69,7 +69,11 @@ def run_advice(
     if (judged := checked.judged) and checked.encoders.first:
         shortlist = _shortlist(checked.encoders.first, checked.encoders.reader.by_passages, findings, options)
         shop, found = train(judged.task, shortlist, budget, fine_tune, seed)
-        model = shop.model(found, judged.task.classes, reference.source.classes.get(options.label or "", ()))
+        numbering = reference.source.classes.get(options.label or "", ())
+        reading = reading_of(reference, names(options.role))
+        model = assemble(
+            shop.used_views(found), found.student.head, judged.task.classes, numbering, reading, options.device
+        )
         weights, notes = importance_weights(judged.reference.ratios), shortlist.notes + shop.notes
         advice = choose(judged, weights, shop, found)
         purposes = rows_to_label(judged.task.current, found.held_out[shop.table.is_current], to_label, seed)

@@ -15,14 +15,24 @@ import pandas as pd
 
 from ..advice.blame import with_costs
 from ..advice.encoders import is_default, view_beside
-from ..advice.harm import Harm, Judged, answers_of, assess, label_notes, obstacle
+from shift140.advice.harm import (
+    Harm,
+    Judged,
+    answers_of,
+    assess,
+    corrected,
+    label_notes,
+    obstacle,
+    too_few_examples,
+    weakness,
+)
 from ..advice.linear import held_out
 from ..advice.own import OwnModel, own_answers, own_model
 from ..advice.rows import draw_task
 from ..detect.census import CENSUS_PARTS, with_census
-from ..detect.comparison import compare, permutations_for, seeded, steady
+from ..detect.comparison import ShiftTest, compare, permutations_for, seeded, steady
 from ..detect.effect import detectable_auc
-from ..detect.sample import draw_sample, group_notes, sample_notes
+from ..detect.sample import Sample, draw_sample, group_notes, sample_notes
 from ..encode.encoder import Encoder
 from ..encode.reader import Reader
 from ..encode.readout import SECOND
@@ -39,6 +49,7 @@ from .encoders import Encoders, coverage, open_encoders, resampled
 from .options import Options, names
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
+from ..inputs.labels import new_classes
 from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
@@ -62,6 +73,7 @@ class Shared:
 
     encoders: Encoders
     repeating: Pool
+    comparisons: int
 
 # %% ../../nbs/flows/check.ipynb #1f65d062
 def run_check(
@@ -75,7 +87,7 @@ def run_check(
 ) -> Checked:
     """Check two sides that have been opened.
 
-    One of many checks has a `shared` part, and is brief: it has no retests, and no harm unless there is a shift.
+    One of many checks has a `shared` part, and is brief: it has no retests.
     """
     pool, alpha = Pool(reference, current), options.alpha
     own = own_model(reference, current, options.classifier, options.device)  # first, since it may be refused
@@ -107,16 +119,17 @@ def run_check(
         found = with_rare_topics(found, census, pool, independent, alpha)
         found = found or explain(pool, sample, test.effect, None, alpha, rng)[0]
     of_alpha = alpha / 2 if census else alpha  # the sample's part of it
-    could_miss = None if test.p_value <= alpha else max(test.effect.high, detectable_auc(sample, of_alpha))
+    could_miss = None if test.p_value <= alpha else _could_miss(sample, test, of_alpha)
 
-    wants_harm = options.has_labels and (test.p_value <= alpha or not shared)
-    harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if wants_harm else (None, [], None)
+    harm, harm_notes, judged = _harm(pool, reader, own, encoder, options) if options.has_labels else (None, [], None)
+    if harm and judged and shared:
+        harm = corrected(harm, judged.reference, shared.comparisons)
     if harm and judged and harm.kinds:
         found = with_costs(found, pool, independent, reader, judged, harm)
     changes, traits = [change for change, _ in found], [trait for _, trait in found]
 
     settings = _settings(options, encoders, shared_origin(reference, current), permutations)
-    cut, model_notes = coverage(encoders, pool, sample, settings.max_length)
+    cut, unread, model_notes = coverage(encoders, pool, sample, settings.max_length)
     notes = [
         *reference.notes,
         *current.notes,
@@ -140,9 +153,18 @@ def run_check(
         harm=harm,
         notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes + (encoder.notes if encoder else []),
         settings=settings,
+        unread=unread,
+        new_classes=new_classes(*(side.labels for side in pool.sides)),
+        is_model_weak=judged is not None and bool(weakness(judged.reference, judged.is_own)),
     )
     survey = Survey(pool, independent.units.rows, traits)
     return Checked(findings, EveryRow(current, survey, changes, partial(_reader, pool, encoding)), encoders, judged)
+
+
+def _could_miss(sample: Sample, test: ShiftTest, alpha: float) -> float:
+    if sample.units.is_same_on_both_sides:
+        return 0.5
+    return max(test.effect.high, detectable_auc(sample, alpha))
 
 
 def _reader(pool: Pool, encoding: Encoding) -> Reader:
@@ -166,8 +188,11 @@ def _harm(
         return Harm(reason=reason), unlabelled, None
     first, second, own_notes = own_answers(own, pool, task) if own else (*held_out(task), [])
     reference, current = answers_of(task, first, second)
-    second_embed = _second_embed(encoder, options)
-    harm, notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
+    if not own and (reason := too_few_examples(task)):
+        harm, notes = Harm(reason=reason), list[Note]()
+    else:
+        second_embed = _second_embed(encoder, options)
+        harm, notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
     judged = Judged(task, reference, current, is_own=own is not None)
     of_labels = label_notes(task, reference, judged.is_own, set(pd.Series(pool.sides[0].labels).unique()))
     return harm, of_labels + own_notes + notes + unlabelled, judged
@@ -176,7 +201,7 @@ def _harm(
 def _described(side: Dataset, used: int, cut: float | None) -> Side:
     source, n_blank = side.source, int((~side.is_filled).sum())
     text_columns: tuple[str | UserText, ...] = source.text_columns if side.stored_texts else ()
-    if any(note.code == "header guessed" for note in side.notes):  # so it may be a row's text
+    if source.is_header_guessed:  # so it may be a row's text
         text_columns = tuple(map(UserText, source.text_columns))
     return Side(source.name, text_columns, source.vector_column, len(side), n_blank, used, cut)
 

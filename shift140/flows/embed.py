@@ -31,8 +31,6 @@ from ..support.progress import progress_bar, say
 def _alone_in(folder: Path) -> Iterator[None]:
     try:
         with FileLock(folder / ".lock").acquire(blocking=False):
-            for partial in folder.glob(".*.partial"):  # left by a kill
-                partial.unlink()
             yield
     except Timeout as error:
         raise InputError(

@@ -85,8 +85,8 @@ def _shares(flags: Sequence[bool] | np.ndarray, sample: Sample) -> list[float]:
 
 def coverage(
     encoders: Encoders, pool: Pool, sample: Sample, limit: int | None
-) -> tuple[Sequence[float | None], list[Note]]:
-    """Each side's share of texts that are cut at `limit` tokens, and any warnings."""
+) -> tuple[Sequence[float | None], float, list[Note]]:
+    """Each side's share of texts cut at `limit` tokens, the largest share that is cut or foreign, and any warnings."""
     notes, by_passages = [], encoders.reader.by_passages
     if encoder := encoders.first:
         passages = [cut_passages(text) if by_passages else [text] for text in sample.texts]
@@ -100,9 +100,12 @@ def coverage(
     elif len(origins := [side.source.origin for side in pool.sides if side.source.origin]) == 2:
         cut, foreign = [origin.cut for origin in origins], [origin.foreign for origin in origins]
     else:
-        return [None, None], []
+        return [None, None], 0, []
     notes += [Note("passages cut" if by_passages else "cut", limit=limit, shares=cut)] if any(cut) else []
-    return cut, [*notes, Note("foreign", shares=foreign)] if max(foreign) >= _MANY_FOREIGN else notes
+    if max(foreign) >= _MANY_FOREIGN:
+        notes.append(Note("foreign", shares=foreign))
+    # The end of one passage is a small part of a text that is read by passages.
+    return cut, max(foreign if by_passages else [*cut, *foreign]), notes
 
 # %% ../../nbs/flows/encoders.ipynb #13b04665
 _EVERY_TOKEN, _TEXTS_AT_ONCE = 2**16, 256

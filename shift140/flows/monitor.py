@@ -18,7 +18,16 @@ import numpy as np
 from ..advice.running import Estimator, estimator_for
 from .arrivals import Arrivals, arrivals_of, now, require_same
 from .encoders import Encoders
-from .memory import OWN_START, Memory, Span, add_to_reference, add_window, announce, set_reference
+from shift140.flows.memory import (
+    OWN_START,
+    Memory,
+    Span,
+    add_to_reference,
+    add_window,
+    announce,
+    forget_texts,
+    set_reference,
+)
 from .options import Watching
 from .state import remembered
 from .stream import Tracer, first_encoders, open_stream, origins_of, same_encoders
@@ -35,7 +44,10 @@ def monitoring(data: Any, reference: Any, state: Path | None, options: Watching)
     """Take in a stream's new rows."""
     every, has_state = _every(options), state is not None
     with remembered(state) as memory:
-        rows, normal = open_stream(data, reference, options, memory, has_state=has_state)
+        first_new = len(memory.windows)
+        if options.no_text:
+            forget_texts(memory)
+        rows, normal, n_blank = open_stream(data, reference, options, memory, has_state=has_state)
         require_same(memory, options, every, rows, normal)
         arrived = arrivals_of(memory, rows, options, every, has_state=has_state) if rows else None
         encoders = _encoders(memory, normal or (arrived.rows.take(slice(OWN_START)) if arrived else None), options)
@@ -64,9 +76,11 @@ def monitoring(data: Any, reference: Any, state: Path | None, options: Watching)
             for note in each.notes
         ]
         about = replace(shown.reference, accuracy=estimator.reference if estimator else None)
-        intake, settings = arrived.intake if arrived else Intake(), _settings(options, memory)
+        intake, settings = arrived.intake if arrived else Intake(blank=n_blank), _settings(options, memory)
         is_pending = any(alarm.window > memory.announced for alarm in shown.alarms)
-        timeline = Timeline(shown.windows, shown.alarms, new, about, intake, notes, settings, is_pending)
+        timeline = Timeline(
+            shown.windows, shown.alarms, new, about, intake, notes, settings, is_pending, first_new, has_state
+        )
         yield MonitorResult(timeline, tuple(file for side in sides for file in side.source.files))
 
 # %% ../../nbs/flows/monitor.ipynb #70f5d8eb

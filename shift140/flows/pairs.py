@@ -44,6 +44,10 @@ class Planned:
     def is_too_small(self) -> bool:
         return any(side["group"].nunique() < _FEWEST_UNITS for side in self.rows)
 
+    @property
+    def is_tested(self) -> bool:
+        return not self.is_too_small if self.names[0] == REST else all(map(len, self.rows))
+
 
 def _sides(table: pd.DataFrame, n_parts: int, max_rows: int, *, is_sliced: bool) -> list[Sides]:
     """For each comparison, the first rows of each side."""
@@ -58,6 +62,9 @@ def _sides(table: pd.DataFrame, n_parts: int, max_rows: int, *, is_sliced: bool)
 
 def plan(rows: Collection, family: NDArray[np.intp], max_rows: int, *, is_sliced: bool) -> list[Planned]:
     """Every comparison."""
+    if len(rows.names) == 2 and not is_sliced:
+        first, second = (rows.table[rows.table["part"] == at] for at in (0, 1))
+        return [Planned((rows.names[0], rows.names[1]), (first, second), (first, second))]
     every = shuffled(rows.table.assign(family=family, is_current=rows.table["part"]), steady())
     distinct = every.drop_duplicates("family")
     distinct = distinct.assign(turn=distinct.groupby("group").cumcount()).sort_values(["turn", "group"])
@@ -73,19 +80,21 @@ def compare_all(
     planned: list[Planned], dataset: Callable[[pd.DataFrame], Dataset], encoders: Encoders | None, options: Options
 ) -> list[Pair]:
     """Check each pair that is large enough. `dataset` gives a view of some rows."""
-    n_tests, pairs = sum(not each.is_too_small for each in planned), []
+    n_tests, pairs = sum(each.is_tested for each in planned), []
     if n_tests and options.alpha / n_tests < _LEAST_ALPHA:
         raise InputError(f"{n_tests} comparisons need an alpha of at least {n_tests * _LEAST_ALPHA:g}; raise --alpha.")
     with progress_bar("Comparing", n_tests, "pair") as bar:
         for each in planned:
-            if each.is_too_small or not encoders:
+            if not (each.is_tested and encoders):
                 pairs.append(Pair(*each.names))
                 continue
             reference, current = map(dataset, each.rows)
             is_labelled = reference.labels is not None and any(reference.labels)
             own = replace(options, alpha=options.alpha / n_tests, label_column="label" if is_labelled else None)
-            shared = Shared(encoders, Pool(*map(dataset, each.repeating)))
+            shared = Shared(encoders, Pool(*map(dataset, each.repeating)), n_tests)
             findings = run_check(reference, current, encoding_of(options), own, shared=shared).findings
-            pairs.append(Pair(*each.names, findings, min(1.0, round(n_tests * findings.test.p_value, 12))))
+            pairs.append(
+                Pair(*each.names, findings, min(1.0, round(n_tests * findings.test.p_value, 12)), each.is_too_small)
+            )
             bar.update()
     return pairs

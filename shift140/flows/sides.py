@@ -15,6 +15,7 @@ import numpy as np
 from ..encode.stored import Encoding, paired
 from .options import Options, names
 from ..inputs.columns import as_groups
+from ..inputs.contexts import with_contexts
 from ..inputs.dataset import Dataset
 from ..inputs.labels import as_labels, numbered_like, reconciled
 from ..inputs.logged import with_predictions, with_probabilities
@@ -61,9 +62,6 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
     return first, second
 
 # %% ../../nbs/flows/sides.ipynb #60418543
-_MANY_BLANK = 0.1  # more than stray empty cells, and so a sign of the wrong column or a broken export
-
-
 def encoding_of(options: Options) -> Encoding:
     """The options that say how to embed."""
     return Encoding(
@@ -86,8 +84,7 @@ def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset,
     )
     if all(any(note.code == "no roles" for note in side.notes) for side in (first, second)):
         raise InputError("Neither input is a chat whose turns have roles; leave out --role.")
-    shares = [float(1 - side.is_filled.mean()) for side in (first, second)]
-    return first, second.noting(Note("many blank", shares=shares)) if max(shares) >= _MANY_BLANK else second
+    return first, second
 
 
 def open_sides(
@@ -103,4 +100,5 @@ def open_sides(
 
     first = with_groups(first, options.groups, "groups", options.group_column)
     second = with_groups(second, options.current_groups, "current_groups", options.group_column)
+    first, second = with_contexts(first, second)
     return *(_labelled(first, second, options) if options.has_labels else (first, second)), encoding

@@ -15,8 +15,6 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
 from scipy import sparse
 
 from ..advice.running import Accuracy
@@ -26,17 +24,19 @@ from ..detect.traces import Traces
 from ..detect.watch import Watch
 from ..explain.alarms import Follower
 from ..explain.changes import Change
+from ..explain.traits import FORMS
 from .memory import Memory, Span
 from ..inputs.embedded import Origin
 from ..inputs.ledger import OrderedLedger, TimedLedger
 from ..inputs.pool import Quote
 from ..results.monitor import Alarm, Reference, Trend, Window
 from ..support.errors import InputError, UserText, first_line
-from ..support.files import atomic_path, writable_folder
+from ..support.files import atomic_path, fingerprint, writable_folder
 from ..support.progress import say
+from ..support.tensors import pack_tensors, unpack_tensors
 
 # %% ../../nbs/flows/state.ipynb #155663d0
-STATE_FORMAT, STATE_FILE = 1, "state.safetensors"
+STATE_FORMAT, STATE_FILE = 2, "state.safetensors"
 _OF_ROWS = (Span, Batch, Traces, Watch, Follower, Origin, TimedLedger, OrderedLedger)
 _OF_RESULTS = (Reference, Window, Alarm, Trend, Accuracy, Separation, Change, Quote, UserText)
 _RECORDS = {each.__name__: each for each in (Memory, *_OF_ROWS, *_OF_RESULTS)}
@@ -60,7 +60,7 @@ def _packed(memory: Memory) -> bytes:
         return {"dict": value} if isinstance(value, dict) else value.item() if isinstance(value, np.generic) else value
 
     tree = json.dumps({"format": STATE_FORMAT, "memory": pack(memory)})
-    return save(tensors | {"json": np.frombuffer(tree.encode(), np.uint8)})
+    return pack_tensors(tensors | {"json": np.frombuffer(tree.encode(), np.uint8)})
 
 
 def _unpacked(value: Any, tensors: dict[str, Any]) -> Any:
@@ -68,7 +68,10 @@ def _unpacked(value: Any, tensors: dict[str, Any]) -> Any:
         return [_unpacked(each, tensors) for each in value] if isinstance(value, list) else value
     ((kind, inside),) = value.items()
     if kind in _RECORDS:
-        return _RECORDS[kind](**{name: _unpacked(each, tensors) for name, each in inside.items()})
+        fields = {name: _unpacked(each, tensors) for name, each in inside.items()}
+        if fields.get("forms") is not None:  # forms are only ever added, and at the end
+            fields["forms"] = np.pad(fields["forms"], ((0, 0), (0, len(FORMS) - fields["forms"].shape[1])))
+        return _RECORDS[kind](**fields)
     if kind == "sparse":
         indices, starts, shape = _unpacked(inside, tensors)
         return sparse.csr_array((np.ones(len(indices), bool), indices, starts), shape=shape)
@@ -79,11 +82,14 @@ def _unpacked(value: Any, tensors: dict[str, Any]) -> Any:
 
 def _load(path: Path) -> Memory:
     try:
-        tree = json.loads((tensors := load_file(path))["json"].tobytes())
+        tensors, _ = unpack_tensors(path.read_bytes())
+        tree = json.loads(tensors["json"].tobytes())
         if tree["format"] <= STATE_FORMAT:
             memory: Memory = _unpacked(tree["memory"], tensors)
+            if tree["format"] == 1:
+                memory.prompts = {fingerprint(prompt): is_fixed for prompt, is_fixed in memory.prompts.items()}
             return memory
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is damaged ({first_line(error)}); restore it, or give --state a new folder."
         ) from error
@@ -103,8 +109,6 @@ def remembered(folder: Path | None) -> Iterator[Memory]:
         say("Waiting for another run that has the same state.")
         lock.acquire()
     try:
-        for unfinished in folder.glob(f".{STATE_FILE}.*.partial"):
-            unfinished.unlink()
         yield (memory := _load(path) if path.exists() else Memory())
         with atomic_path(path) as partial:
             partial.write_bytes(_packed(memory))

@@ -43,8 +43,11 @@ def _side(source: Any, role: str, options: Watching, fields: Wanted, labels: Any
 
 def open_stream(
     data: Any, reference: Any, options: Watching, memory: Memory, *, has_state: bool
-) -> tuple[Dataset | None, Dataset | None]:
-    """The stream's rows and the reference's, each with vectors only if those are to be used."""
+) -> tuple[Dataset | None, Dataset | None, int]:
+    """The stream's rows and the reference's, each with vectors only if those are to be used.
+
+    A piece of a stream may hold no text. It then has no rows, and the number is how many were blank.
+    """
     if options.labels is not None and reference is None:
         raise InputError("labels are those of the reference; give a reference too, or give label_column.")
     fields = wanted(
@@ -64,17 +67,17 @@ def open_stream(
         rows = _side(
             data, "data", options, replace(fields, text=fields.text or memory.text_columns, required=required), None
         )
-    except NoRowsError:
+    except NoRowsError as error:
         if has_state:
-            return None, first
+            return None, first, error.n_blank
         raise
-    memory.text_columns, memory.prompts = rows.source.text_columns, dict(rows.source.is_fixed)
+    memory.text_columns, memory.prompts = rows.source.sure_columns, dict(rows.source.is_fixed)
     if memory.normal and memory.normal.traces.labels is not None and rows.labels is None:
         rows = replace(rows, labels=np.full(len(rows), None))
     one, other = paired(first or rows, rows, encoding_of(options))
     if not (one.stored_vectors and other.stored_vectors):
         one, other = (replace(side, stored_vectors=None) for side in (one, other))
-    return other if first else one, one if first else None
+    return other if first else one, one if first else None, 0
 
 # %% ../../nbs/flows/stream.ipynb #3e2fa560
 _AS_FOR = 1000

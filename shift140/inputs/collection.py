@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from .dataset import Dataset
-from .pool import table_of
+from .passages import Passages
+from .pool import exact_digests, table_of
 
 # %% ../../nbs/inputs/collection.ipynb #26ba37f4
 class Collection:
@@ -29,14 +31,29 @@ class Collection:
         labels = [np.full(len(part), None) if part.labels is None else part.labels for part in self.parts]
         codes, classes = pd.factorize(np.concatenate(labels), sort=True)
         self.table = pd.concat(tables, ignore_index=True).assign(label=codes.astype(np.int32))  # -1 for none
+        self.table["exact"] = exact_digests(self.table["copy"], self.passages)
         self.classes: list[str] = list(classes)
 
-    def texts(self, rows: Any) -> list[str]:
+    def passages(self, rows: Any) -> list[Passages]:
         stored = [part.compared.rows for part in self.parts]
         parts, positions = (
             self.table[name].to_numpy()[np.asarray(rows, int)].tolist() for name in ("part", "position")
         )
-        return ["\n".join(stored[part][position]) for part, position in zip(parts, positions, strict=True)]
+        return [stored[part][position] for part, position in zip(parts, positions, strict=True)]
+
+    def texts(self, rows: Any) -> list[str]:
+        return ["\n".join(passages) for passages in self.passages(rows)]
+
+    def others(self, *, content_only: bool = False) -> NDArray[np.uint64]:
+        """For each row, a digest of its other columns, or of the content that every part has."""
+        columns = [part.source.others for part in self.parts]
+        shared = [name for name in columns[0] if all(name in each and each[name].is_content for each in columns)]
+        found = []
+        for part, own in zip(self.parts, columns, strict=True):
+            cells = {name: np.asarray(own[name].digests)[part.positions] for name in (shared if content_only else own)}
+            table = pd.DataFrame(cells or {"": np.zeros(len(part))})
+            found.append(pd.util.hash_pandas_object(table, index=False).to_numpy())
+        return np.concatenate(found)
 
     def places(self, rows: Any, prefix: str = "") -> pd.DataFrame:
         """The `part`, `position` and `label` of some rows, as a result gives them."""

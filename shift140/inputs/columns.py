@@ -66,7 +66,9 @@ def from_values(values: object, name: str) -> Dataset:
     rows = as_list(values, name, "texts, or an array of vectors")
     first = next((row for row in rows if not is_missing(row)), None)
     if first is None:
-        raise NoRowsError(f"{name} is empty or all blank; give it at least one row, and ten or more for a useful test.")
+        raise NoRowsError(
+            f"{name} is empty or all blank; give it at least one row, and ten or more for a useful test.", len(rows)
+        )
     if isinstance(first, Iterable) and not isinstance(first, str | bytes | Mapping):
         return _of_vectors(rows, name)
     texts = as_texts(["" if is_missing(row) else row for row in rows], name)

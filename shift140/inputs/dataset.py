@@ -58,7 +58,15 @@ class Source:
     vector_column: str | None = None
     origin: Origin | None = None  # of the vectors, if `shift140 embed` made them
     classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stood for
-    is_fixed: Mapping[str, bool] = field(default_factory=dict)  # for each system prompt, whether it was left out
+    is_fixed: Mapping[str, bool] = field(default_factory=dict)  # by a system prompt's digest, whether it was left out
+    is_header_guessed: bool = False
+    split_column: str | None = None  # that names each row's split; only an audit looks for one
+    others: Mapping[str, Any] = field(default_factory=dict)  # for an audit, each `OtherColumn`
+
+    @property
+    def sure_columns(self) -> tuple[str, ...]:
+        """The names of the text columns, unless they may be a row's texts, which must not be stored."""
+        return () if self.is_header_guessed else self.text_columns
 
 # %% ../../nbs/inputs/dataset.ipynb #47b01807
 Cells = NDArray[Any]  # one for each row

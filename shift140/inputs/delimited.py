@@ -143,7 +143,7 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
         for row in reader:
             if (n_lines := reader.line_num - start + 1) > 3 and _could_be_rows(row, reader.dialect.delimiter):
                 hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
-            yield hints.placed(row or [""] * (not hints.guesses), start - 1, reader.line_num)
+            yield hints.placed(row or [""] * (not hints.guesses), range(start - 1, reader.line_num))
             start = reader.line_num + 1
     except csv.Error as error:
         reason = str(error).replace(f"'{_NO_SEPARATOR}'", "a line break")
@@ -166,7 +166,7 @@ def delimited_records(stream: IO[str], source: str, hints: Hints, *, is_table: b
     try:
         head, names = list(islice(_lines(stream), HEAD)), known_names(hints)
         lines: Iterator[list[str]] = (
-            hints.placed([line.rstrip("\r\n")], at, at + 1) for at, line in enumerate(_lines(stream))
+            hints.placed([line.rstrip("\r\n")], range(at, at + 1)) for at, line in enumerate(_lines(stream))
         )
         if not is_table and 2 * sum(bool(_TAG.search(line)) for line in head) > len([*filter(str.strip, head)]):
             yield from (_tagged(line) for (line,) in map(hints.taken, lines))

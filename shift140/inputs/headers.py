@@ -94,6 +94,10 @@ def _is_like(cell: str, column: list[str]) -> bool:
     )
 
 # %% ../../nbs/inputs/headers.ipynb #84f90561
+def _is_plainly_a_row(row: list[str], below: list[list[str]]) -> bool:
+    return any(_is_like(cell, column) for cell, column in _columns(row, below))
+
+
 def could_be_a_header(row: Sequence[Any], below: Iterable[Sequence[Any]], *, is_line: bool = False) -> bool:
     """Whether a row is a lone question, or is otherwise like a name. A line of text must name its kind."""
     pairs = [
@@ -113,7 +117,8 @@ def could_be_a_header(row: Sequence[Any], below: Iterable[Sequence[Any]], *, is_
 
 def _find_start(head: list[list[str]], names: Collection[str]) -> tuple[int, bool]:
     """How many title rows there are, and whether a header surely follows them."""
-    filled = [sum(map(bool, row)) for row in head]
+    # pandas gives its index no name.
+    filled = [len(row) if len(row) > 1 and all(row[1:]) else sum(map(bool, row)) for row in head]
     usual, most = Counter(filled).most_common(1)[0][0], 3 if max(filled) == 1 else _MOST_TITLE_ROWS + 1
     top = [at for at in range(len(head))[:most] if filled[at] >= min(2, usual)]
     for at in top:
@@ -179,7 +184,7 @@ def _column_names(header: Sequence[Any]) -> list[str]:
 
 def table_records(rows: Iterable[Sequence[Any]], source: str, hints: Hints) -> Iterator[Record]:
     """Records from rows of cells, without empty rows or repeats of the header. A wrong width is an error."""
-    rows = (row for row in rows if len(row) == 1 or any(cell is not None and str(cell).strip() for cell in row))
+    rows = (row for row in rows if len(row) == 1 or any(cell is None or str(cell).strip() for cell in row))
     if not (head := list(islice(rows := without_totals(rows, source, hints), HEAD))):
         return
     cells = [*map(_cells, head)]
@@ -189,7 +194,10 @@ def table_records(rows: Iterable[Sequence[Any]], source: str, hints: Hints) -> I
     if n_titles:
         hints.notes.append(Note("title", source=source, rows=n_titles))
     if hints.guesses and not has_header and (has_header := could_be_a_header(cells[n_titles], cells[n_titles + 1 :])):
+        hints.is_header_guessed = True
         hints.notes.append(Note("header guessed", source=source))
+    if hints.guesses and not has_header and not _is_plainly_a_row(cells[n_titles], cells[n_titles + 1 :]):
+        hints.notes.append(Note("no header", source=source))
     if n_more := has_header and _count_subheaders(cells[n_titles + 1 :]):
         hints.notes.append(Note("subheaders", source=source, rows=n_more))
     names = _column_names(head[n_titles] if has_header else [None] * len(head[n_titles]))

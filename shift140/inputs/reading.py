@@ -14,27 +14,31 @@ from typing import Any
 
 import numpy as np
 
+from .annotations import LabelField, find_label
+from .choosing import find_again, find_text, unread_columns
 from .columns import from_values
 from .dataset import Dataset, Source, Stored
 from .embedded import TEXT, VECTOR, Origin
-from .fields import Fields, Leaf, is_under, leaves, listed
+from .fields import Fields
 from .headers import HEAD, Record
 from .labels import by_name
-from .language import folded
+from .others import OtherColumns
 from .passages import spooled
-from .sources import blaming, files_of, is_table, parts_of
+from .sources import are_paths, blaming, files_of, is_table, parts_of
+from .splits import find_split_column
 from .streams import Hints
-from .texts import TextField, find_text, passages_of
+from .texts import TextField, passages_of
 from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, NoRowsError, Note
 
 # %% ../../nbs/inputs/reading.ipynb #0a950236
 @dataclass(frozen=True)
 class Wanted:
-    """The fields to read. With no `text`, the obvious one is taken, or one of `preferred`."""
+    """The fields to read. With no `text`, the obvious ones are taken, or those of `preferred`."""
 
     text: Sequence[str] = ()
     preferred: Sequence[str] = ()
+    remembered: Sequence[str] = ()  # by a saved model
     required: Sequence[str] = ()  # others, which are kept as they were written
     label: str | None = None  # which may be absent, unless it is also required
     vector: str | bool = False  # a name, or whether to look for one
@@ -42,41 +46,10 @@ class Wanted:
     encoding: str | None = None
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
     keeps_all: bool = False  # of the fields, as they were written
+    is_audited: bool = False  # so the other columns are compared, and a column of splits is sought
 
     def hints(self) -> Hints:
-        return Hints([*self.text, *self.required, *filter(None, [self.label])], self.encoding)
-
-# %% ../../nbs/inputs/reading.ipynb #15f7af6b
-_LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")
-
-
-def _labels(found: list[Leaf], name: str) -> list[Leaf]:
-    filled = [leaf for leaf in found if isinstance(leaf.value, np.ndarray) or leaf.value not in (None, "", [])]
-    for is_label in [
-        name.__eq__,
-        *(lambda path, usual=usual: folded(path).endswith(f".{usual}") for usual in _LABEL_NAMES),
-    ]:
-        if chosen := [leaf for leaf in filled if is_label(leaf.path)]:
-            return chosen
-    return []
-
-
-def _find_label(fields: Fields, name: str, *, is_required: bool) -> str:
-    found = fields.require(name) if is_required else fields.find(name) or name  # later rows may still have it
-    seen = [leaf for path in fields.seen if is_under(path, found) for leaf in fields.seen[path]]
-    paths = {leaf.path: None for leaf in seen if _labels([leaf], leaf.path) and "suggestion" not in leaf.path}
-    if len({leaf.path for leaf in _labels(seen, found)} or (paths and range(2))) > 1:
-        raise InputError(
-            f"{fields.source} has records in {found!r}; give --label-column the field of the class: {listed(paths)}."
-        )
-    return found if len(fields.seen) > 1 else ""  # a lone column is the text
-
-
-def _label(fields: Fields, record: Record, name: str, classes: Mapping[str, list[str]]) -> Any:
-    if type(cell := record.get(name)) is int or (type(cell) is str and cell[:1].isalnum()):  # as most are
-        return by_name(cell, classes.get(name))
-    found = [*leaves(Leaf(name, cell))] if isinstance(cell, str) and cell[:1] == "[" else fields.under(record, name)
-    return [by_name(leaf.value, classes.get(leaf.path)) for leaf in _labels(found, name)]
+        return Hints([*self.text, *self.remembered, *self.required, *filter(None, [self.label])], self.encoding)
 
 # %% ../../nbs/inputs/reading.ipynb #b6388d26
 class _Reader:
@@ -86,6 +59,8 @@ class _Reader:
         self.records: list[Record] = []
         self.text_columns: list[str] = []
         self.vector_column: str | None = None
+        self.split_column: str | None = None
+        self.others: OtherColumns | None = None
         self.classes: dict[str, list[str]] = {}
         self.is_fixed, self.row, self.n_rejected = dict(wanted.is_fixed), 0, 0
 
@@ -98,14 +73,25 @@ class _Reader:
             self.vector_column = (
                 fields.require(wanted.vector) if isinstance(wanted.vector, str) else find_vector_column(fields)
             )
-        self.text_columns = [*map(fields.require, wanted.text)]
+        self.text_columns = [*map(fields.require, wanted.text)] or find_again(fields, wanted.remembered)
         about = {
             "by_role": bool(wanted.roles),
             "is_lines": self.hints.is_lines,
             "has_vectors": bool(self.vector_column),
         }
-        if not self.text_columns and (found := find_text(fields, taken, wanted.preferred, **about)):
-            self.text_columns = [found]
+        if self.text_columns:
+            return
+        self.text_columns = find_text(fields, taken, wanted.preferred, **about)
+        if unread := unread_columns(fields, [*taken, *self.text_columns]):
+            if self.hints.is_header_guessed:
+                unread = [f"column {fields.columns.index(name) + 1}" for name in unread]
+            self.hints.notes.append(Note("columns unread", source=fields.source, names=unread))
+
+    def _prepare_audit(self, fields: Fields, taken: list[str]) -> None:
+        self.others = OtherColumns(fields, self.text_columns, self.hints.media)
+        self.split_column = find_split_column(fields, [*taken, *self.text_columns])
+        if self.split_column:
+            self.cells[self.split_column] = []
 
     def _note(self, source: str, text_fields: list[TextField]) -> None:
         if any(self.is_fixed.values()) and any("system" in each.seen_roles for each in text_fields):
@@ -124,9 +110,14 @@ class _Reader:
             return
         fields = Fields(head, source)
         others = {name: fields.require(name) for name in self.wanted.required if name != label}
-        label_path = _find_label(fields, label, is_required=label in self.wanted.required) if label else ""
+        label_path = find_label(fields, label, is_required=label in self.wanted.required) if label else ""
         if is_first := not self.texts:
             self._choose(fields, [*others.values(), label_path])
+            if self.wanted.is_audited:
+                self._prepare_audit(fields, [*others.values(), label_path])
+        if self.split_column:
+            others[self.split_column] = self.split_column
+        labels = LabelField(fields, label_path, self.hints.classes)
         texts = [
             TextField(fields, fields.require(name), self.wanted.roles, self.is_fixed) for name in self.text_columns
         ]
@@ -143,19 +134,20 @@ class _Reader:
                 self.cells[name].append(by_name(fields.cell(record, path), self.hints.classes.get(path)))
             if self.wanted.keeps_all:
                 self.records.append(record)
+            if self.others:
+                self.others.add(record)
             if label:
-                is_rejected = label_path != "answer" and str(record.get("answer")) in ("reject", "ignore")
-                self.cells[label].append(
-                    None if is_rejected else _label(fields, record, label_path, self.hints.classes)
-                )
-                self.n_rejected += is_rejected
+                self.cells[label].append(labels.read(record))
             self.row += 1
+        self.n_rejected += labels.n_withdrawn
 
 # %% ../../nbs/inputs/reading.ipynb #128a3a0a
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
     if name is None and not is_table(source):
+        if are_paths(source):
+            raise InputError(f"{role} is a list of files, and not of texts; give their folder, or a glob.")
         dataset = from_values(source, role)
         if wanted.required:
             raise InputError(f"{role} has no columns; give a DataFrame, or lists as groups, labels and the like.")
@@ -169,12 +161,24 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     texts = Stored(reader.texts) if reader.text_columns else None
     vectors = Stored(reader.vectors) if reader.vector_column else None
     if not (stored := texts or vectors) or not stored.is_filled.any():
-        raise NoRowsError(f"{name or role} holds no text; give it at least one row, and ten or more for a useful test.")
+        raise NoRowsError(
+            f"{name or role} holds no text; give it at least one row, and ten or more for a useful test.",
+            len(reader.texts),
+        )
     if reader.n_rejected:
         hints.notes.append(Note("rejected", source=name or role, rows=reader.n_rejected))
     files = tuple(file.resolve() for file in files_of(source))
     found = Source(
-        name, files, tuple(reader.text_columns), reader.vector_column, origin, reader.classes, reader.is_fixed
+        name,
+        files,
+        tuple(reader.text_columns),
+        reader.vector_column,
+        origin,
+        reader.classes,
+        reader.is_fixed,
+        hints.is_header_guessed,
+        reader.split_column,
+        reader.others.columns if reader.others else {},
     )
     every = dict.fromkeys(chain.from_iterable(reader.records))
     kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}

@@ -11,7 +11,7 @@ import codecs
 import gzip
 import io
 import lzma
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,7 +25,7 @@ from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/streams.ipynb #17f75b8b
 class _Row(list[Any]):
-    lines: range
+    place: Sequence[Any]
 
 
 @dataclass
@@ -39,20 +39,23 @@ class Hints:
     classes: dict[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
     guesses: bool = True  # whether a header or a title may be guessed; a list of labels has none
     is_lines: bool = False  # so its one column is called "text" by us, and not by its author
+    is_header_guessed: bool = False  # so the columns' names may be a row's texts
+    media: set[str] = field(default_factory=set)  # columns of pictures or sounds, which are not read
     files: list[Any] = field(default_factory=list)  # the members that the latest records came from
-    lines: list[range] | None = None  # if a list, it gathers the lines of each record, where the format has lines
+    places: list[Sequence[Any]] | None = None  # if a list, it gathers where each record lies in its file
 
-    def placed(self, cells: list[Any], start: int, stop: int) -> list[Any]:
-        """A row that remembers its lines, counted from 0, if those are gathered."""
-        if self.lines is None:
+    def placed(self, cells: list[Any], place: Sequence[Any]) -> list[Any]:
+        """A row that remembers its place, if those are gathered."""
+        if self.places is None:
             return cells
-        (row := _Row(cells)).lines = range(start, stop)
+        row = _Row(cells)
+        row.place = place
         return row
 
     def taken(self, row: Any) -> Any:
-        """The row, once its lines have been noted as those of a record."""
-        if self.lines is not None and isinstance(row, _Row):
-            self.lines.append(row.lines)
+        """The row, once its place has been noted as that of a record."""
+        if self.places is not None and isinstance(row, _Row):
+            self.places.append(row.place)
         return row
 
 # %% ../../nbs/inputs/streams.ipynb #7fd2503b

@@ -111,8 +111,11 @@ def model_sentences(advice: Advice) -> list[str]:
         for each in sorted(advice.encoders, key=lambda each: -each.share)
     ]
     now = "needs labels to be judged" if expected.reason else f"should get {_accuracy_text(expected)}"
+    before = "The reference has too few examples of each class to judge the saved model by"
+    if expected.reference_accuracy is not None:
+        before = f"The saved model gets {expected.reference_accuracy:.1%} of the reference right"
     return [
-        f"The saved model gets {expected.reference_accuracy:.1%} of the reference right. On the current set it {now}.",
+        f"{before}. On the current set it {now}.",
         f"Its encoders, by weight: {', '.join(parts)}.",
     ]
 
@@ -121,10 +124,11 @@ def progress_sentences(advice: Advice) -> list[str]:
     """What the last labels bought, and what the next should."""
     if not (progress := advice.progress):
         return []
+    low, high = (100 * end for end in progress.forecast_interval)
     which = f"Going from {progress.labels - progress.last:,} to {progress.labels:,}"
     return [
         f"{which} labels bought {gain_text(progress.bought)} points.",
-        f"The next {ROUND} should buy roughly {100 * progress.forecast:.1f}.",
+        f"The next {ROUND} should buy roughly {100 * progress.forecast:.1f} ({low:.1f} to {high:.1f}).",
     ]
 
 

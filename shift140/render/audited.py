@@ -11,12 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .audit import audit_document, problem_sentences
+from .audit import audit_document
+from .audit_summary import problem_sentences
 from .document import Document
 from .notes import word
 from .result import DocumentResult, check_data
-from ..results.audit import Audit, audit_data
+from ..results.audit import Audit, assess_audit, audit_data
 from ..results.findings import withheld
+from ..results.outcomes import Assessment
 from ..results.schema import plain
 
 # %% ../../nbs/render/audited.ipynb #170a6887
@@ -40,14 +42,15 @@ class AuditResult(DocumentResult):
 
     @property
     def problems(self) -> dict[str, str]:
-        """A sentence for each kind of problem that was found, the gravest first. It is empty for a clean bill."""
         return problem_sentences(self._audit)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything that was found, as `shift140 audit --json` prints it."""
+    def _assessment(self) -> Assessment:
+        return assess_audit(self._audit)
+
+    def _data(self) -> dict[str, Any]:
         checks = [check_data(pair.findings) if pair.findings else {} for pair in self._audit.pairs]
-        said = {"summary": self._document().summary, "problems": self.problems}
-        return said | {"warnings": self.warnings} | dict(plain(audit_data(self._audit, checks), word))
+        said = {"summary": self._document().summary, "warnings": self.warnings}
+        return said | dict(plain(audit_data(self._audit, checks), word))
 
     def _document(self) -> Document:
         return audit_document(self._audit, self.warnings, self._again)

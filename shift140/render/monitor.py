@@ -16,7 +16,8 @@ from .figures import counted, moment, percent
 from .notes import word
 from .result import DocumentResult
 from .wording import auc_text
-from ..results.monitor import Alarm, Timeline, Window, timeline_data
+from ..results.monitor import Alarm, Timeline, Window, assess_timeline, timeline_data
+from ..results.outcomes import Assessment, Kind
 from ..results.schema import plain
 
 # %% ../../nbs/render/monitor.ipynb #95f4f4c1
@@ -40,18 +41,34 @@ def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
     return f"Alarm in the window from {moment(raised.start)}{since}: {what}.{accuracy}"
 
 
-def _headline(timeline: Timeline) -> tuple[str, str]:
+def _headline(timeline: Timeline) -> str:
     windows, alarms = counted(len(timeline.windows), "window"), counted(len(timeline.alarms), "alarm")
+    assessment = assess_timeline(timeline)
     if timeline.new_alarms:
         new = "" if len(timeline.new_alarms) == len(timeline.alarms) else f", {len(timeline.new_alarms)} of them new"
-        return f"The texts changed: {alarms} in {windows}{new}.", "red"
+        return f"The texts changed: {alarms} in {windows}{new}."
+    if assessment.problems:
+        return "Many rows are blank."
     if timeline.is_pending:
-        return "The open window may hold a change. Its alarm is raised if it stands when the window closes.", "yellow"
+        return "The open window may hold a change. Its alarm is raised if it stands when the window closes."
+    if all(window.status != "tested" for window in timeline.windows):
+        return "No window could be tested yet."
+    gaps = ", but not all of the rows were examined" if assessment.not_examined else ""
     if timeline.alarms:
-        return f"No new alarm. Earlier runs raised {alarms} in {windows}.", "yellow"
-    if any(window.status == "tested" for window in timeline.windows):
-        return f"No alarm in {windows}.", "green"
-    return "No window could be tested yet.", "yellow"
+        return f"No new alarm{gaps}. Earlier runs raised {alarms} in {windows}."
+    return f"No alarm in {windows}{gaps}."
+
+
+def _problem_sentences(timeline: Timeline) -> dict[str, str]:
+    sentences = {}
+    for kind in assess_timeline(timeline).kinds:
+        if kind == Kind.ALARM:
+            sentences[kind.value] = _alarm_sentence(timeline.alarms[timeline.new_alarms[-1]], timeline.windows)
+        else:
+            sentences[kind.value] = (
+                f"There is no text in {percent(timeline.rows.blank / timeline.rows.total)} of the rows."
+            )
+    return sentences
 
 
 def _advice(timeline: Timeline) -> str:
@@ -152,6 +169,10 @@ def _read_section(timeline: Timeline, warnings: list[str]) -> Section:
 def monitor_document(timeline: Timeline, warnings: list[str]) -> Document:
     latest = range(len(timeline.alarms))[::-1]
     findings = [(f"alarm-{at}", _alarm_sentence(timeline.alarms[at], timeline.windows)) for at in latest[:_NAMED]]
+    assessment = assess_timeline(timeline)
+    if Kind.BLANK in assessment.kinds:
+        findings.append(("read", _problem_sentences(timeline)[Kind.BLANK]))
+    findings += [("read", word(each.reason)) for each in assessment.not_examined]
     sections = [_alarm_section(timeline, at) for at in latest[:_DETAILED]]
     if timeline.windows:
         picture = Picture(
@@ -164,7 +185,13 @@ def monitor_document(timeline: Timeline, warnings: list[str]) -> Document:
             *sections,
             _windows_section(timeline),
         ]
-    return Document(*_headline(timeline), findings, _advice(timeline), [*sections, _read_section(timeline, warnings)])
+    return Document(
+        _headline(timeline),
+        assessment.colour,
+        findings,
+        _advice(timeline),
+        [*sections, _read_section(timeline, warnings)],
+    )
 
 # %% ../../nbs/render/monitor.ipynb #68ffe2ae
 class MonitorResult(DocumentResult):
@@ -186,8 +213,14 @@ class MonitorResult(DocumentResult):
     def alarms(self) -> list[dict[str, Any]]:
         return list(self.to_dict()["alarms"])
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything that was found, as `shift140 monitor --json` prints it."""
+    @property
+    def problems(self) -> dict[str, str]:
+        return _problem_sentences(self._timeline)
+
+    def _assessment(self) -> Assessment:
+        return assess_timeline(self._timeline)
+
+    def _data(self) -> dict[str, Any]:
         return {"summary": self._document().summary, "warnings": self.warnings} | dict(
             plain(timeline_data(self._timeline, name), word)
         )

@@ -10,6 +10,7 @@ from string import Formatter
 from typing import Any
 
 from .figures import percent
+from .spelling import as_typed
 from ..support.errors import Note
 
 # %% ../../nbs/render/notes.ipynb #e3c49b19
@@ -19,6 +20,10 @@ _INPUTS = {
     "title": "{source}: rows skipped as a title: {rows}.",
     "stray quote": "{source}, line {line:,}: a stray quotation mark may have joined {rows:,} rows into one.",
     "header guessed": "{source}: its first row was taken for a header. If it is a text, put a line `text` above it.",
+    "no header": "{source}: its first row was taken for a text. If it is a header, name it with --text-column.",
+    "error cells": "{source}: cells that hold an error, such as #N/A, were read as empty: {cells:,}.",
+    "columns unread": "{source} has other columns of sentences, which were not read: {names:names}. "
+    "To read several, repeat --text-column.",
     "subheaders": "{source}: rows skipped as more of the header: {rows}.",
     "totals": "{source}: rows skipped as totals at its end: {rows}.",
     "longest part": "{source} has several {kind}; the longest, {name!r}, was read. Name another after a colon.",
@@ -30,8 +35,7 @@ _INPUTS = {
     "no roles": "{source} has no roles, so all of its text was read.",
     "joined": "{source}: each row joins many entries of {field!r}. "
     "If each should be a row of a JSON file, name their list after a colon.",
-    "many blank": "Many rows are blank, and are left out: {shares:sides}. Check the export and --text-column.",
-    "rejected": "The labels look unusable in part: {source} marks {rows:,} rows as rejected or ignored, "
+    "rejected": "The labels look unusable in part: {source} marks {rows:,} rows as rejected or withdrawn, "
     "so those have no label.",
     "numbers named": "Numbers are read as the stored names of the classes: {pairs:names}.",
     "several labels": "Rows with several labels: {rows[0]:,} of the reference and {rows[1]:,} of the current set. "
@@ -45,6 +49,7 @@ _INPUTS = {
     "vectors trusted": "The vectors were given, and are taken to come from one model with the same settings.",
     "vectors unused": "The vectors in {source} were not used; its texts were embedded.",
     "no cache": "Cannot use the cache at {path} ({cause}). Free some room, or set SHIFT140_CACHE to another folder.",
+    "device unusable": "The device {device} does not work ({cause}), so it was not used.",
     "cut": "Texts cut at {limit:limit}: {shares:sides}. To read them whole, give the texts and no --max-length.",
     "passages cut": "Texts that lose the end of a passage at {limit:limit}: {shares:sides}. "
     "A --model with a longer limit would read it.",
@@ -79,6 +84,7 @@ _TEST = {
     "in part of the rows. If they come in large bursts, as spam does, p may be too small; give each burst a group id.",
     "few units": _FEW + "only a large shift can be found.",
     "too few units": _FEW + "p cannot be relied on to reach 0.05, whatever they hold.",
+    "contexts": "Rows that share their {column!r} are taken for a group. To group them otherwise, give --group-column.",
     "no group": "Rows with no group id: {rows:,}. Each is a group of its own.",
     "groups": "Groups shuffled whole: {counts[0]:,} against {counts[1]:,}. "
     "Each counts once; the largest has {largest:,} of the rows used.",
@@ -90,7 +96,7 @@ _TEST = {
 _LABELS = {
     "labels not reviewed": "The labels were not reviewed: there are {classes:,} classes in {rows:,} distinct labelled "
     "rows or groups. It takes twenty rows, two classes, and two rows for each class.",
-    "files unread": "Files that are of no split were not read: {names:names}. To audit one, list the files yourself.",
+    "files unread": "Files or sheets of no split were not read: {names:names}. To audit one, list them all yourself.",
     "many labels": "Rows with several labels count as having none: {rows:,}.",
     "labels are texts": "The column {column!r} has {classes:,} distinct values, too many to be classes, and was not "
     "used. Give --label-column the classes.",
@@ -99,6 +105,8 @@ _LABELS = {
     "labels sampled": "The labels of {rows:,} of the {labelled:,} labelled rows were reviewed. "
     "Raise --max-rows to a quarter of that to review all.",
     "few labelled": "The reference has {rows} distinct labelled texts or groups; label at least {needed}.",
+    "few examples": "Many classes have under {needed} examples, too few to hold any out. Label more, or give your own "
+    "model's answers.",
     "one class": "The reference has only the class {classes:names}; a model needs two.",
     "many classes": "The reference has {classes:,} classes in {rows:,} rows; name a column of classes.",
     "no shared class": "The sets share no class: the reference has {reference:names} and the current set "
@@ -130,9 +138,23 @@ _LABELS = {
     "some weights": "Only the {rows:,} reference rows that were used have a weight; see --max-rows.",
     "stale files": "The model, weights and sheet in {folder} are from an earlier run.",
 }
-SENTENCES = _INPUTS | _STREAMS | _TEST | _LABELS
-# What every run on real data does, or what the summary says already. A terminal shows these with --verbose.
+_NOT_EXAMINED = {
+    "cannot reject": "There are too few distinct texts or groups for p to reach {alpha:g}; give more.",
+    "too few to judge": "With so few distinct texts or groups, even a large shift (AUC {auc:.2f}) could have been "
+    "missed. Give about {rows:,} a side, or raise --min-effect above that.",
+    "needs labels": "It takes the reference's labels; give --label-column.",
+    "needs current labels": "It takes classes on both sides. Label some current rows.",
+    "too weak to judge": "The model is too weak on the reference to show a loss; give your own model's answers.",
+    "one part": "There is only one part; give more splits, or --by.",
+    "parts too small": "Too small to judge, with so few distinct texts or groups: {names:names}.",
+    "no window": "No window could be tested; give more rows, or shorter windows.",
+    "windows untested": "Windows that have not been tested: {count:,} of the latest {windows:,}.",
+    "rows left out": "Rows that came late, or have no time, were left out: {rows:,}.",
+}
+SENTENCES = _INPUTS | _STREAMS | _TEST | _LABELS | _NOT_EXAMINED
+# What every run on real data does, or what has been said already. A terminal shows these with --verbose.
 ROUTINE = {
+    "device unusable",
     "every row",
     "copies",
     "near copies",
@@ -140,7 +162,6 @@ ROUTINE = {
     "groups",
     "shared groups",
     "some weights",
-    "many blank",
     "new classes",
 }
 
@@ -160,4 +181,4 @@ class _Figures(Formatter):
 
 def word(note: Note) -> str:
     """A warning as a sentence."""
-    return _Figures().format(SENTENCES[note.code], **note.figures)
+    return _Figures().format(as_typed(SENTENCES[note.code]), **note.figures)

@@ -20,6 +20,7 @@ from . import advice, changes, figures, summary, wording
 from .document import Document
 from .plots import BLUE, GREY, ORANGE, STYLE, as_png
 from ..results.findings import Findings
+from ..results.problems import assess_check
 from ..support.errors import visible
 
 # %% ../../nbs/render/page.ipynb #f3df4068
@@ -61,7 +62,7 @@ def page(findings: Findings, warnings: list[str]) -> str:
         warnings=warnings,
         say=wording,
         summary=summary.summary(findings),
-        tone=summary.tone(findings),
+        tone=assess_check(findings).colour,
         changes=changes,
         advise=advice,
         p_text=partial(figures.p_text, permutations=findings.settings.permutations),

@@ -26,6 +26,8 @@ from .notes import word
 from .summary import problem_phrases, summary
 from .terminal import as_text, screen
 from ..results.findings import Findings, withheld
+from ..results.outcomes import Assessment
+from ..results.problems import assess_check
 from ..results.rows import EveryRow
 from ..results.schema import Sentences, to_dict
 from ..support.errors import InputError, Note
@@ -41,8 +43,16 @@ class Result(ABC):
     _inputs: tuple[Path, ...]  # which no output may replace
     _notes: list[Note]
 
+    @property
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]: ...
+    def problems(self) -> dict[str, str]:
+        """What is wrong, under each kind of problem that was found, the gravest first."""
+
+    @abstractmethod
+    def _assessment(self) -> Assessment: ...
+
+    @abstractmethod
+    def _data(self) -> dict[str, Any]: ...
 
     @abstractmethod
     def _screen(self, *, verbose: bool) -> RenderableType: ...
@@ -52,6 +62,23 @@ class Result(ABC):
 
     @abstractmethod
     def _page(self) -> str: ...
+
+    @property
+    def outcome(self) -> str:
+        """`problem`, `none`, or `not examined` if too little could be judged for a pass."""
+        return self._assessment().outcome
+
+    @property
+    def not_examined(self) -> dict[str, str]:
+        """The reason, under each kind of problem that could not have been found."""
+        reasons: dict[str, str] = {}
+        for each in self._assessment().not_examined:
+            reasons[each.kind.value] = f"{reasons.get(each.kind, '')} {word(each.reason)}".lstrip()
+        return reasons
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything that was found, as `--json` prints it."""
+        return {"outcome": self.outcome, "problems": self.problems, "not_examined": self.not_examined} | self._data()
 
     @property
     def warnings(self) -> list[str]:
@@ -98,10 +125,10 @@ class DocumentResult(Result):
 
 def check_data(found: Findings) -> dict[str, Any]:
     """A check's findings as plain data."""
-    said = Sentences(summary(found), problem_phrases(found), [*map(name, found.changes)], recommendation(found))
+    said = Sentences(summary(found), [*map(name, found.changes)], recommendation(found))
     return to_dict(found, word, said)
 
-# %% ../../nbs/render/result.ipynb #1a3ae929
+# %% ../../nbs/render/result.ipynb #75f47e85
 class CheckResult(Result):
     """The findings of one check. It prints as a summary, and shows its page in a notebook."""
 
@@ -125,8 +152,14 @@ class CheckResult(Result):
     def verdict(self) -> str:
         return self._findings.verdict
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything that was found, as `shift140 check --json` prints it."""
+    @property
+    def problems(self) -> dict[str, str]:
+        return problem_phrases(self._findings)
+
+    def _assessment(self) -> Assessment:
+        return assess_check(self._findings)
+
+    def _data(self) -> dict[str, Any]:
         return check_data(self._findings)
 
     def _every_row(self) -> EveryRow:

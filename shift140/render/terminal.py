@@ -26,8 +26,9 @@ from shift140.render.advice import (
 )
 from .changes import bearing, excerpt, name, shares
 from .figures import p_text, percent
-from .summary import summary, tone
+from .summary import summary
 from ..results.findings import Findings
+from ..results.problems import assess_check
 from ..support.errors import visible
 
 # %% ../../nbs/render/terminal.ipynb #3937395c
@@ -91,7 +92,9 @@ def screen(findings: Findings, *, verbose: bool) -> Group:
         changes.append(("", Text(f"and {hidden} more, which --verbose lists", "dim")))
     brief = _BRIEF | {"Accuracy"} if findings.harm and findings.harm.reason else _BRIEF
     lines = [(label, Text("\n".join(texts))) for label, texts in details(findings).items() if verbose or label in brief]
-    return Group(Text(first, style=f"bold {tone(findings)}"), *map(Text, rest), *_grid(changes), *_grid(lines))
+    return Group(
+        Text(first, style=f"bold {assess_check(findings).colour}"), *map(Text, rest), *_grid(changes), *_grid(lines)
+    )
 
 
 def as_text(shown: RenderableType) -> str:

@@ -20,10 +20,6 @@ _NOTICEABLE = 0.05
 def caveats(findings: Findings) -> list[str]:
     """What must be read with the verdict."""
     notes, min_effect = [], findings.settings.min_effect
-    if findings.verdict == "no shift found" and findings.can_reject:
-        notes.append(
-            f"A shift of up to about AUC {findings.could_miss:.2f} could have been missed with this many rows."
-        )
     if findings.repeats.templates:
         notes.append(
             "The p-value and the AUC count each distinct text once, so they miss a repeated text's change of share."

@@ -89,6 +89,9 @@ class Findings:
     harm: Harm | None
     notes: list[Note]
     settings: Settings
+    unread: float  # the larger share of a side's texts that the model read in part, or has no vocabulary for
+    new_classes: list[str] | None  # of the current set; None unless both sides have classes
+    is_model_weak: bool  # too poor on the reference for its accuracy to say anything
     advice: Advice | None = None
 
     @property

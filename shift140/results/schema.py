@@ -68,7 +68,6 @@ class Sentences:
     """What the JSON says in words."""
 
     summary: list[str]
-    problems: dict[str, str]
     names: list[str]  # of the changes
     recommendation: str
 
@@ -79,7 +78,6 @@ def to_dict(findings: Findings, word: Worder, said: Sentences) -> dict[str, Any]
     data = {
         "schema": SCHEMA,
         "summary": said.summary,
-        "problems": said.problems,
         "changes": [change_data(*each) for each in zip(findings.changes, said.names, strict=True)],
         "parts": findings.parts,
         "verdict": findings.verdict,

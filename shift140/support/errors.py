@@ -16,7 +16,11 @@ class InputError(ValueError):
 
 
 class NoRowsError(InputError):
-    """An input can be read, and holds nothing."""
+    """An input can be read, and holds nothing but `n_blank` blank rows."""
+
+    def __init__(self, message: str, n_blank: int = 0) -> None:
+        super().__init__(message)
+        self.n_blank = n_blank
 
 
 class UnavailableError(InputError):

@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ..encode.batching import budget_batches, shuffled_batches
+from ..encode.hardware import is_out_of_memory
 from ..encode.network import Network
 from ..support.files import atomic_path
 from ..support.progress import progress_bar, say
@@ -50,11 +51,22 @@ class Trainer:
     def batch_loss(self, tokens: Sequence[Any], labels: Tensor) -> Tensor:
         return self.loss(self.network(tokens), labels)
 
-    def _add_gradient(self, tokens: Sequence[Sized], labels: Tensor) -> None:
+    def _add_pieces(self, tokens: Sequence[Sized], labels: Tensor) -> None:
         for positions in budget_batches([len(ids) for ids in tokens], 2 * self.network.token_budget):
             piece = sorted(positions.tolist())
             loss = self.batch_loss([tokens[position] for position in piece], labels[piece])
             (loss * (len(piece) / len(tokens))).backward()
+
+    def _set_gradient(self, tokens: Sequence[Sized], labels: Tensor) -> None:
+        while True:
+            try:
+                return self._add_pieces(tokens, labels)
+            except RuntimeError as error:
+                sizes = [len(ids) for ids in tokens]
+                if not is_out_of_memory(error) or len(tokens) == 1 or self.network.token_budget < max(2, min(sizes)):
+                    raise
+            self.optimizer.zero_grad()  # of the pieces that did fit, and of any part of the one that did not
+            self.network.token_budget = max(1, min(self.network.token_budget, len(tokens) * max(sizes) // 2) // 2)
 
     def train_on(self, tokens: Sequence[Sized], labels: NDArray[Any], epoch: int, *, quiet: bool = False) -> None:
         """One epoch on what `batch_loss` takes, the length of which counts its tokens."""
@@ -66,7 +78,7 @@ class Trainer:
         with progress_bar(f"Epoch {epoch + 1} of {self.schedule.epochs}", len(tokens), "text", quiet=quiet) as bar:
             for step, batch in enumerate(batches):
                 self.optimizer.param_groups[0]["lr"] = self.schedule.rate(epoch, step / len(batches))
-                self._add_gradient([tokens[position] for position in batch], targets[batch.tolist()])
+                self._set_gradient([tokens[position] for position in batch], targets[batch.tolist()])
                 nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, error_if_nonfinite=True)
                 self.optimizer.step()
                 self.optimizer.zero_grad()

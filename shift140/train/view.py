@@ -7,7 +7,8 @@ __all__ = ['View', 'view_of']
 
 # %% ../../nbs/train/view.ipynb #2009289e
 from collections.abc import Iterable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,12 @@ class View:
     @property
     def name(self) -> str:
         return self.encoder.snapshot.name
+
+    def uncached(self) -> "View":
+        """The same view, which reads and writes no cache."""
+        encoder = copy(self.encoder)
+        encoder.cache = None
+        return replace(self, encoder=encoder)
 
     def prompted(self, texts: Iterable[str]) -> list[str]:
         return [self.prompt + text for text in texts]

@@ -1,6 +1,7 @@
-"""Makes these fixtures, but for `study/`, from the bundled example. They were made by the release c1eb727.
+"""Makes these fixtures, but for `study/`, from the bundled example. Those in `f71a273/` were made by that release, and
+the others by c1eb727, apart from `state/`.
 
-Run it with a release installed, in an empty folder, to pin that release beside this one. Never run it over these files.
+Run it with a release installed, in an empty folder, to pin that release beside these. Never run it over these files.
 """
 
 import inspect
@@ -19,6 +20,7 @@ import shift140
 from shift140.cli import app
 
 WATCHING = "--reference reference.csv --every 20 --precision int8"
+WATCHING_CHATS = "--reference chats.jsonl --every 20 --model fast --no-text"
 
 
 def signatures():
@@ -60,7 +62,18 @@ if __name__ == "__main__":
     run(f"advise {sides} --current-labels filled.csv --to-label 6 --out advice")
     Path("predictions.csv").write_text(run("predict advice current.csv"))
     run("embed current.csv --out vectors --precision int8 --shard-rows 30")
-    run(f"monitor current.csv {WATCHING} --state state")
+    Path("monitor.json").write_text(run(f"monitor current.csv {WATCHING} --state state --json"))
+    Path("audit.json").write_text(run("audit reference.csv current.csv --precision int8 --json"))
+
+    chats = [
+        [{"role": "system", "content": f"The customer is Quibble{at}."}, {"role": "user", "content": text}]
+        for at, text in enumerate(example["text"].head(60))
+    ]
+    for name, some in {"chats.jsonl": chats[:30], "new_chats.jsonl": chats[30:]}.items():
+        pd.DataFrame({"messages": some}).to_json(name, orient="records", lines=True)
+    run(f"monitor new_chats.jsonl {WATCHING_CHATS} --state chat_state")
+
+    shutil.rmtree("cache/tables")
     shutil.rmtree("first")
-    for unneeded in ("advice/report.html", "vectors/.lock", "state/.lock"):
+    for unneeded in ("advice/report.html", "vectors/.lock", "state/.lock", "chat_state/.lock"):
         Path(unneeded).unlink(missing_ok=True)

@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ...detect.separation import Separation, auc_and_variance
+from ...train.probe import logistic_regression
 
 # %% ../../../nbs/study/experiments/plane.ipynb #814d5a67
 _TOTAL_C = 10
@@ -35,7 +35,7 @@ def held_out_auc(vectors: NDArray[Any], is_second: NDArray[np.bool_], *, compone
     classifier = make_pipeline(
         PCA(components, random_state=0) if components else "passthrough",
         StandardScaler(),
-        LogisticRegression(C=_TOTAL_C / (components or vectors.shape[1]), max_iter=1000),
+        logistic_regression(_TOTAL_C / (components or vectors.shape[1]), max_iter=1000),
     )
     for train, test in StratifiedKFold(n_splits=5, shuffle=True, random_state=0).split(vectors, is_second):
         scores = classifier.fit(vectors[train], is_second[train]).decision_function(vectors[test])

@@ -26,10 +26,12 @@ def registry(profile: Profile) -> dict[str, Experiment]:
 _MOST_SEEDS = 10_000
 
 
-def parse_seeds(text: str | int) -> list[int]:
-    """The seeds in `3`, `0-9` or `0,5-7`."""
+def parse_seeds(text: str | int | Sequence[str | int]) -> list[int]:
+    """The seeds in `3`, `0-9` or `0,5-7`, or in a list of those."""
+    if not isinstance(text, str) and isinstance(text, Sequence):
+        text = ",".join(map(str, text))
     seeds: set[int] = set()
-    for piece in str(text).split(","):
+    for piece in str(text).strip("[]").split(","):
         match = re.fullmatch(r"\s*(\d{1,9})(?:-(\d{1,9}))?\s*", piece)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
         if not 0 < len(span) <= _MOST_SEEDS:
