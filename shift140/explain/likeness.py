@@ -59,6 +59,7 @@ _NEGATION = regex.compile(
 _NUMBER_WORD = regex.compile(
     r"zero|one|two|three|four|five|six|seven|eight|nine|ten|\w+teen|\w{3,5}ty|hundred|thousand"
 )
+_MOST_ADDED = 3  # words; more may be another claim
 _SHORTEST_MISSPELT = 5  # letters; in a shorter word, a slip often makes another word
 _LEAST_AGREEMENT = 0.8  # of the letters, which allows about one slip in five
 
@@ -79,4 +80,5 @@ def say_the_same(first: str, second: str) -> bool:
     if len(shorter) == len(longer):
         return all(one == other or _is_slip(one, other) for one, other in zip(shorter, longer, strict=True))
     before, found, after = f" {' '.join(longer)} ".partition(f" {' '.join(shorter)} ")
-    return bool(found) and all(map(_is_inert, f"{before} {after}".split()))
+    added = f"{before} {after}".split()
+    return bool(found) and len(added) <= _MOST_ADDED and all(map(_is_inert, added))
