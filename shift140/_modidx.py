@@ -1809,6 +1809,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'shift140/render/audit_summary.py'),
                                                'shift140.render.audit_summary._cleaned': ( 'render/audit_summary.html#_cleaned',
                                                                                            'shift140/render/audit_summary.py'),
+                                               'shift140.render.audit_summary._fall': ( 'render/audit_summary.html#_fall',
+                                                                                        'shift140/render/audit_summary.py'),
                                                'shift140.render.audit_summary._first_few': ( 'render/audit_summary.html#_first_few',
                                                                                              'shift140/render/audit_summary.py'),
                                                'shift140.render.audit_summary._harm': ( 'render/audit_summary.html#_harm',

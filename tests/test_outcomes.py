@@ -152,3 +152,12 @@ def test_a_monitor_that_left_out_its_rows_gives_no_pass():
     options = {"reference": sentences(100, 1), "time_column": "sent", "state": "state"}
     assert monitor(pd.concat([day(4, 2), day(5, 3)]), **options).outcome == "none"
     assert monitor(day(1, 4), **options).outcome == "not examined"
+
+
+def test_rows_that_a_stray_quote_swallowed_earn_no_pass(call):
+    pd.DataFrame({"text": sentences(200, 1)}).to_csv("train.csv")
+    texts = [*sentences(150, 2), '"I paid twice', *sentences(40, 3, UNUSUAL), 'a gap of 5"']
+    Path("test.csv").write_text("id,text\n" + "".join(f"{at},{text}\n" for at, text in enumerate(texts)))
+    for command in ("check", "audit"):
+        status, _, errors = call(command, "train.csv", "test.csv", "--fail-on", "problem", "--quiet")
+        assert (status, "may have joined 21% of a file's rows" in errors) == (2, True)

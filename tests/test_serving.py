@@ -119,3 +119,11 @@ def test_with_two_examples_a_class_no_accuracy_is_stated_and_the_probabilities_h
     assert "under 4 examples" in data["not_examined"]["harm"]
     confidence = result.model.predict_proba(unseen["text"]).max(axis=1).mean()
     assert confidence == pytest.approx(result.model.score(unseen["text"], unseen["label"]), abs=0.1)
+
+
+def test_an_earlier_model_is_not_left_to_pass_for_one_that_could_not_be_fitted(hashed):
+    shift140.advise(reviews(40, 1), sentences(20, 2), label_column="label", out="advice")
+    before = Path("advice/result.json").read_bytes()
+    with pytest.raises(shift140.InputError, match="No model can be fitted, so the earlier run"):
+        shift140.advise(reviews(40, 1).assign(label="good"), sentences(20, 2), label_column="label", out="advice")
+    assert Path("advice/result.json").read_bytes() == before

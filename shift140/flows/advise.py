@@ -22,9 +22,10 @@ from .check import run_check
 from .options import Options, names
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
+from ..render.notes import word
 from ..render.result import AdviceResult
 from ..results.findings import Findings
-from ..support.errors import Note
+from ..support.errors import InputError, Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE, assemble, reading_of
 
@@ -84,7 +85,10 @@ def run_advice(
             write_sheet(out / _SHEET, current, {**current.purposes, **purposes}, no_text=options.no_text)
     else:
         advice = Advice(reason=findings.harm.reason if findings.harm else None)
-        notes = [Note("stale files", folder=out)] if out and (out / MODEL_FILE).exists() else []
+        if advice.reason and out and (out / MODEL_FILE).exists():  # which would be taken for this run's
+            raise InputError(
+                f"No model can be fitted, so the earlier run in {out} is left as it was. {word(advice.reason)}"
+            )
 
     result = AdviceResult(replace(findings, advice=advice, notes=findings.notes + notes), checked.rows, inputs)
     result.model = model

@@ -154,6 +154,7 @@ def run_check(
         notes=notes + group_notes(pool, sample.units) + model_notes + harm_notes + (encoder.notes if encoder else []),
         settings=settings,
         unread=unread,
+        joined=max(reference.source.joined, current.source.joined),
         new_classes=new_classes(*(side.labels for side in pool.sides)),
         is_model_weak=judged is not None and bool(weakness(judged.reference, judged.is_own)),
     )

@@ -16,7 +16,7 @@ import numpy as np
 from ..advice.encoders import view_beside
 from ..detect.sample import Sample, embedded_sample
 from ..encode.encoder import Encoder, is_cut, is_foreign, vocabulary
-from ..encode.models import affords_second_view, is_multilingual, judged_texts
+from ..encode.models import MANY_FOREIGN, affords_second_view, is_multilingual, judged_texts
 from ..encode.reader import Reader
 from ..encode.readout import MULTILINGUAL, SECOND
 from ..encode.stored import Encoding, embedder, shared_origin
@@ -33,6 +33,7 @@ class Encoders:
     first: Encoder | None = None
     second: Encoder | None = None
     notes: list[Note] = field(default_factory=list)
+    is_stopgap: bool = False  # an English model reads other languages, since no other could be had
 
     @property
     def second_model(self) -> str | None:
@@ -53,7 +54,9 @@ def _chosen(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:
             encoders = _as_asked(pool, replace(encoding, model=MULTILINGUAL))
             return replace(encoders, notes=[Note("multilingual", name=MULTILINGUAL)])
         except UnavailableError as error:
-            return replace(_as_asked(pool, encoding), notes=[Note("no multilingual", cause=str(error))])
+            return replace(
+                _as_asked(pool, encoding), notes=[Note("no multilingual", cause=str(error))], is_stopgap=True
+            )
     encoders = _as_asked(pool, encoding)
     if not (encoders.first and affords_second_view(texts, n_rows or n_distinct)):
         return encoders
@@ -88,6 +91,7 @@ def coverage(
 ) -> tuple[Sequence[float | None], float, list[Note]]:
     """Each side's share of texts cut at `limit` tokens, the largest share that is cut or foreign, and any warnings."""
     notes, by_passages = [], encoders.reader.by_passages
+    unread = [MANY_FOREIGN if encoders.is_stopgap else 0.0]
     if encoder := encoders.first:
         passages = [cut_passages(text) if by_passages else [text] for text in sample.texts]
         starts = np.cumsum([0, *map(len, passages)])[:-1]
@@ -97,6 +101,7 @@ def coverage(
             sampled := _shares([count_passages(text) > MOST_PASSAGES for text in sample.texts], sample)
         ):
             notes.append(Note("passages sampled", most=MOST_PASSAGES, shares=sampled))
+            unread += sampled
     elif len(origins := [side.source.origin for side in pool.sides if side.source.origin]) == 2:
         cut, foreign = [origin.cut for origin in origins], [origin.foreign for origin in origins]
     else:
@@ -105,7 +110,7 @@ def coverage(
     if max(foreign) >= _MANY_FOREIGN:
         notes.append(Note("foreign", shares=foreign))
     # The end of one passage is a small part of a text that is read by passages.
-    return cut, max(foreign if by_passages else [*cut, *foreign]), notes
+    return cut, max(unread + foreign + ([] if by_passages else cut)), notes
 
 # %% ../../nbs/flows/encoders.ipynb #13b04665
 _EVERY_TOKEN, _TEXTS_AT_ONCE = 2**16, 256

@@ -60,6 +60,7 @@ class Source:
     classes: Mapping[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stood for
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # by a system prompt's digest, whether it was left out
     is_header_guessed: bool = False
+    joined: float = 0  # the share of the rows that a stray quotation mark may have made part of another
     split_column: str | None = None  # that names each row's split; only an audit looks for one
     others: Mapping[str, Any] = field(default_factory=dict)  # for an audit, each `OtherColumn`
 

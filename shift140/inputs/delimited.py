@@ -143,6 +143,7 @@ def _rows(reader: Any, source: str, hints: Hints) -> Iterator[list[str]]:
         for row in reader:
             if (n_lines := reader.line_num - start + 1) > 3 and _could_be_rows(row, reader.dialect.delimiter):
                 hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
+                hints.n_joined += n_lines - 1
             yield hints.placed(row or [""] * (not hints.guesses), range(start - 1, reader.line_num))
             start = reader.line_num + 1
     except csv.Error as error:

@@ -177,6 +177,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
         reader.classes,
         reader.is_fixed,
         hints.is_header_guessed,
+        hints.n_joined / (hints.n_joined + len(reader.texts)),
         reader.split_column,
         reader.others.columns if reader.others else {},
     )

@@ -40,6 +40,7 @@ class Hints:
     guesses: bool = True  # whether a header or a title may be guessed; a list of labels has none
     is_lines: bool = False  # so its one column is called "text" by us, and not by its author
     is_header_guessed: bool = False  # so the columns' names may be a row's texts
+    n_joined: int = 0  # rows that a stray quotation mark may have made part of another
     media: set[str] = field(default_factory=set)  # columns of pictures or sounds, which are not read
     files: list[Any] = field(default_factory=list)  # the members that the latest records came from
     places: list[Sequence[Any]] | None = None  # if a list, it gathers where each record lies in its file

@@ -6,10 +6,11 @@
 __all__ = ['worth_sentence', 'shifted_pairs', 'marked_texts', 'problem_sentences', 'headline', 'findings_of', 'next_step']
 
 # %% ../../nbs/render/audit_summary.ipynb #2a6f328c
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 
 import pandas as pd
 
+from ..advice.harm import Harm
 from ..explain.shortcuts import Shortcut
 from .changes import name
 from .document import Command
@@ -64,7 +65,7 @@ def shifted_pairs(audit: Audit) -> list[Pair]:
     return sorted(found, key=lambda pair: (pair.verdict, -pair.findings.test.effect.auc if pair.findings else 0))
 
 
-def _with_others(sentence: str, others: list[Pair], what: str) -> str:
+def _with_others(sentence: str, others: Sized, what: str) -> str:
     return f"{sentence}. Of the other comparisons, {len(others):,} found {what} too." if others else f"{sentence}."
 
 
@@ -77,10 +78,14 @@ def _shift(audit: Audit) -> str:
     return _with_others(text, others, "a shift")
 
 
+def _fall(harm: Harm | None) -> float:
+    return (harm.reference_accuracy or 0) - (harm.current_accuracy or 0) if harm else 0
+
+
 def _harm(audit: Audit) -> str:
-    first, *others = (pair for pair in audit.pairs if pair.findings and is_harmed(pair.findings))
-    assert first.findings and first.findings.harm  # noqa: PT018
-    harm = first.findings.harm
+    harmed = [(pair, pair.findings.harm) for pair in audit.pairs if pair.findings and is_harmed(pair.findings)]
+    (first, harm), *others = sorted(harmed, key=lambda each: _fall(each[1]), reverse=True)
+    assert harm
     now = f"{'by our guess ' if harm.method == 'label-free' else ''}{harm.current_accuracy:.0%} of {first.current}"
     text = f"a model of {first.reference} gets {harm.reference_accuracy:.0%} of its held-out rows right, and {now}"
     return _with_others(text, others, "a fall")

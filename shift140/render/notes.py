@@ -53,7 +53,8 @@ _INPUTS = {
     "cut": "Texts cut at {limit:limit}: {shares:sides}. To read them whole, give the texts and no --max-length.",
     "passages cut": "Texts that lose the end of a passage at {limit:limit}: {shares:sides}. "
     "A --model with a longer limit would read it.",
-    "passages sampled": "Very long texts, read as {most} passages spread from start to end: {shares:sides}.",
+    "passages sampled": "Very long texts, read as {most} passages spread from start to end: {shares:sides}. "
+    "To read more, cut them into several rows, with a --group-column.",
     "multilingual": "Many of the texts are not in English, so they were read with {name}.",
     "no multilingual": "Many of the texts are not in English, and were read with an English model. {cause}",
     "no second view": "The test is less likely to find a change of tone without its second encoder. {cause}",
@@ -136,12 +137,13 @@ _LABELS = {
     "encoder left out": "The encoder {name} was not tried. {cause}",
     "over budget": "{step} was left out; it needs a --budget that is at least {seconds:,} seconds longer.",
     "some weights": "Only the {rows:,} reference rows that were used have a weight; see --max-rows.",
-    "stale files": "The model, weights and sheet in {folder} are from an earlier run.",
 }
 _NOT_EXAMINED = {
     "cannot reject": "There are too few distinct texts or groups for p to reach {alpha:g}; give more.",
     "too few to judge": "With so few distinct texts or groups, even a large shift (AUC {auc:.2f}) could have been "
     "missed. Give about {rows:,} a side, or raise --min-effect above that.",
+    "rows joined": "A stray quotation mark may have joined {share:.0%} of a file's rows to others. Mend it; or, if "
+    "they are one text, save the file as JSON Lines.",
     "needs labels": "It takes the reference's labels; give --label-column.",
     "needs current labels": "It takes classes on both sides. Label some current rows.",
     "too weak to judge": "The model is too weak on the reference to show a loss; give your own model's answers.",

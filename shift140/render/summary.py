@@ -11,7 +11,7 @@ from .advice import choice
 from .changes import name, where
 from .figures import listed, percent
 from ..results.findings import Findings
-from ..results.outcomes import Kind
+from ..results.outcomes import MANY, Kind
 from shift140.results.problems import (
     MANY_REPEATS,
     MANY_UNREAD,
@@ -35,6 +35,8 @@ def _needed(findings: Findings) -> str | None:
 
 
 def _doubt(findings: Findings) -> str | None:
+    if findings.joined >= MANY:
+        return f", but a stray quotation mark may have hidden {percent(findings.joined)} of a file's rows"
     if not findings.can_reject:
         return ", but there are too few distinct texts or groups to find one"
     if could_miss_much(findings):
@@ -166,8 +168,10 @@ def _advised(findings: Findings) -> str | None:
 def _if_alike(findings: Findings) -> str:
     if "leakage" in problem_phrases(findings):
         return "if the current set is a test set, take what it shares out of the reference"
+    if findings.joined >= MANY:
+        return "mend the quotation mark at the line that the warning names, and check again"
     if findings.unread >= MANY_UNREAD:
-        return "check again with the texts and no --max-length, or with a --model that can read them"
+        return "if what was not read matters, do as the warning says, and check again"
     if _doubt(findings):
         more = "a higher --max-rows" if findings.note("sampling") else "more distinct texts"
         return f"if such a shift would matter, check again with {more}"

@@ -145,11 +145,14 @@ def _not_examined(audit: Audit) -> list[NotExamined]:
     small, found = [], {}
     for pair in _deciding(audit):
         own = {each.kind: each for each in assess_check(pair.findings).not_examined} if pair.findings else {}
-        if own.pop(Kind.SHIFT, None) or pair.verdict == "too small":
+        is_joined = pair.findings and pair.findings.joined >= MANY
+        if not is_joined and (Kind.SHIFT in own or pair.verdict == "too small"):
             small.append(pair.current)
         for kind, each in own.items():
             if kind not in found or each.is_essential:
-                found[kind] = replace(each, is_essential=each.is_essential and not audit.settings["by"])
+                found[kind] = replace(
+                    each, is_essential=each.is_essential and (kind == Kind.SHIFT or not audit.settings["by"])
+                )
     if small:
         n_small = sum(part.rows for part in audit.parts if part.name in small)
         are_splits = not audit.settings["by"] or any(stage(name) != 1 for name in small)

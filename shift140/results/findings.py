@@ -90,6 +90,7 @@ class Findings:
     notes: list[Note]
     settings: Settings
     unread: float  # the larger share of a side's texts that the model read in part, or has no vocabulary for
+    joined: float  # the larger share of a side's rows that a stray quotation mark may have hidden
     new_classes: list[str] | None  # of the current set; None unless both sides have classes
     is_model_weak: bool  # too poor on the reference for its accuracy to say anything
     advice: Advice | None = None

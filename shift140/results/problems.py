@@ -54,6 +54,8 @@ MANY_UNREAD = 0.05  # of a side's texts, that the model read in part or not at a
 def _unexamined_shift(findings: Findings) -> list[NotExamined]:
     if findings.verdict != "no shift found":
         return []
+    if findings.joined >= MANY:
+        return [NotExamined(Kind.SHIFT, Note("rows joined", share=findings.joined))]
     if not findings.can_reject:
         return [NotExamined(Kind.SHIFT, Note("cannot reject", alpha=findings.settings.alpha))]
     missed = findings.could_miss or 0
