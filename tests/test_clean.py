@@ -118,6 +118,11 @@ def test_a_shared_context_is_a_shared_group_which_goes_only_when_asked():
     assert removed("grouped") == [["train", 60], ["train", 61], ["train", 62]]
 
 
+def test_a_canned_answer_is_no_context():
+    rows = questions().rename(columns={"context": "answer"}).sample(frac=1, random_state=0)
+    assert audit({"train": rows[:60], "test": rows[60:]}).to_dict()["shared_groups"] == []
+
+
 def test_one_question_on_two_contexts_is_two_rows():
     rows = questions()[::6].assign(question="What is the passage about?", label="a")
     audit({"train": rows[:10], "test": rows[9:]}, text_column="question", clean="clean")
@@ -129,6 +134,9 @@ def test_one_question_on_two_contexts_is_two_rows():
     [
         ({"sentiment": ["pos", "neg", "pos", "neg"]}, 0),
         ({"label_id": [1, 2, 3, 4]}, 0),
+        ({"image_id": [1, 2, 3, 4]}, 0),
+        ({"author": [*"abcd"]}, 0),
+        ({"author": [*"abcd"], "label": 1}, 1),
         ({"score": [0.1, 0.2, 0.3, 0.4]}, 0),
         ({"label": [["a", "b"], ["a", "c"], ["a"], ["b"]]}, 0),
         ({"meta": [{"mood": mood} for mood in "abab"]}, 0),
@@ -139,6 +147,40 @@ def test_one_question_on_two_contexts_is_two_rows():
 def test_copies_that_differ_in_what_may_be_their_label_both_stay(column, n_removed):
     audit(table(["Late again", "Late again", "Cold soup", "On time"], **column), clean="clean")
     assert len(removed()) == n_removed
+
+
+@pytest.mark.parametrize(
+    ("in_train", "in_test", "goes"),
+    [
+        ({"aspect": ["food", "price"]}, {"aspect": ["price", "food"]}, False),
+        ({"image": ["1.jpg", "2.jpg"]}, {"image": ["3.jpg", "4.jpg"]}, False),
+        ({"sentiment": ["pos", "neg"]}, {"sentiment": ["neg", "pos"]}, False),
+        ({"label": ["pos", "neg"]}, {"label": ["neg", "pos"], "text": ["USES 5 MW", "Cold soup"]}, False),
+        ({"label": ["pos", "neg"]}, {"label": ["neg", "pos"]}, True),
+        ({"id": [1, 2], "batch": "first"}, {"id": [3, 4], "batch": "second"}, True),
+        ({"answer": ["yes", "no"]}, {"answer": None}, True),
+    ],
+)
+def test_a_leak_goes_only_if_the_rest_of_its_row_agrees(in_train, in_test, goes):
+    train, test = table(["Uses 5 mW", "On time"], **in_train), table(["Uses 5 mW", "Cold soup"]).assign(**in_test)
+    result = audit({"train": train, "test": test}, clean="clean")
+    assert ("leakage" in result.problems, removed()) == (True, [["train", 0]] * goes)
+    assert ("1 leaked row with something else in another column" in " ".join(str(result).split())) != goes
+    audit({"train": train, "test": test}, clean="more", remove="near")
+    assert removed("more") == [["train", 0]]
+
+
+def test_a_part_that_may_not_be_held_out_takes_no_training_rows():
+    texts = sentences(20, 1)
+    audit({"train": texts[:15], "all": texts, "test": texts[15:]}, clean="clean")
+    assert removed() == [["all", at] for at in range(15, 20)]
+
+
+def test_rows_keep_the_ids_of_a_named_range():
+    rows = table(["Late again", "Late again", "On time"]).set_axis(pd.RangeIndex(70, 73, name="ticket"))
+    rows.to_parquet("data.parquet")
+    audit("data.parquet", clean="clean")
+    assert pd.read_parquet("clean/data.parquet").equals(rows.drop(71))
 
 
 def test_copies_with_their_own_pictures_stay():
@@ -171,7 +213,7 @@ def workbook():
         sheet.append([at, text, "00123", "here", f"=A{at}*2"])
         sheet[f"D{at}"].hyperlink = f"https://a.example/{at}"
     sheet.add_table(Table(displayName="Rows", ref="A3:E8"))
-    book.create_sheet("Codebook").append(["0 is bad", "=SUM(Sheet!A4:A8)", "=Sheet!B8"])
+    book.create_sheet("Codebook").append(["0 is bad", "=SUM(Sheet!A4:A8)", "=Sheet!B8", "=COUNT(Sheet!7:8)"])
     book.create_sheet("Old").sheet_state = "hidden"
     return book
 
@@ -186,7 +228,7 @@ def test_a_workbook_keeps_its_sheets_formulas_links_and_tables():
         (id_, "00123", str(id_), f"=A{at}*2") for at, id_ in enumerate([4, 5, 7, 8], 4)
     ]
     assert (sheet.max_row, sheet.tables["Rows"].ref) == (7, "A3:E7")
-    assert [*book["Codebook"].values] == [("0 is bad", "=SUM(Sheet!A4:A7)", "=Sheet!B7")]
+    assert [*book["Codebook"].values] == [("0 is bad", "=SUM(Sheet!A4:A7)", "=Sheet!B7", "=COUNT(Sheet!6:7)")]
 
 
 def test_a_formula_that_was_filled_down_survives_its_first_row():
@@ -226,11 +268,13 @@ def test_the_other_files_of_a_folder_stay_and_those_of_a_split_keep_in_step():
         for name, lines in {"seq.in": texts, "label": "abc", "seq.out": ["O O", "O B", "B O"]}.items():
             Path("set", split, name).write_text("\n".join(lines[: len(texts)]) + "\n")
     Path("set/README.md").write_text("About")
+    Path("set/train/seq.ids").write_text("id\n7\n8\n9\n")
     audit("set", clean="clean")
     written = [
         Path("clean", name).read_text() for name in ("train/seq.in", "train/label", "train/seq.out", "README.md")
     ]
     assert written == ["late again\nwarm tea\n", "a\nc\n", "O O\nB O\n", "About"]
+    assert Path("clean/train/seq.ids").read_text() == "id\n7\n9\n"
 
 
 # Each format is a way to write the two splits, as a function of their frames, and a way to read all that was written.
@@ -363,7 +407,6 @@ def test_a_clean_copy_differs_from_its_input_only_by_the_removed_rows(name, trai
         assert contents("clean") == contents("expected")
 
     plain, in_test = (frames[split]["text"].map(lambda text: " ".join(text.lower().split())) for split in frames)
-    is_repeat = (
-        plain.duplicated() if name == "txt" else pd.concat([plain, frames["train"]["mood"]], axis=1).duplicated()
-    )
-    assert gone == [*plain.index[plain.isin(in_test) | is_repeat]]
+    if name != "txt":
+        plain, in_test = plain + frames["train"]["mood"], in_test + frames["test"]["mood"]
+    assert gone == [*plain.index[plain.isin(in_test) | plain.duplicated()]]

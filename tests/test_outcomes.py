@@ -50,6 +50,23 @@ def test_a_broken_split_fails_an_audit(call, kind, share, with_validation):
         assert (status, errors.partition(":")[0], "clean bill" in output) == (1, f"Failed on {kind}", False)
 
 
+def test_labels_are_found_under_a_usual_name_and_their_gates_need_them(call):
+    for name, rows in {"train": reviews(200, 1), "test": FAULTS["harm"](reviews(150, 2), 1)}.items():
+        rows.rename(columns={"label": "Sentiment"}).to_csv(f"{name}.csv")
+        rows["text"].to_csv(f"bare_{name}.csv")
+    status, _, errors = call("audit", "train.csv", "test.csv", "--fail-on", "harm")
+    assert (status, "'Sentiment' was taken for the labels" in errors) == (1, True)
+    status, output, _ = call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", "problem")
+    assert (status, "Not examined for harm" in output) == (0, True)
+    for gate in ("conflicts", "shortcuts"):
+        assert call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", gate)[0] == 2
+
+
+def test_labels_that_allow_no_accuracy_stop_a_pass_only_if_they_were_named():
+    splits = {"train": reviews(200, 1).assign(label="ok"), "test": reviews(150, 2).assign(label="ok")}
+    assert (audit(splits).outcome, audit(splits, label_column="label").outcome) == ("none", "not examined")
+
+
 def test_swapped_labels_in_one_slice_are_harm():
     rows = pd.concat(
         {"a": reviews(150, 1), "b": reviews(150, 2), "c": FAULTS["harm"](reviews(80, 3), 1)}, names=["shop"]

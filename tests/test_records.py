@@ -64,6 +64,23 @@ def test_columns_of_sentences_are_all_read(inputs):
         read(frame.drop(columns="instruction"), "current", Wanted(preferred=rows.source.text_columns))
 
 
+def test_a_short_input_is_read_with_its_instruction_and_a_note_is_not():
+    frame = pd.DataFrame({"instruction": TEXTS, "input": ["red", "blue sky", ""] * 4, "output": ANSWERS})
+    rows = read(frame.assign(annotator_notes=TEXTS[::-1]), "reference")
+    assert rows.source.text_columns == ("instruction", "input", "output")
+
+
+def test_titles_are_not_taken_for_names():
+    titles = [f"The {kind} {thing}" for kind in ("Long", "Last", "Quiet") for thing in ("Road", "Day", "Sea", "Hill")]
+    assert read(pd.DataFrame({"title": titles, "genre": ["drama", "crime"] * 6}), "reference").texts() == titles
+
+
+def test_short_cells_that_may_be_a_row_are_said_to_be_taken_for_a_header():
+    Path("rows.json").write_text(json.dumps([["my name is Ann", "greeting"], *([text, "card"] for text in TEXTS)]))
+    rows = read("rows.json", "reference")
+    assert (rows.source.sure_columns, "first row was taken for a header" in warnings_of(rows)) == ((), True)
+
+
 def test_a_column_that_is_called_the_text_is_read_alone_and_the_others_are_named():
     rows = read(pd.DataFrame({"summary": TEXTS, "review_body": ANSWERS, "kind": "card was lost again"}), "reference")
     assert (rows.texts(), "were not read: 'summary'." in warnings_of(rows)) == (ANSWERS, True)
@@ -139,6 +156,13 @@ def test_each_span_of_a_batch_is_a_row_without_its_blobs(size, roles):
         for start in range(0, 12, size)
     ]
     assert rows_of(batches, roles=roles).texts() == TEXTS
+
+
+def test_a_span_that_calls_no_model_is_no_row():
+    request = {"attributes": [{"key": "http.method", "value": {"stringValue": "POST"}}]}
+    spans = [each | {"spanId": "a1"} for text in TEXTS for each in (request, span(text))]
+    rows = rows_of([{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}])
+    assert (rows.texts(), "no call of a model were skipped: 12" in warnings_of(rows)) == (TEXTS, True)
 
 
 def label_studio(label, status):

@@ -48,6 +48,15 @@ def test_a_model_remembers_its_columns(call, hashed):
     assert (status, "lacks 'subject'" in errors) == (2, True)
 
 
+def test_a_model_never_reads_another_of_its_training_columns(hashed):
+    rows = reviews(80, 1).rename(columns={"text": "subject"}).assign(body=sentences(80, 2))
+    model = shift140.advise(rows, rows, text_column="subject", label_column="label").model
+    with pytest.raises(shift140.InputError, match="lacks the column 'subject'"):
+        model.predict(rows.drop(columns="subject"))
+    assert (model.predict(rows[["subject"]].set_axis(["title"], axis=1)) == model.predict(rows)).all()
+    assert model.predict([{"subject": ""}]) == model.predict([""])
+
+
 @pytest.mark.parametrize("cue", ["user", "system"])
 def test_a_model_remembers_its_roles_and_that_system_prompts_vary(call, hashed, cue):
     def chats(seed):
@@ -64,6 +73,7 @@ def test_a_model_remembers_its_roles_and_that_system_prompts_vary(call, hashed, 
     new.to_json("new.jsonl", orient="records", lines=True)
     assert predicted(call, "new.jsonl") == new["label"].tolist()
     assert [model.predict([request])[0] for request in new.to_dict("records")[:20]] == new["label"][:20].tolist()
+    assert model.predict(new["messages"]).tolist() == new["label"].tolist()
 
 
 @pytest.fixture
@@ -88,9 +98,10 @@ def test_predictions_write_nothing_and_may_come_from_many_threads(model, call, o
 
 def test_a_model_that_has_predicted_can_be_pickled_and_copied(model):
     expected = model.predict_proba(texts := sentences(5, 3))
+    model.owner = "support"
     joblib.dump(model, "model.joblib")
     for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), joblib.load("model.joblib")):
-        assert (other.predict_proba(texts) == expected).all()
+        assert ((other.predict_proba(texts) == expected).all(), other.owner) == (True, "support")
         assert (other.get_params(), other.classes_.tolist()) == (model.get_params(), model.classes_.tolist())
     assert pickle.loads(pickle.dumps(clone(model))).get_params() == model.get_params()
 
@@ -113,12 +124,14 @@ def test_with_two_examples_a_class_no_accuracy_is_stated_and_the_probabilities_h
         texts = [" ".join([*rng.choice(WORDS[6 * at : 6 * at + 6], 4), *rng.choice(UNUSUAL, 3)]) for at in labels]
         return pd.DataFrame({"text": texts, "label": labels})
 
-    result, unseen = shift140.advise(intents(2, 1), intents(3, 2)["text"], label_column="label"), intents(10, 3)
+    current = intents(3, 2)
+    result = shift140.advise(intents(2, 1), current["text"], label_column="label")
     data = result.to_dict()
     assert (data["harm"]["reference_accuracy"], data["advice"]["expected"]["reference_accuracy"]) == (None, None)
     assert "under 4 examples" in data["not_examined"]["harm"]
-    confidence = result.model.predict_proba(unseen["text"]).max(axis=1).mean()
-    assert confidence == pytest.approx(result.model.score(unseen["text"], unseen["label"]), abs=0.1)
+    for rows in (current, intents(10, 3)):
+        confidence = result.model.predict_proba(rows["text"]).max(axis=1).mean()
+        assert confidence == pytest.approx(result.model.score(rows["text"], rows["label"]), abs=0.1)
 
 
 def test_an_earlier_model_is_not_left_to_pass_for_one_that_could_not_be_fitted(hashed):

@@ -77,6 +77,19 @@ def test_no_text_leaves_no_word_in_any_file_or_on_any_screen(call, kind):
     assert files_with(SECRET) == ["open/state.safetensors"]
 
 
+def test_no_text_holds_for_an_error_and_for_a_text_among_the_labels(call, hashed, few_shuffles):
+    rows = pd.DataFrame({"text": sentences(40, 1), "label": ["a", "b"] * 20})
+    rows["text"].rename(f"Why has {SECRET} not paid?").to_csv("a.csv", index=False)
+    status, _, errors = call("check", "a.csv", "a.csv", "--label-column", "label", "--no-text")
+    assert (status, "its columns are column 1" in errors) == (2, True)
+    stray = rows.assign(text=sentences(40, 2), label=[f"call {SECRET} on Monday", *rows["label"][1:]])
+    for result in (
+        shift140.check(rows, stray, label_column="label", no_text=True),
+        shift140.audit({"train": rows, "test": stray}, no_text=True),
+    ):
+        assert ("new-class" in result.problems, SECRET in str(result.to_dict())) == (True, False)
+
+
 def test_a_state_that_held_texts_loses_them_under_no_text(hashed):
     stream, options = sentences(40, 2) + sentences(130, 3, UNUSUAL[:12]), {"every": 20, "state": "state"}
     before = monitor(stream[:90], sentences(100, 1), **options)

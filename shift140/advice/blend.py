@@ -121,6 +121,7 @@ def _stacked(scores: NDArray[Any], labels: NDArray[Any], counts: NDArray[Any]) -
 
 # %% ../../nbs/advice/blend.ipynb #b3e791e8
 _LEAST_SHARE, _LEAST_TRUST = 0.05, 0.02
+_FEWEST_TO_GUESS = 20
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,12 @@ def blend(table: Table) -> Blend:
     for fold in range(FOLDS):
         scores[:, :, known.folds == fold] = _scores(members[fold], known[known.folds == fold])
 
+    is_guessing = np.median(np.bincount(table.rows.labels[table.is_labelled])) >= _FEWEST_TO_GUESS
+    learnt = table if is_guessing else table[table.is_labelled]
+
     def student(fold: int) -> Student:
         is_apart = known.rows.is_apart_from(table.rows[table.folds == fold])
-        return _student(table.without(fold), members[fold], _stacked(scores, known.rows.labels, counts * is_apart))
+        return _student(learnt.without(fold), members[fold], _stacked(scores, known.rows.labels, counts * is_apart))
 
     *students, final = side_by_side({fold: partial(student, fold) for fold in parts}).values()
     held_out = np.zeros((len(table.rows), table.n_classes))

@@ -60,6 +60,7 @@ def progress(table: Table, found: Blend, expected: float) -> Progress:
     error, (lowest, _) = 1 - max(accuracy, expected), wilson(accuracy, int(is_scored.sum()), np.inf)
     ahead, low, high = (forecast(each, error, len(labelled)) for each in (from_all.gain, from_all.low, from_all.high))
     at_most = forecast(from_all.high, 1 - lowest, len(labelled))
+    high = max(high, min(at_most, error or at_most))  # the error is uncertain too, above all if none was seen
     return Progress(len(labelled), len(last), bought, ahead, (low, high), at_most < _WORTHWHILE)
 
 # %% ../../nbs/advice/rounds.ipynb #cd2bc81b

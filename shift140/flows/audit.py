@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..explain.leaks import Copies, find_copies, removals
+from ..explain.leaks import Copies, count_spared, find_copies, removals
 from .cleaning import require_clean_folder, write_clean
 from .encoders import Encoders, open_encoders
 from .labels import doubtful_rows, leak_worth, reviewer_of, rows_to_review, shortcuts_of
@@ -52,7 +52,8 @@ def run_audit(opened: Opened, options: Options, threshold: float, cleaning: Clea
     if folder:
         require_clean_folder(folder, opened)
     copies = find_copies(rows, threshold)
-    removed = _placed(rows, removals(copies, len(rows.names), whole, cleaning.kinds).drop(columns="differs"))
+    going = removals(copies, rows.names, whole, cleaning.kinds)
+    removed = _placed(rows, going.drop(columns="differs"))
     settings = {"by": opened.by, "keep": cleaning.keep, "remove": list(cleaning.kinds), "threshold": float(threshold)}
     # The copy is written first, since it may be refused, and appears last.
     with atomic_folder(folder) if folder else nullcontext() as partial:
@@ -62,6 +63,7 @@ def run_audit(opened: Opened, options: Options, threshold: float, cleaning: Clea
         return replace(
             found,
             removable=len(removed) if whole is not None else 0,
+            spared=count_spared(copies, rows.names, whole, going),
             settings=found.settings | settings,
             clean=_cleaned(rows, removed, folder) if folder else None,
         )

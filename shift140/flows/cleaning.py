@@ -80,8 +80,8 @@ class _Edits:
         if member.name in self.places or is_dropped is None or suffix_of(member.path) in (".md", *SUFFIXES):
             return self.places.get(member.name, set())
         with member.open() as stream:
-            is_in_step = sum(1 for _ in stream) == len(is_dropped)
-        return set(np.flatnonzero(is_dropped).tolist()) if is_in_step else set()
+            n_headers = sum(1 for _ in stream) - len(is_dropped)
+        return set((np.flatnonzero(is_dropped) + n_headers).tolist()) if n_headers in (0, 1) else set()
 
 
 def _neighbourhood(member: Member) -> tuple[str, str]:

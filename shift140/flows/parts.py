@@ -88,7 +88,7 @@ def _read(name: str, split: Split, fields: Wanted, options: Options) -> Dataset:
     return rows
 
 
-def _spelt_alike(datasets: dict[str, Dataset], label: str, by: str | None) -> dict[str, Dataset]:
+def _spelt_alike(datasets: dict[str, Dataset], label: str, by: str | None, *, no_text: bool) -> dict[str, Dataset]:
     """One name for each class, and none for a row that has several. The training rows say which classes there are."""
     first, notes = next(iter(datasets.values())), list[Note]()
     stored = next((names for each in datasets.values() if (names := each.source.classes.get(label))), [])
@@ -96,7 +96,7 @@ def _spelt_alike(datasets: dict[str, Dataset], label: str, by: str | None) -> di
     is_first = np.arange(len(labels)) < len(first)
     if by and (trained := [name for name in {*first.columns[by]} if stage(name) == 0]):
         is_first = pd.Series(first.columns[by]).isin(trained).to_numpy()
-    labels[is_first], labels[~is_first], found = reconciled(labels[is_first], labels[~is_first])
+    labels[is_first], labels[~is_first], found = reconciled(labels[is_first], labels[~is_first], no_text=no_text)
     for note in found:
         notes.append(
             Note("many labels", rows=sum(cast(Any, note.figures["rows"]))) if note.code == "several labels" else note
@@ -122,7 +122,13 @@ def open_parts(data: Any, by: str | None, options: Options) -> Opened:
         )
     label = options.label or (None if _USUAL_LABEL in [by, *names(options.text_column)] else _USUAL_LABEL)
     fields, datasets = (
-        wanted(options, required=names(options.group_column) + names(by), label=label, is_audited=True),
+        wanted(
+            options,
+            required=names(options.group_column) + names(by),
+            label=label,
+            guesses_label=not options.label,
+            is_audited=True,
+        ),
         dict[str, Dataset](),
     )
     for name, split in splits.items():
@@ -130,7 +136,8 @@ def open_parts(data: Any, by: str | None, options: Options) -> Opened:
             own = replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
         else:
             own = replace(fields, required=[*fields.required, *names(None if split.labels else options.label)])
+        own = replace(own, guesses_label=own.guesses_label and not split.labels)
         datasets[name] = _with_parts(_read(name, split, own, options), by, is_lone=len(splits) == 1)
     datasets = dict(zip(datasets, with_contexts(*datasets.values()), strict=True))
     column = by or next(iter(datasets.values())).source.split_column
-    return Opened(data, splits, fields, _spelt_alike(datasets, label or "", column), by)
+    return Opened(data, splits, fields, _spelt_alike(datasets, label or "", column, no_text=options.no_text), by)

@@ -49,7 +49,7 @@ def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Datase
     if first_notes and not classes[0] and classes[1]:
         first = replace(first, source=replace(first.source, classes={column: classes[1]}))
     now, second_notes = numbered_like(second.labels, classes[1] or classes[0] or [])
-    before, now, notes = reconciled(before, now)
+    before, now, notes = reconciled(before, now, no_text=options.no_text)
     notes += first_notes + second_notes
     if column in second.columns and not any(now):
         notes.append(Note("no current labels", column=column))
@@ -71,7 +71,13 @@ def encoding_of(options: Options) -> Encoding:
 
 def wanted(options: Options, **more: Any) -> Wanted:
     """The options that say which texts to read."""
-    return Wanted(names(options.text_column), roles=names(options.role), encoding=options.encoding, **more)
+    return Wanted(
+        names(options.text_column),
+        roles=names(options.role),
+        encoding=options.encoding,
+        no_text=options.no_text,
+        **more,
+    )
 
 
 def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset, Dataset]:

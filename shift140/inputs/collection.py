@@ -44,16 +44,32 @@ class Collection:
     def texts(self, rows: Any) -> list[str]:
         return ["\n".join(passages) for passages in self.passages(rows)]
 
-    def others(self, *, content_only: bool = False) -> NDArray[np.uint64]:
-        """For each row, a digest of its other columns, or of the content that every part has."""
-        columns = [part.source.others for part in self.parts]
-        shared = [name for name in columns[0] if all(name in each and each[name].is_content for each in columns)]
+    def _digests(self, columns: list[list[str]]) -> NDArray[np.uint64]:
         found = []
-        for part, own in zip(self.parts, columns, strict=True):
-            cells = {name: np.asarray(own[name].digests)[part.positions] for name in (shared if content_only else own)}
+        for part, names in zip(self.parts, columns, strict=True):
+            cells = {name: np.asarray(part.source.others[name].digests)[part.positions] for name in names}
             table = pd.DataFrame(cells or {"": np.zeros(len(part))})
             found.append(pd.util.hash_pandas_object(table, index=False).to_numpy())
         return np.concatenate(found)
+
+    def _tells_rows_apart(self, name: str) -> bool:
+        """Not if it is the label, or some part leaves it empty, or it only says which part a row is in."""
+        columns = [part.source.others[name] for part in self.parts]
+        cells = [np.asarray(column.digests)[part.positions] for column, part in zip(columns, self.parts, strict=True)]
+        is_constant = all((each == each[:1]).all() for each in cells)
+        return not (columns[0].is_label or is_constant) and all(each.any() for each in cells if len(each))
+
+    def others(self) -> dict[str, NDArray[np.uint64]]:
+        """Each row's digests: of all its `others` columns, of those `shared` by every part, and of their `matter`."""
+        columns = [part.source.others for part in self.parts]
+        common = [name for name in columns[0] if all(name in each for each in columns)]
+        matter = [name for name in common if all(each[name].is_content for each in columns)]
+        shared = [name for name in common if name in matter or self._tells_rows_apart(name)]
+        return {
+            "others": self._digests([[*each] for each in columns]),
+            "shared": self._digests([shared] * len(columns)),
+            "matter": self._digests([matter] * len(columns)),
+        }
 
     def places(self, rows: Any, prefix: str = "") -> pd.DataFrame:
         """The `part`, `position` and `label` of some rows, as a result gives them."""

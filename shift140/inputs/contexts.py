@@ -6,6 +6,7 @@
 __all__ = ['with_contexts']
 
 # %% ../../nbs/inputs/contexts.ipynb #9aa6b14f
+import re
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,6 +19,7 @@ from .headers import HEAD
 from ..support.errors import Note
 
 # %% ../../nbs/inputs/contexts.ipynb #d2be0d01
+_TEMPLATE = re.compile(r"(?i)answer|response|reply|output|completion|target|chosen|rejected|system|instruction")
 _LEAST_SHARE = 0.1
 _FEWEST_CONTEXTS = 10
 _SHORTEST_CONTEXT = 40  # characters
@@ -45,7 +47,9 @@ def with_contexts(*datasets: Dataset) -> list[Dataset]:
         for each in datasets
     ):
         return list(datasets)
-    longest = max(columns, key=lambda column: fmean(map(len, _cells(first, column, HEAD))))
+    if not (candidates := [column for column in columns if not _TEMPLATE.search(first.source.text_columns[column])]):
+        return list(datasets)
+    longest = max(candidates, key=lambda column: fmean(map(len, _cells(first, column, HEAD))))
     tables = [_contexts(each, longest) for each in datasets]
     contexts = pd.concat(tables).drop_duplicates()["context"]
     if contexts.nunique() < _FEWEST_CONTEXTS or contexts.duplicated(keep=False).mean() < _LEAST_SHARE:

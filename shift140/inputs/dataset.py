@@ -63,6 +63,7 @@ class Source:
     joined: float = 0  # the share of the rows that a stray quotation mark may have made part of another
     split_column: str | None = None  # that names each row's split; only an audit looks for one
     others: Mapping[str, Any] = field(default_factory=dict)  # for an audit, each `OtherColumn`
+    passed_over: tuple[str, ...] = ()  # the columns of language that are not the text
 
     @property
     def sure_columns(self) -> tuple[str, ...]:

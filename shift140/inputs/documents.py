@@ -233,6 +233,27 @@ def _rows_of_text(text: str, source: str, hints: Hints) -> Iterator[tuple[Any, S
         yield from _under(count, _rows(document, source, hints) if is_whole else _named(document, path))
 
 
+_OF_A_MODEL = re.compile(r"(?:gen_ai|llm|ai)\.|(?:input|output)\.value")
+
+
+def _is_a_call(span: Any) -> bool:
+    attributes = span.get("attributes") if isinstance(span, dict) and "spanId" in span else None
+    return isinstance(attributes, list) and any(
+        isinstance(each, dict) and _OF_A_MODEL.match(str(each.get("key"))) for each in attributes
+    )
+
+
+def _calls(spans: Iterable[tuple[Any, Any]], source: str, hints: Hints) -> Iterator[tuple[Any, Any]]:
+    n_skipped = 0
+    for span, place in spans:
+        if _is_a_call(span):
+            yield span, place
+        else:
+            n_skipped += 1
+    if n_skipped:
+        hints.notes.append(Note("other spans", source=source, rows=n_skipped))
+
+
 def json_records(stream: IO[str], source: str, hints: Hints, *, is_named_lines: bool) -> Iterator[Record]:
     """The rows of a file of JSON or JSON Lines."""
     is_lines = _is_lines(stream, is_named_so=is_named_lines)
@@ -243,7 +264,8 @@ def json_records(stream: IO[str], source: str, hints: Hints, *, is_named_lines: 
         padded = (hints.placed(row + [""] * (width - len(row)), place) for row, place in chain(head, rows))
         yield from table_records(padded, source, hints)
         return
-    for row, place in chain(head, rows):
+    rows = chain(head, rows)
+    for row, place in _calls(rows, source, hints) if any(_is_a_call(row) for row, _ in head) else rows:
         if hints.places is not None:
             hints.places.append(place)
         yield as_record(row)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any
 
-from .language import TEXT_NAMES, folded, is_language
+from .language import TEXT_NAMES, folded, is_language, is_prose
 from .streams import Hints
 from ..support.errors import Note
 
@@ -75,8 +75,8 @@ def holds_a_usual_name(row: Sequence[Any], below: Iterable[Sequence[Any]]) -> bo
 def _has_short_names(row: list[str], below: list[list[str]]) -> bool:
     def stands_out(name: str, column: list[str]) -> bool:
         is_category = len(set(column)) <= len(column) / 4
-        is_prose = sum(" " in cell for cell in column) > 0.8 * len(column)
-        return is_category or (is_prose and " " not in name) or sum(map(_is_number, column)) > 0.9 * len(column)
+        has_spaces = sum(" " in cell for cell in column) > 0.8 * len(column)
+        return is_category or (has_spaces and " " not in name) or sum(map(_is_number, column)) > 0.9 * len(column)
 
     pairs = _columns(row, below)
     is_counting = [name for name, _ in pairs] == [str(place) for place in range(len(pairs))]  # as pandas writes
@@ -130,6 +130,12 @@ def _find_start(head: list[list[str]], names: Collection[str]) -> tuple[int, boo
         if filled[at] >= usual:
             break
     return next(iter(top), 0), False
+
+
+def _may_be_a_row(header: list[str], below: list[list[str]], names: Collection[str]) -> bool:
+    if _holds_a_known_name(header, below, names) or holds_a_usual_name(header, below):
+        return False
+    return any(name.count(" ") >= 2 and is_prose(column) for name, column in _columns(header, below))
 
 
 def _count_subheaders(rows: list[list[str]]) -> int:
@@ -193,12 +199,15 @@ def table_records(rows: Iterable[Sequence[Any]], source: str, hints: Hints) -> I
         n_titles, has_header = 0, False
     if n_titles:
         hints.notes.append(Note("title", source=source, rows=n_titles))
-    if hints.guesses and not has_header and (has_header := could_be_a_header(cells[n_titles], cells[n_titles + 1 :])):
-        hints.is_header_guessed = True
+    top, below = cells[n_titles], cells[n_titles + 1 :]
+    if hints.guesses and (
+        _may_be_a_row(top, below, known_names(hints)) if has_header else could_be_a_header(top, below)
+    ):
+        has_header = hints.is_header_guessed = True
         hints.notes.append(Note("header guessed", source=source))
-    if hints.guesses and not has_header and not _is_plainly_a_row(cells[n_titles], cells[n_titles + 1 :]):
+    if hints.guesses and not has_header and not _is_plainly_a_row(top, below):
         hints.notes.append(Note("no header", source=source))
-    if n_more := has_header and _count_subheaders(cells[n_titles + 1 :]):
+    if n_more := has_header and _count_subheaders(below):
         hints.notes.append(Note("subheaders", source=source, rows=n_more))
     names = _column_names(head[n_titles] if has_header else [None] * len(head[n_titles]))
     header = list(head[n_titles]) if has_header and len(names) > 1 else None

@@ -83,6 +83,7 @@ def numbered_like(labels: Cells, classes: Sequence[str]) -> tuple[Cells, list[No
 _ABSENT = {"NA", "N/A", "#N/A", "NULL", "NaN", "n/a", "\\N"}
 _ABSENT_IF_UNSEEN = {"na", "n/a", "#n/a", "null", "nan", "none", "-1", "?", "-", "\\n"}
 _MOST_RESPELT = 10  # warnings
+_SENTENCE = 4  # words
 
 
 def _plain(name: str) -> str:
@@ -115,8 +116,18 @@ def new_classes(reference: Cells | None, current: Cells | None) -> list[str] | N
     return list(given[~given.isin(known)].value_counts().sort_index().sort_values(ascending=False, kind="stable").index)
 
 
-def reconciled(reference: Cells, current: Cells) -> tuple[Cells, Cells, list[Note]]:
+def _without_sentences(*sides: Cells) -> list[Cells]:
+    """The labels, with a stand-in for each that is a sentence and has one row, as a text in the wrong column does."""
+    counts = Counter(name for side in sides for name in side if isinstance(name, str))
+    stray = sorted(name for name, count in counts.items() if count == 1 and len(name.split()) >= _SENTENCE)
+    read_as = {name: f"(sentence {number})" for number, name in enumerate(stray, 1)}
+    return [np.fromiter((read_as.get(label, label) for label in side), object) for side in sides]
+
+
+def reconciled(reference: Cells, current: Cells, *, no_text: bool = False) -> tuple[Cells, Cells, list[Note]]:
     """Both sides' labels with one class or none for each row, in one spelling, and any warnings."""
+    if no_text:
+        reference, current = _without_sentences(reference, current)
     read_as: dict[Any, str | None] = {}
     spellings: dict[str, str] = {}
     for side in (reference, current):

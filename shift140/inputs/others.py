@@ -12,21 +12,23 @@ from array import array
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import fmean
 from typing import Any
 
+import numpy as np
+
+from .choosing import unread_columns
 from .columns import is_missing
 from .fields import Fields, is_under
 from .headers import Record
-from .language import folded, is_prose
-from .texts import strings
+from .language import folded
 
 # %% ../../nbs/inputs/others.ipynb #f7ca2068
-_BOOKKEEPING = re.compile(
-    r"(?:.*[\W_])?(?:id|idx|index|key|uid|uuid|guid|row|date|time|timestamp|created|at|url|user|username|author|notes?)"
-    r"|unnamed.*|__index.*"
+_OWN_ID = (
+    r"(?:(?:row|item|record|example|sample|doc|document|text|tweet|post|message|review|comment|sentence|ticket|pair)"
+    r"[\W_]?)?(?:id|idx|index|key|uid|uuid|guid)|_id|row|unnamed.*|__index.*"
 )
-_OF_A_CLASS = re.compile("label|class|categ|target|intent|answer")  # as in label_id
+_BOOKKEEPING = re.compile(_OWN_ID + r"|(?:.*[\W_])?(?:date|time|timestamp|created|at|notes?)")
+_AUTHOR = re.compile(r"(?:user|author)(?:[\W_]?(?:id|name))?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*")
 _FEWEST_COUNTED = 3  # two rising numbers may as well be two classes
 
@@ -36,47 +38,51 @@ def _counts_upwards(cells: list[str]) -> bool:
     return are_numbers and all(int(before) < int(after) for before, after in pairwise(cells))
 
 
-def _is_bookkeeping(name: str, cells: list[str]) -> bool:
+def _is_bookkeeping(name: str, cells: list[str], text_columns: Sequence[str], *, has_labels: bool) -> bool:
     words = folded(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
-    if _OF_A_CLASS.search(words) or 2 * len(set(cells)) <= len(cells):
+    if _AUTHOR.fullmatch(words):
+        return has_labels
+    if 2 * len(set(cells)) <= len(cells):
         return False
     if words.isdigit() or not words:
         return _counts_upwards(cells)
-    return bool(_BOOKKEEPING.fullmatch(words)) or all(map(_TIME.fullmatch, cells))
+    is_of_the_text = words in (f"{folded(column)}_id" for column in text_columns)
+    return is_of_the_text or bool(_BOOKKEEPING.fullmatch(words)) or all(map(_TIME.fullmatch, cells))
 
-# %% ../../nbs/inputs/others.ipynb #d8ac3c88
+# %% ../../nbs/inputs/others.ipynb #6b48881c
+_MEDIA_PATH = re.compile(r"(?i)\w\.(?:jpe?g|png|gif|webp|tiff?|wav|mp3|flac|ogg|mp4|webm)\b")
+
+
 @dataclass(frozen=True)
 class OtherColumn:
-    """A digest of each row's cell, which holds only within one process."""
+    """A digest of each row's cell, which holds only within one process. That of an empty cell is 0."""
 
-    is_content: bool
+    is_content: bool = False
+    is_label: bool = False
     digests: "array[int]" = field(default_factory=lambda: array("q"))
 
 
 def _digest(cell: Any) -> int:
-    if isinstance(cell, str):
-        return hash(" ".join(cell.casefold().split()))
-    return 0 if is_missing(cell) else hash(str(cell).casefold())
-
-
-def _mean_length(fields: Fields, name: str) -> float:
-    return fmean([sum(map(len, strings(fields.under(record, name)))) for record in fields.head])
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell  # which prints in full
+    return 0 if is_missing(cell) else hash(" ".join(str(cell).casefold().split()))
 
 
 class OtherColumns:
     """Gathers the digests of an input's rows. Columns that its first rows lack count as one, which has no name."""
 
-    def __init__(self, fields: Fields, text_columns: Sequence[str], media: Collection[str]) -> None:
+    def __init__(
+        self, fields: Fields, text_columns: Sequence[str], media: Collection[str], label: str | None = None
+    ) -> None:
         self.media, self.known = media, {*fields.columns}
-        self.columns = {name: OtherColumn(is_content=True) for name in media} | {"": OtherColumn(is_content=False)}
-        text_length = sum(_mean_length(fields, name) for name in text_columns)
+        self.columns = {name: OtherColumn(is_content=True) for name in media} | {"": OtherColumn()}
+        sentences = unread_columns(fields, text_columns)
         for name in fields.columns:
             cells = [str(record.get(name)) for record in fields.head]
-            if name in text_columns or _is_bookkeeping(name, cells):
-                continue
-            holds_the_text = any(is_under(column, name) for column in text_columns)
-            is_longer = is_prose(cells) and _mean_length(fields, name) > text_length
-            self.columns[name] = OtherColumn(is_content=is_longer and not holds_the_text)
+            if label and is_under(label, name) and not any(is_under(column, name) for column in text_columns):
+                self.columns[name] = OtherColumn(is_label=True)
+            elif name not in text_columns and not _is_bookkeeping(name, cells, text_columns, has_labels=bool(label)):
+                has_paths = 2 * sum(bool(_MEDIA_PATH.search(cell)) for cell in cells) > len(cells)
+                self.columns[name] = OtherColumn(is_content=has_paths or name in sentences)
 
     def _cell(self, record: Record, name: str) -> Any:
         if name in self.media:

@@ -14,20 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from .annotations import LabelField, find_label
-from .choosing import find_again, find_text, unread_columns
+from .annotations import LabelField, find_label, guess_label
+from .choosing import find_again, find_text, require_new, unread_columns
 from .columns import from_values
 from .dataset import Dataset, Source, Stored
 from .embedded import TEXT, VECTOR, Origin
-from .fields import Fields
+from .fields import Fields, listed
 from .headers import HEAD, Record
 from .labels import by_name
+from .language import is_language
 from .others import OtherColumns
 from .passages import spooled
 from .sources import are_paths, blaming, files_of, is_table, parts_of
 from .splits import find_split_column
 from .streams import Hints
-from .texts import TextField, passages_of
+from .texts import TextField, passages_of, strings
 from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, NoRowsError, Note
 
@@ -39,14 +40,17 @@ class Wanted:
     text: Sequence[str] = ()
     preferred: Sequence[str] = ()
     remembered: Sequence[str] = ()  # by a saved model
+    passed_over: Sequence[str] = ()  # in its training
     required: Sequence[str] = ()  # others, which are kept as they were written
     label: str | None = None  # which may be absent, unless it is also required
+    guesses_label: bool = False  # if that is absent
     vector: str | bool = False  # a name, or whether to look for one
     roles: Sequence[str] = ()
     encoding: str | None = None
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
     keeps_all: bool = False  # of the fields, as they were written
     is_audited: bool = False  # so the other columns are compared, and a column of splits is sought
+    no_text: bool = False  # so an error may not quote a row that was taken for a header
 
     def hints(self) -> Hints:
         return Hints([*self.text, *self.remembered, *self.required, *filter(None, [self.label])], self.encoding)
@@ -57,7 +61,9 @@ class _Reader:
         self.wanted, self.hints, self.origin, self.texts, self.vectors = wanted, hints, origin, spooled(), Vectors()
         self.cells: dict[str, list[Any]] = {name: [] for name in (*wanted.required, wanted.label) if name is not None}
         self.records: list[Record] = []
+        self.columns: list[str] = []
         self.text_columns: list[str] = []
+        self.passed_over: tuple[str, ...] = ()
         self.vector_column: str | None = None
         self.split_column: str | None = None
         self.others: OtherColumns | None = None
@@ -82,13 +88,25 @@ class _Reader:
         if self.text_columns:
             return
         self.text_columns = find_text(fields, taken, wanted.preferred, **about)
+        require_new(fields, self.text_columns, wanted.remembered, wanted.passed_over)
         if unread := unread_columns(fields, [*taken, *self.text_columns]):
             if self.hints.is_header_guessed:
                 unread = [f"column {fields.columns.index(name) + 1}" for name in unread]
             self.hints.notes.append(Note("columns unread", source=fields.source, names=unread))
 
+    def _label_path(self, fields: Fields, taken: list[str]) -> str:
+        wanted, label = self.wanted, self.wanted.label
+        if not label:
+            return ""
+        texts = [*wanted.text, *wanted.preferred]
+        if wanted.guesses_label and not fields.find(label) and (guessed := guess_label(fields, [*taken, *texts])):
+            self.hints.notes += [Note("label found", column=guessed)] * (not self.texts)
+            return guessed
+        return find_label(fields, label, is_required=label in wanted.required)
+
     def _prepare_audit(self, fields: Fields, taken: list[str]) -> None:
-        self.others = OtherColumns(fields, self.text_columns, self.hints.media)
+        label = self.wanted.label and fields.find(self.wanted.label)  # and not one that was guessed
+        self.others = OtherColumns(fields, self.text_columns, self.hints.media, label)
         self.split_column = find_split_column(fields, [*taken, *self.text_columns])
         if self.split_column:
             self.cells[self.split_column] = []
@@ -109,10 +127,13 @@ class _Reader:
         if not head:
             return
         fields = Fields(head, source)
+        self.columns = fields.columns
         others = {name: fields.require(name) for name in self.wanted.required if name != label}
-        label_path = find_label(fields, label, is_required=label in self.wanted.required) if label else ""
+        label_path = self._label_path(fields, [*others.values()])
         if is_first := not self.texts:
             self._choose(fields, [*others.values(), label_path])
+            written = (name for name in fields.columns if is_language(strings(fields.seen.get(name, []))))
+            self.passed_over = tuple(name for name in written if name not in self.text_columns)
             if self.wanted.is_audited:
                 self._prepare_audit(fields, [*others.values(), label_path])
         if self.split_column:
@@ -142,6 +163,19 @@ class _Reader:
         self.n_rejected += labels.n_withdrawn
 
 # %% ../../nbs/inputs/reading.ipynb #128a3a0a
+def _read_part(reader: _Reader, part: str, records: Iterator[Record]) -> None:
+    try:
+        with blaming(part, lambda: reader.row):
+            reader.add(part, records)
+    except InputError as error:
+        if not (reader.wanted.no_text and reader.hints.is_header_guessed):
+            raise
+        message = str(error)
+        for number, name in enumerate(reader.columns, 1):
+            message = message.replace(listed([name]), f"column {number}")
+        raise InputError(message) from None
+
+
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
@@ -156,8 +190,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     parts, origin = parts_of(source, name or role, hints)
     reader = _Reader(wanted, hints, origin)
     for part, records in parts:
-        with blaming(part, lambda: reader.row):
-            reader.add(part, records)
+        _read_part(reader, part, records)
     texts = Stored(reader.texts) if reader.text_columns else None
     vectors = Stored(reader.vectors) if reader.vector_column else None
     if not (stored := texts or vectors) or not stored.is_filled.any():
@@ -180,6 +213,7 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
         hints.n_joined / (hints.n_joined + len(reader.texts)),
         reader.split_column,
         reader.others.columns if reader.others else {},
+        reader.passed_over,
     )
     every = dict.fromkeys(chain.from_iterable(reader.records))
     kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}

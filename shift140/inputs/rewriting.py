@@ -50,25 +50,40 @@ def _write_lines(stream: IO[bytes], out: IO[bytes], dropped: Collection[int]) ->
             out.write(line.encode(codec))
 
 
+def _with_index(schema: pa.Schema) -> tuple[pa.Schema, range | None]:
+    """The schema with a column for a named range of ids, and that range."""
+    about = schema.pandas_metadata or {}
+    index = next(iter(about.get("index_columns", [])), None)
+    if not isinstance(index, dict) or index["name"] in (None, *schema.names):
+        return schema, None
+    name = str(index["name"])
+    column = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    about |= {"index_columns": [name], "columns": [*about["columns"], column]}
+    schema = schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(about)})
+    return schema, range(index["start"], index["stop"], index["step"])
+
+
 def _write_arrow(stream: IO[bytes], out: IO[bytes], dropped: Collection[int]) -> None:
     from pyarrow.parquet import ParquetFile, ParquetWriter
 
     start = peek(stream, 6)
     if start.startswith(b"PAR1"):
         file = ParquetFile(stream)
-        batches, writer = file.iter_batches(), ParquetWriter(out, file.schema_arrow)
+        batches, schema, new_writer = file.iter_batches(), file.schema_arrow, ParquetWriter
     elif start == b"ARROW1":
         table = pa.ipc.open_file(stream).read_all()
-        batches, writer = table.to_batches(), pa.ipc.new_file(out, table.schema)
+        batches, schema, new_writer = table.to_batches(), table.schema, pa.ipc.new_file
     else:
         batches = pa.ipc.open_stream(stream)
-        writer = pa.ipc.new_stream(out, batches.schema)
-    with writer:
+        schema, new_writer = batches.schema, pa.ipc.new_stream
+    schema, ids = _with_index(schema)
+    with new_writer(out, schema) as writer:
         first = 0
         for batch in batches:
-            keeps = [row not in dropped for row in range(first, first + len(batch))]
-            writer.write_batch(batch.filter(pa.array(keeps, pa.bool_())))
-            first += len(batch)
+            rows = range(first, first := first + len(batch))
+            columns = [*batch.columns, *([pa.array([ids[row] for row in rows], pa.int64())] if ids else [])]
+            keeps = pa.array([row not in dropped for row in rows], pa.bool_())
+            writer.write_batch(pa.record_batch(columns, schema=schema).filter(keeps))
 
 # %% ../../nbs/inputs/rewriting.ipynb #8c15aa4f
 def _require_in_step(documents: list[Any], holders: set[Route], name: str) -> None:

@@ -21,7 +21,7 @@ from ..support.errors import InputError
 
 # %% ../../nbs/inputs/workbook_copies.ipynb #f3613c15
 Dropped = Mapping[str, list[int]]  # each sheet's rows that go, in order and counted from 1
-_CELLS = r"\$?[A-Z]{1,3}\$?\d+(?::\$?[A-Z]{1,3}\$?\d+)?"
+_CELLS = r"\$?[A-Z]{1,3}\$?\d+(?::\$?[A-Z]{1,3}\$?\d+)?|\$?\d+:\$?\d+"
 _IN_A_FORMULA = re.compile(
     r'"(?:[^"]|"")*"|\[[^\]]*\](?:[\w.]+![\w$:]+)?'  # a string, a table's column or another workbook
     rf"|(?<![\w.])(?:(?P<sheet>'(?:[^']|'')+'|[\w.]+)!)?(?P<cells>{_CELLS})(?![\w(\[])"
@@ -53,7 +53,7 @@ def _moved_formula(formula: str, sheet: str, dropped: Dropped) -> str:
 # %% ../../nbs/inputs/workbook_copies.ipynb #d973cace
 _ROW = re.compile(r"<((?:\w+:)?row)\b([^>]*?)(?:/>|>.*?</\1>)", re.DOTALL)
 _ADDRESS = re.compile(r'(<(?:\w+:)?(?:row|c)\b[^>]*?\sr="[A-Z]*)(\d+)')
-_FORMULA = re.compile(r"<((?:\w+:)?(?:f|definedName))\b([^>]*?)(?:/>|>([^<]*)</\1>)")
+_FORMULA = re.compile(r"<((?:\w+:)?(?:f|formula[12]?|definedName))\b([^>]*?)(?:/>|>([^<]*)</\1>)")
 _SHARED = re.compile(r'(\sr="([A-Z]+\d+)"[^>]*>\s*)<((?:\w+:)?f)\b([^>]*?t="shared"[^>]*?)(?:/>|>([^<]*)</\3>)')
 _RANGES = re.compile(r'(\s(?:sq)?ref=")([^"]*)"(?=[^<]*>)')
 _WITHOUT_RANGE = re.compile(r'<([\w:]+)\b[^>]*\s(?:sq)?ref=""[^>]*?(?:/>|>.*?</\1>)', re.DOTALL)

@@ -145,7 +145,8 @@ def headline(audit: Audit) -> str:
         return f"{counted(len(assessment.kinds), 'problem')} found in {scope}"
     if assessment.outcome == "not examined":
         return f"Not all of the {scope} could be examined"
-    is_whole = all(each.kind != Kind.SHIFT for each in assessment.not_examined)
+    are_labels_unused = any(pair.findings and pair.findings.harm and pair.findings.harm.reason for pair in audit.pairs)
+    is_whole = not are_labels_unused and all(each.kind != Kind.SHIFT for each in assessment.not_examined)
     return f"{'A clean bill: no' if is_whole else 'No'} problem found in {scope}"
 
 
@@ -156,7 +157,8 @@ def findings_of(audit: Audit) -> list[tuple[str, str]]:
         for kind in assessment.kinds
     ]
     for each in assessment.not_examined:
-        if each.kind == Kind.SHIFT or (each.is_essential and Kind.NEW_CLASS not in sentences):
+        is_harm = each.kind == Kind.HARM and audit.pairs and not sentences
+        if each.kind == Kind.SHIFT or is_harm or (each.is_essential and Kind.NEW_CLASS not in sentences):
             what = each.kind if audit.pairs else "leakage and shift"
             found.append(("shift" if audit.pairs else "parts", f"Not examined for {what}. {word(each.reason)}"))
     if len(audit.leaks) and Kind.LEAKAGE not in sentences:
@@ -174,12 +176,15 @@ def findings_of(audit: Audit) -> list[tuple[str, str]]:
 
 # %% ../../nbs/render/audit_summary.ipynb #a274761e
 def _left_in(audit: Audit) -> str:
-    kinds = {"near": (audit.leaks["kind"] == "near").any(), "group": len(audit.shared_groups)}
-    left = [kind for kind, is_found in kinds.items() if is_found and kind not in audit.settings["remove"]]
-    names = listed([{"near": "near copies", "group": "shared groups"}[kind] for kind in left])
-    return (
-        f"Read the {names}, which --verbose and --out show; --remove {','.join(left)} takes them out." if left else ""
-    )
+    has_near = (audit.leaks["kind"] == "near").any()
+    left = {
+        f"{counted(audit.spared, 'leaked row')} with something else in another column": ("near", audit.spared),
+        "near copies": ("near", has_near),
+        "shared groups": ("group", len(audit.shared_groups)),
+    }
+    kinds = {what: kind for what, (kind, count) in left.items() if count and kind not in audit.settings["remove"]}
+    option = f"--remove {','.join(dict.fromkeys(kinds.values()))}"
+    return f"Read the {listed([*kinds])}, which --verbose and --out show; {option} takes them out." if kinds else ""
 
 
 def _cleaned(audit: Audit, clean: Cleaned) -> str:
@@ -189,8 +194,8 @@ def _cleaned(audit: Audit, clean: Cleaned) -> str:
     if clean.classes:
         classes = [f'{each.rows:,} of "{visible(each.name):.30}" ({percent(each.share)})' for each in clean.classes]
         sentences.append(f"By class, that is {_first_few(classes)}.")
-    if sum(table["kind"].eq("exact").sum() for table in (audit.leaks, audit.repeats)) and not len(counts):
-        sentences.append("Copies stay if they differ in another column, which may be their label.")
+    if audit.repeats["kind"].eq("exact").any() and not len(counts):
+        sentences.append("Repeats stay if they differ in another column, which may be their label.")
     return " ".join(filter(None, [*sentences, _left_in(audit)]))
 
 

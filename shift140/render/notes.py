@@ -24,6 +24,7 @@ _INPUTS = {
     "error cells": "{source}: cells that hold an error, such as #N/A, were read as empty: {cells:,}.",
     "columns unread": "{source} has other columns of sentences, which were not read: {names:names}. "
     "To read several, repeat --text-column.",
+    "other spans": "{source}: spans that are no call of a model were skipped: {rows:,}.",
     "subheaders": "{source}: rows skipped as more of the header: {rows}.",
     "totals": "{source}: rows skipped as totals at its end: {rows}.",
     "longest part": "{source} has several {kind}; the longest, {name!r}, was read. Name another after a colon.",
@@ -101,6 +102,7 @@ _LABELS = {
     "many labels": "Rows with several labels count as having none: {rows:,}.",
     "labels are texts": "The column {column!r} has {classes:,} distinct values, too many to be classes, and was not "
     "used. Give --label-column the classes.",
+    "label found": "The column {column!r} was taken for the labels. For another, give --label-column.",
     "no labels": "No labels were found, so they were not audited. If there are any, give --label-column.",
     "labels tied": "The labels were not reviewed, since copies and groups tie nearly all the rows together.",
     "labels sampled": "The labels of {rows:,} of the {labelled:,} labelled rows were reviewed. "
@@ -144,9 +146,10 @@ _NOT_EXAMINED = {
     "missed. Give about {rows:,} a side, or raise --min-effect above that.",
     "rows joined": "A stray quotation mark may have joined {share:.0%} of a file's rows to others. Mend it; or, if "
     "they are one text, save the file as JSON Lines.",
-    "needs labels": "It takes the reference's labels; give --label-column.",
+    "needs labels": "It takes labels; give --label-column.",
     "needs current labels": "It takes classes on both sides. Label some current rows.",
     "too weak to judge": "The model is too weak on the reference to show a loss; give your own model's answers.",
+    "needs labelled splits": "It takes a training split and another, with labels enough to review.",
     "one part": "There is only one part; give more splits, or --by.",
     "parts too small": "Too small to judge, with so few distinct texts or groups: {names:names}.",
     "no window": "No window could be tested; give more rows, or shorter windows.",

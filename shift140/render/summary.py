@@ -109,7 +109,7 @@ def _accuracy(findings: Findings) -> str | None:
     move = f"it goes {before} to {harm.current_accuracy:.0%}"
     if harm.method == "label-free":
         outcome = "probably gets worse" if harm.change == "lower" else "may or may not be hurt"
-        return f"{model} {outcome}: with no current labels, our guess is that it goes {before} to {bounds}"
+        return f"{model} {outcome}: without enough current labels, our guess is that it goes {before} to {bounds}"
     if is_harmless(findings):
         return f"{model} is {'hardly' if harm.change == 'lower' else 'not'} hurt: {move}"
     if harm.change == "lower":

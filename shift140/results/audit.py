@@ -98,6 +98,7 @@ class Audit:
     notes: list[Note]
     settings: dict[str, Any]
     removable: int = 0  # rows that a clean copy would lack, if it makes sense to write one
+    spared: int = 0  # leaked rows that it would keep, since their copies differ in another column
     clean: Cleaned | None = None
 
 
@@ -134,25 +135,31 @@ def _own_problems(audit: Audit) -> list[Problem]:
     return [problem for problem, found in is_found.items() if found]
 
 # %% ../../nbs/results/audit.ipynb #457ce319
-def _deciding(audit: Audit) -> list[Pair]:
-    return [pair for pair in audit.pairs if audit.settings["by"] or pair.reference == audit.parts[0].name]
+_Checked = list[tuple[Pair, Assessment | None]]
 
 
-def _not_examined(audit: Audit) -> list[NotExamined]:
+def _checked(audit: Audit) -> _Checked:
+    return [(pair, assess_check(pair.findings) if pair.findings else None) for pair in audit.pairs]
+
+
+def _deciding(audit: Audit, checked: _Checked) -> _Checked:
+    return [(pair, own) for pair, own in checked if audit.settings["by"] or pair.reference == audit.parts[0].name]
+
+
+def _unexamined_pairs(audit: Audit, deciding: _Checked) -> list[NotExamined]:
     if not audit.pairs:
         kinds = (Kind.HARM, Kind.NEW_CLASS, Kind.LEAKAGE, Kind.SHIFT)
         return [NotExamined(kind, Note("one part"), is_essential=False) for kind in kinds]
     small, found = [], {}
-    for pair in _deciding(audit):
-        own = {each.kind: each for each in assess_check(pair.findings).not_examined} if pair.findings else {}
+    expects_harm = bool(audit.settings["label_column"]) and not audit.settings["by"]
+    for pair, check in deciding:
+        own = {each.kind: each for each in check.not_examined} if check else {}
         is_joined = pair.findings and pair.findings.joined >= MANY
         if not is_joined and (Kind.SHIFT in own or pair.verdict == "too small"):
             small.append(pair.current)
         for kind, each in own.items():
             if kind not in found or each.is_essential:
-                found[kind] = replace(
-                    each, is_essential=each.is_essential and (kind == Kind.SHIFT or not audit.settings["by"])
-                )
+                found[kind] = replace(each, is_essential=each.is_essential and (kind == Kind.SHIFT or expects_harm))
     if small:
         n_small = sum(part.rows for part in audit.parts if part.name in small)
         are_splits = not audit.settings["by"] or any(stage(name) != 1 for name in small)
@@ -161,27 +168,40 @@ def _not_examined(audit: Audit) -> list[NotExamined]:
     return list(found.values())
 
 
+def _unexamined_labels(audit: Audit) -> list[NotExamined]:
+    first, *others = audit.parts
+    is_trained_on = first.labelled and (not audit.settings["by"] or stage(first.name) == 0)
+    found = []
+    if not (audit.reviewed and is_trained_on and any(part.labelled for part in others)):
+        found.append(NotExamined(Kind.SHORTCUTS, Note("needs labelled splits"), is_essential=False))
+    if not any(part.labelled for part in audit.parts):
+        found.append(NotExamined(Kind.CONFLICTS, Note("needs labels"), is_essential=False))
+    return found
+
+
 def could_miss(audit: Audit) -> float | None:
     """The AUC of the largest shift that a part which was examined could have hidden."""
     judged = [
         pair.findings.could_miss
-        for pair in _deciding(audit)
-        if pair.findings and all(each.kind != Kind.SHIFT for each in assess_check(pair.findings).not_examined)
+        for pair, check in _deciding(audit, _checked(audit))
+        if pair.findings and check and all(each.kind != Kind.SHIFT for each in check.not_examined)
     ]
     return max(filter(None, judged), default=None)
 
 
 def assess_audit(audit: Audit) -> Assessment:
     """What an audit's findings amount to."""
-    checks = [assess_check(pair.findings) for pair in audit.pairs if pair.findings]
+    checked = _checked(audit)
+    checks, deciding = [check for _, check in checked if check], _deciding(audit, checked)
     # Among more parts, a comparison has only samples of them, which cannot show that a class or a copy is absent.
     sampled = {Kind.NEW_CLASS, Kind.LEAKAGE} if audit.settings["by"] or len(audit.parts) > 2 else set()
     found = [problem for each in checks for problem in each.problems if problem.kind not in sampled]
-    is_sure = bool(audit.pairs) and all(
-        pair.findings and assess_check(pair.findings).is_sure for pair in _deciding(audit)
+    return Assessment(
+        _own_problems(audit) + found,
+        _unexamined_pairs(audit, deciding) + _unexamined_labels(audit),
+        is_sure=bool(deciding) and all(check and check.is_sure for _, check in deciding),
+        has_small_shift=any(each.has_small_shift for each in checks),
     )
-    has_small_shift = any(each.has_small_shift for each in checks)
-    return Assessment(_own_problems(audit) + found, _not_examined(audit), is_sure, has_small_shift)
 
 # %% ../../nbs/results/audit.ipynb #19c7baf6
 def _pair(pair: Pair, checked: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,6 @@ __all__ = ['MODEL_FORMAT', 'MODEL_FILE', 'Reading', 'reading_of', 'TextClassifie
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,7 +28,7 @@ from ..inputs.dataset import Dataset
 from ..inputs.labels import as_labels, numbered_like, spelt_like, typed
 from ..inputs.reading import Wanted, read
 from ..inputs.sources import is_table
-from ..support.errors import InputError, first_line
+from ..support.errors import InputError, NoRowsError, first_line
 from ..support.files import atomic_path, writable_file
 from ..support.tensors import pack_tensors, unpack_tensors
 from .probe import Probe, fit_probe
@@ -38,31 +37,45 @@ from .view import View, view_of
 # %% ../../nbs/train/model.ipynb #4542f3f0
 @dataclass(frozen=True)
 class Reading:
-    """The columns and roles that a model's texts came from, and by digest the system prompts that were left out."""
+    """The columns and roles that a model's texts came from, and the prompts and the columns that were left out."""
 
     columns: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
-    fixed_prompts: dict[str, bool] = field(default_factory=dict)
+    fixed_prompts: dict[str, bool] = field(default_factory=dict)  # by digest
+    passed_over: list[str] = field(default_factory=list)
 
     def applied(self, wanted: Wanted) -> Wanted:
         """What the user asked for, with whatever they left open as it was in training."""
-        return replace(wanted, remembered=self.columns, roles=wanted.roles or self.roles, is_fixed=self.fixed_prompts)
+        return replace(
+            wanted,
+            remembered=self.columns,
+            passed_over=self.passed_over,
+            roles=wanted.roles or self.roles,
+            is_fixed=self.fixed_prompts,
+        )
 
 
 def reading_of(dataset: Dataset, roles: Sequence[str]) -> Reading:
     """How a dataset was read. Of prompts that vary, one is enough to show that they do."""
     prompts = dataset.source.is_fixed
     fixed = {digest: True for digest in prompts if prompts[digest]} or dict(list(prompts.items())[:1])
-    return Reading(list(dataset.source.sure_columns), list(roles), fixed)
+    columns = list(dataset.source.sure_columns)
+    return Reading(columns, list(roles), fixed, list(dataset.source.passed_over) if columns else [])
 
 
 def _texts_of(given: Any, reading: Reading) -> tuple[list[str], Reading]:
     if not is_table(given):
         given = as_list(given, "texts", "strings")
+        if given and all(isinstance(row, list) and row and isinstance(row[0], Mapping) for row in given):  # chats
+            column = next(iter(reading.columns), "messages").partition(".")[0]
+            given = [{column: turns} for turns in given]
         if not (given and all(isinstance(row, Mapping) for row in given)):
             return as_texts(given, "texts"), reading
         given = pd.DataFrame(given, dtype=object)
-    dataset = read(given, "texts", reading.applied(Wanted()))
+    try:
+        dataset = read(given, "texts", reading.applied(Wanted()))
+    except NoRowsError as error:  # a blank request is answered as a blank text is
+        return [""] * error.n_blank, reading
     return dataset.texts(), reading_of(dataset, reading.roles)
 
 # %% ../../nbs/train/model.ipynb #6310f720
@@ -72,17 +85,21 @@ MODEL_FORMAT, MODEL_FILE = 4, "model.safetensors"
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A linear head on encoders' vectors. `fit` trains a new probe on the frozen encoder `model` alone.
 
-    Its methods take a list of texts. They also take a table, or a list of records, like its training rows.
+    Its methods take a list of texts. They also take a table, or a list of records or of chats, like its training rows.
     """
 
     def __init__(self, model: str, max_length: int | None = None, device: str | None = None) -> None:
         self.model, self.max_length, self.device = model, max_length, device
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parameters = self.get_params()
-        if not hasattr(self, "head_"):
-            return partial(type(self), **parameters), ()
-        return _restored, (self._packed(), parameters)
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"views_": self._packed()} if "views_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "views_" in state:
+            tensors, metadata = unpack_tensors(state["views_"])
+            state = state | {"views_": _opened(json.loads(metadata["shift140"]), tensors, state["device"]).views_}
+        super().__setstate__(state)
 
     def _adopt(
         self, views: Sequence[View], head: Probe, names: list[str], numbering: Sequence[str], reading: Reading
@@ -192,11 +209,6 @@ def _opened(about: dict[str, Any], tensors: dict[str, NDArray[Any]], device: str
     views, head = [_view(each, tensors, device) for each in about["views"]], Probe(tensors["weights"], tensors["bias"])
     reading = Reading(**about.get("reading", {}))
     return assemble(views, head, about["classes"], about.get("numbering", ()), reading, device)
-
-
-def _restored(data: bytes, parameters: dict[str, Any]) -> Any:
-    tensors, metadata = unpack_tensors(data)
-    return _opened(json.loads(metadata["shift140"]), tensors, parameters["device"]).set_params(**parameters)
 
 
 def load(path: Path, device: str | None) -> TextClassifier:
