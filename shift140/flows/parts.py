@@ -25,7 +25,7 @@ from ..inputs.sheet import with_label_file
 from ..inputs.splits import Split, splits_of, stage
 from ..support.errors import InputError, Note
 
-# %% ../../nbs/flows/parts.ipynb #dedc8594
+# %% ../../nbs/flows/parts.ipynb #a334654f
 MOST_SPLITS, MOST_SLICES = 30, 500  # so that there are at most 500 comparisons
 _USUAL_LABEL, _NO_SLICE = "label", "(none)"
 _LONGEST_CLASSES = 60  # characters in all; with more, and hardly a row to share one, they are texts or ids
@@ -62,7 +62,7 @@ class Opened:
     def files(self) -> tuple[Path, ...]:
         return tuple(file for each in self.datasets.values() for file in each.source.files)
 
-
+# %% ../../nbs/flows/parts.ipynb #dedc8594
 def _with_parts(rows: Dataset, by: str | None, *, is_lone: bool) -> Dataset:
     """The rows with no column but the one that cuts them into parts. A column of splits must name several."""
     column = by or (rows.source.split_column if is_lone else None)

@@ -232,7 +232,7 @@ def _rows_of_text(text: str, source: str, hints: Hints) -> Iterator[tuple[Any, S
         is_whole = len(documents) == 1 and not path
         yield from _under(count, _rows(document, source, hints) if is_whole else _named(document, path))
 
-
+# %% ../../nbs/inputs/documents.ipynb #0928b260
 _OF_A_MODEL = re.compile(r"(?:gen_ai|llm|ai)\.|(?:input|output)\.value")
 
 

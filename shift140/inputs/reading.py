@@ -8,7 +8,7 @@ __all__ = ['Wanted', 'read']
 # %% ../../nbs/inputs/reading.ipynb #7bba59c1
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -38,6 +38,7 @@ class Wanted:
     """The fields to read. With no `text`, the obvious ones are taken, or those of `preferred`."""
 
     text: Sequence[str] = ()
+    _: KW_ONLY
     preferred: Sequence[str] = ()
     remembered: Sequence[str] = ()  # by a saved model
     passed_over: Sequence[str] = ()  # in its training
@@ -54,6 +55,18 @@ class Wanted:
 
     def hints(self) -> Hints:
         return Hints([*self.text, *self.remembered, *self.required, *filter(None, [self.label])], self.encoding)
+
+# %% ../../nbs/inputs/reading.ipynb #39649d53
+def _notes_on(
+    source: str, texts: list[TextField], roles: Sequence[str], is_fixed: Mapping[str, bool]
+) -> Iterator[Note]:
+    if any(is_fixed.values()) and any("system" in each.seen_roles for each in texts):
+        yield Note("system prompt", source=source)
+    if roles and not any(each.seen_roles for each in texts):
+        yield Note("no roles", source=source)
+    for each in texts:
+        if not each.seen_roles and sum(map(len, each.seen)) >= 10 * len(each.seen) and "." in each.name:
+            yield Note("joined", source=source, field=each.name)
 
 # %% ../../nbs/inputs/reading.ipynb #b6388d26
 class _Reader:
@@ -111,15 +124,6 @@ class _Reader:
         if self.split_column:
             self.cells[self.split_column] = []
 
-    def _note(self, source: str, text_fields: list[TextField]) -> None:
-        if any(self.is_fixed.values()) and any("system" in each.seen_roles for each in text_fields):
-            self.hints.notes.append(Note("system prompt", source=source))
-        if self.wanted.roles and not any(each.seen_roles for each in text_fields):
-            self.hints.notes.append(Note("no roles", source=source))
-        for each in text_fields:
-            if not each.seen_roles and sum(map(len, each.seen)) >= 10 * len(each.seen) and "." in each.name:
-                self.hints.notes.append(Note("joined", source=source, field=each.name))
-
     def add(self, source: str, records: Iterator[Record]) -> None:
         self.row, head, label = 1, [], self.wanted.label
         for self.row, record in enumerate(islice(records, HEAD), 2):
@@ -144,7 +148,7 @@ class _Reader:
         ]
         vector = self.vector_column and fields.require(self.vector_column)
         if is_first:
-            self._note(source, texts)
+            self.hints.notes += _notes_on(source, texts, self.wanted.roles, self.is_fixed)
         paths = others | {label: label_path} if label else others
         self.classes = {name: self.hints.classes[path] for name, path in paths.items() if path in self.hints.classes}
         for self.row, record in enumerate(chain(head, records), 1):

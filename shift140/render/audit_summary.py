@@ -90,7 +90,7 @@ def _harm(audit: Audit) -> str:
     text = f"a model of {first.reference} gets {harm.reference_accuracy:.0%} of its held-out rows right, and {now}"
     return _with_others(text, others, "a fall")
 
-
+# %% ../../nbs/render/audit_summary.ipynb #bd545a47
 def _new_classes(audit: Audit) -> str:
     first, *others = (part for part in audit.parts if part.new_classes)
     names = _first_few([f'"{visible(each):.30}"' for each in first.new_classes])

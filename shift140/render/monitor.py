@@ -140,7 +140,7 @@ def _windows_section(timeline: Timeline) -> Section:
         [Table(header, [_window_row(each)[: len(header)] for each in latest], tones), terms],
     )
 
-
+# %% ../../nbs/render/monitor.ipynb #c21612b6
 def _read_section(timeline: Timeline, warnings: list[str]) -> Section:
     reference, rows = timeline.reference, timeline.rows
     source = reference.source or (

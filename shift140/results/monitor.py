@@ -101,7 +101,7 @@ class Timeline:
     first_new: int = 0  # the place of the first window that this run added to or closed
     has_state: bool = False
 
-
+# %% ../../nbs/results/monitor.ipynb #ba4fe122
 _FEWEST_ROWS = 10  # that are blank or left out; one row may be a tenth of a short piece of a stream
 
 

@@ -78,6 +78,18 @@ def _texts_of(given: Any, reading: Reading) -> tuple[list[str], Reading]:
         return [""] * error.n_blank, reading
     return dataset.texts(), reading_of(dataset, reading.roles)
 
+
+def _described(view: View, body: str) -> dict[str, Any]:
+    """A view as a model's file has it. `body` starts the names of its tensors."""
+    return {
+        "model": view.encoder.snapshot.address,
+        "revision": view.encoder.snapshot.revision,
+        "max_length": view.encoder.readout.max_length,
+        "prompt": view.prompt,
+        "by_passages": view.by_passages,
+        "body": body,
+    }
+
 # %% ../../nbs/train/model.ipynb #6310f720
 MODEL_FORMAT, MODEL_FILE = 4, "model.safetensors"
 
@@ -153,17 +165,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _packed(self) -> bytes:
         about = {
             "format": MODEL_FORMAT,
-            "views": [
-                {
-                    "model": view.encoder.snapshot.address,
-                    "revision": view.encoder.snapshot.revision,
-                    "max_length": view.encoder.readout.max_length,
-                    "prompt": view.prompt,
-                    "by_passages": view.by_passages,
-                    "body": f"body {at}/",
-                }
-                for at, view in enumerate(self.views_)
-            ],
+            "views": [_described(view, f"body {at}/") for at, view in enumerate(self.views_)],
             "classes": self.names_,
             "reading": asdict(self.reading_),
             **({"numbering": self.numbering_} if self.numbering_ else {}),

@@ -61,7 +61,11 @@ def _tables(listed: Listed, folder: Path) -> list[tuple[str, pd.DataFrame]]:
     source = listed.data if listed.data.startswith("hf:") else str(folder / Path(listed.data).expanduser())
     required = [*filter(None, [listed.label_column, listed.group_column, listed.by])]
     wanted = Wanted(
-        listed.text_column, (), required, listed.label_column, roles=listed.role, encoding=listed.encoding or None
+        listed.text_column,
+        required=required,
+        label=listed.label_column,
+        roles=listed.role,
+        encoding=listed.encoding or None,
     )
     dataset = read(source, "domain", wanted)
     for note in dataset.notes:
