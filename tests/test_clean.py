@@ -165,7 +165,7 @@ def test_a_leak_goes_only_if_the_rest_of_its_row_agrees(in_train, in_test, goes)
     train, test = table(["Uses 5 mW", "On time"], **in_train), table(["Uses 5 mW", "Cold soup"]).assign(**in_test)
     result = audit({"train": train, "test": test}, clean="clean")
     assert ("leakage" in result.problems, removed()) == (True, [["train", 0]] * goes)
-    assert ("1 leaked row with something else in another column" in " ".join(str(result).split())) != goes
+    assert ("1 exact leak whose other columns" in " ".join(str(result).split())) != goes
     audit({"train": train, "test": test}, clean="more", remove="near")
     assert removed("more") == [["train", 0]]
 

@@ -178,13 +178,17 @@ def findings_of(audit: Audit) -> list[tuple[str, str]]:
 def _left_in(audit: Audit) -> str:
     has_near = (audit.leaks["kind"] == "near").any()
     left = {
-        f"{counted(audit.spared, 'leaked row')} with something else in another column": ("near", audit.spared),
         "near copies": ("near", has_near),
         "shared groups": ("group", len(audit.shared_groups)),
+        f"{counted(audit.spared, 'exact leak')} whose other columns or labels differ": ("near", audit.spared),
     }
     kinds = {what: kind for what, (kind, count) in left.items() if count and kind not in audit.settings["remove"]}
     option = f"--remove {','.join(dict.fromkeys(kinds.values()))}"
-    return f"Read the {listed([*kinds])}, which --verbose and --out show; {option} takes them out." if kinds else ""
+    return (
+        f"Read {listed([f'the {what}' for what in kinds])}, which --verbose and --out show; {option} takes them out."
+        if kinds
+        else ""
+    )
 
 
 def _cleaned(audit: Audit, clean: Cleaned) -> str:

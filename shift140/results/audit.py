@@ -98,7 +98,7 @@ class Audit:
     notes: list[Note]
     settings: dict[str, Any]
     removable: int = 0  # rows that a clean copy would lack, if it makes sense to write one
-    spared: int = 0  # leaked rows that it would keep, since their copies differ in another column
+    spared: int = 0  # leaked rows that it would keep, since their copies differ in something else
     clean: Cleaned | None = None
 
 
