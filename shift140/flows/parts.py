@@ -9,6 +9,7 @@ __all__ = ['MOST_SPLITS', 'MOST_SLICES', 'Opened', 'open_parts']
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def _with_parts(rows: Dataset, by: str | None, *, is_lone: bool) -> Dataset:
     column = by or (rows.source.split_column if is_lone else None)
     names = as_groups(rows.columns[column], column, len(rows)) if column else np.full(len(rows), None)
     if column and not by:
-        names = np.array([name and folded(name) for name in names], object)
+        names = np.array([name and normalize("NFKC", folded(name)).rstrip(".") for name in names], object)
         column = column if 1 < len({*names} - {None}) <= MOST_SPLITS else None
     source = replace(rows.source, split_column=None if by else column)
     return replace(rows, source=source, columns={column: names} if column else {})
