@@ -193,7 +193,9 @@ def test_copies_with_their_own_pictures_stay():
 @pytest.mark.parametrize("column", ["split", "Fold"])
 def test_a_column_of_splits_is_used(column):
     texts = sentences(1100, 1)
-    table([*texts[:3], *texts], **{column: ["Test", "test.", "Test"] + ["train"] * 1100})[::-1].to_csv("all.csv", index=False)
+    table([*texts[:3], *texts], **{column: ["Test", "test.", "Test"] + ["train"] * 1100})[::-1].to_csv(
+        "all.csv", index=False
+    )
     data = audit("all.csv", clean="clean", max_rows=20).to_dict()
     assert [(part["name"], part["rows"]) for part in data["parts"]] == [("train", 1100), ("test", 3)]
     assert pd.read_csv("clean/all.csv")[column].value_counts().to_dict() == {"train": 1097, "Test": 2, "test.": 1}
