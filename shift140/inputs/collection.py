@@ -56,8 +56,8 @@ class Collection:
         """Not if it is the label, or some part leaves it empty, or it only says which part a row is in."""
         columns = [part.source.others[name] for part in self.parts]
         cells = [np.asarray(column.digests)[part.positions] for column, part in zip(columns, self.parts, strict=True)]
-        is_constant = all((each == each[:1]).all() for each in cells)
-        return not (columns[0].is_label or is_constant) and all(each.any() for each in cells if len(each))
+        names_the_part = name == self.parts[0].source.split_column or all((each == each[:1]).all() for each in cells)
+        return not (columns[0].is_label or names_the_part) and all(each.any() for each in cells if len(each))
 
     def others(self) -> dict[str, NDArray[np.uint64]]:
         """Each row's digests: of all its `others` columns, of those `shared` by every part, and of their `matter`."""
