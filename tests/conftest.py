@@ -57,6 +57,12 @@ def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that torch and transformers define
 
 
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """The test runs in a folder of its own."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SHIFT140_CACHE", str(tmp_path / "cache"))
@@ -114,9 +120,8 @@ def call(monkeypatch, capsys):
 
 
 @pytest.fixture
-def run(call, hashed, tmp_path, monkeypatch):
+def run(call, hashed, here):
     """The same for `shift140 check` on two tables, or two lists of texts."""
-    monkeypatch.chdir(tmp_path)
 
     def run(reference, current, *options):
         for name, table in {"a.csv": reference, "b.csv": current}.items():

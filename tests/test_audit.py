@@ -16,12 +16,7 @@ from shift140 import InputError, audit
 from shift140.encode.encoder import Encoder
 
 WIDTH = 128
-pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 
 def labelled(count, seed):

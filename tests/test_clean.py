@@ -22,12 +22,7 @@ from openpyxl.worksheet.table import Table
 
 from shift140 import InputError, audit, check
 
-pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 
 def removed(folder="clean"):

@@ -40,11 +40,6 @@ CSV = FRAME.to_csv(index=False)
 IDS = [str(uuid.UUID(bytes=np.random.default_rng(seed).bytes(16))) for seed in range(100)]
 
 
-@pytest.fixture
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def saved(name, content):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -12,16 +12,11 @@ from test_advice import table
 
 from shift140 import InputError, advise, check
 
-pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
+pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 WIDTH = 256
 SIDES = [rows.assign(label=rows["label"].map({0: "neg", 1: "pos"})) for rows in (table(80, 1), table(60, 2, cued=0.7))]
 REFERENCE, CURRENT = SIDES
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def judged(reference, current, **options):

@@ -15,13 +15,8 @@ from safetensors.numpy import load_file, save_file
 from shift140 import InputError, monitor
 from shift140.encode.encoder import Encoder
 
-pytestmark = pytest.mark.usefixtures("hashed")
+pytestmark = pytest.mark.usefixtures("here", "hashed")
 REFERENCE, DAILY = sentences(200, 0), {"time_column": "sent", "every": "1d"}
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def stream(quiet=3, changed=3, rows=40):

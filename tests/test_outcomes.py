@@ -13,12 +13,7 @@ from made_up import UNUSUAL, reviews, sentences
 from shift140 import InputError, audit, check, monitor
 
 WIDTH = 128
-pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 
 def first(rows, share):

@@ -16,11 +16,7 @@ from shift140.inputs.reading import Wanted, read
 from shift140.render.notes import word
 
 TEXTS, ANSWERS = sentences(12, 1), sentences(12, 2, lengths=(50, 60))
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def rows_of(records, **wanted):

@@ -17,12 +17,7 @@ import shift140
 from shift140.encode.readout import DEFAULT_MODEL
 
 WIDTH = 512
-pytestmark = pytest.mark.usefixtures("few_shuffles")
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here", "few_shuffles")
 
 
 def predicted(call, *arguments):

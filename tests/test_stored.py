@@ -16,11 +16,7 @@ import shift140
 from shift140 import InputError, monitor
 
 SECRET = "zqxsecret"
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def files_with(word):

@@ -40,9 +40,9 @@ def _command(datasets: list[str], given: dict[str, Any]) -> list[str]:
 
 def _free_folder(name: str, datasets: list[str]) -> str:
     """A name like this one that is not taken, and lies outside the inputs."""
-    from shift140.inputs.sources import located
+    from shift140.inputs.sources import is_on_disk, located
 
-    paths = [located(each)[0] for each in datasets if not each.startswith("hf:")]
+    paths = [located(each)[0] for each in datasets if is_on_disk(each)]
     is_inside = any(Path.cwd().is_relative_to(path.resolve()) for path in paths)
     names = (f"{'../' * is_inside}{name}{f'-{number}' * (number > 1)}" for number in count(1))
     return next(each for each in names if not Path(each).exists())

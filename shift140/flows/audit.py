@@ -6,6 +6,7 @@
 __all__ = ['Cleaning', 'run_audit']
 
 # %% ../../nbs/flows/audit.ipynb #5b87f5c4
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -28,9 +29,9 @@ from .sides import encoding_of
 from ..inputs.collection import Collection
 from ..inputs.columns import from_values
 from ..inputs.dataset import Dataset
-from ..inputs.labels import new_classes
+from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import Pool, excerpt_of
-from ..inputs.splits import stage
+from ..inputs.splits import starts_with_training
 from ..results.audit import Audit, ClassLoss, Cleaned, Pair, Part, examples_in
 from ..support.errors import InputError, Note, UserText
 from ..support.files import atomic_folder
@@ -85,11 +86,11 @@ def _examined(opened: Opened, rows: Collection, copies: Copies, options: Options
     reviewer = reviewer_of(rows, chosen, copies.family, encoders, options) if encoders and len(chosen) else None
     if len(chosen) and not reviewer:
         notes.append(Note("labels tied"))
-    is_trained_on = _is_trained_on(rows, opened)
+    is_trained_on = starts_with_training(rows.names[0], opened.by)
     tables = [_placed(rows, matches) for matches in (leaks, groups, repeats, copies.disputed(leaks, repeats))]
     doubtful = doubtful_rows(rows, chosen, reviewer)
     return Audit(
-        [_described(rows, at, is_trained_on) for at in range(len(rows.names))],
+        _described(rows, is_trained_on),
         pairs,
         leaks=tables[0],
         shared_groups=tables[1],
@@ -105,25 +106,24 @@ def _examined(opened: Opened, rows: Collection, copies: Copies, options: Options
     )
 
 # %% ../../nbs/flows/audit.ipynb #e2a685d6
-def _is_trained_on(rows: Collection, opened: Opened) -> bool:
-    return not opened.by or stage(rows.names[0]) == 0
-
-
 def _whole_part(rows: Collection, opened: Opened, keep: str | None) -> int | None:
     if keep is None:
-        return len(rows.names) - 1 if _is_trained_on(rows, opened) else None
+        return len(rows.names) - 1 if starts_with_training(rows.names[0], opened.by) else None
     if keep not in rows.names:
         raise InputError(f"There is no part {keep!r} to keep whole; the parts are {', '.join(rows.names):.200}.")
     return rows.names.index(keep)
 
 
-def _described(rows: Collection, at: int, is_trained_on: bool) -> Part:
-    labels, part = np.array([*rows.classes, None], object)[rows.table["label"]], rows.table["part"].to_numpy()
-    own = labels[part == at]
-    new = new_classes(labels[part < at if is_trained_on else part != at], own) or []
-    if not is_trained_on and len(new) < len({*own} - {None}):  # a slice may well have a class of its own
-        new = []
-    return Part(rows.names[at], len(rows.whole[at]), len(rows.whole[at]) - len(own), int(pd.notna(own).sum()), new)
+def _described(rows: Collection, is_trained_on: bool) -> list[Part]:
+    counts = [class_counts(part.labels) for part in rows.parts]
+    total, earlier, parts = sum(counts, Counter[str]()), Counter[str](), []
+    for name, whole, filled, own in zip(rows.names, rows.whole, rows.parts, counts, strict=True):
+        new = new_classes(earlier if is_trained_on else total - own, own) or []
+        if not is_trained_on and len(new) < len(own):  # a slice may well have a class of its own
+            new = []
+        parts.append(Part(name, len(whole), len(whole) - len(filled), own.total(), new))
+        earlier += own
+    return parts
 
 
 def _encoders(rows: Collection, planned: list[Planned], chosen: NDArray[np.intp], options: Options) -> Encoders | None:

@@ -49,7 +49,7 @@ from .encoders import Encoders, coverage, open_encoders, resampled
 from .options import Options, names
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
-from ..inputs.labels import new_classes
+from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import Pool
 from ..results.findings import Findings, Settings, Side
 from ..results.rows import EveryRow
@@ -155,7 +155,7 @@ def run_check(
         settings=settings,
         unread=unread,
         joined=max(reference.source.joined, current.source.joined),
-        new_classes=new_classes(*(side.labels for side in pool.sides)),
+        new_classes=new_classes(*(class_counts(side.labels) for side in pool.sides)),
         is_model_weak=judged is not None and bool(weakness(judged.reference, judged.is_own)),
     )
     survey = Survey(pool, independent.units.rows, traits)

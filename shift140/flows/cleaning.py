@@ -25,22 +25,18 @@ from ..inputs.formats import SUFFIXES, suffix_of
 from ..inputs.hub import hub_split
 from ..inputs.rewriting import write_file, write_table
 from ..inputs.sheet import label_rows, safe_csv
-from ..inputs.sources import located, parts_of
+from ..inputs.sources import is_on_disk, located, parts_of
 from ..inputs.splits import REMOVED
 from ..inputs.streams import Hints
 from ..support.errors import InputError
 from ..support.files import writable_folder, write_text
 
-# %% ../../nbs/flows/cleaning.ipynb #d2c46413
-def _is_on_disk(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and not str(source).startswith("hf:")
-
-
+# %% ../../nbs/flows/cleaning.ipynb #cdf353e6
 def require_clean_folder(folder: Path, opened: Opened) -> None:
     """Refuse, before the work starts, a clean copy that could not be written."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} is there already; give --clean a new or empty folder.")
-    for source in filter(_is_on_disk, [opened.given, *(split.source for split in opened.splits.values())]):
+    for source in filter(is_on_disk, [opened.given, *(split.source for split in opened.splits.values())]):
         path, files, _ = located(str(source))
         if not all(file.is_file() for file in files):
             raise InputError("A pipe cannot be read twice, which --clean needs; save it to a file first.")
@@ -142,7 +138,7 @@ def write_clean(opened: Opened, removed: pd.DataFrame, folder: Path) -> None:
         is_dropped = np.isin(np.arange(len(opened.datasets[name])), own["position"].to_numpy(int))
         stem = re.sub(r"[^\w-]+", "_", name)
         subfolder = folder / f"{number}_{stem}"
-        if not _is_on_disk(split.source):
+        if not is_on_disk(split.source):
             subfolder.mkdir()
             table = hub_split(str(split.source)) if isinstance(split.source, str | os.PathLike) else split.source
             write_table(table, ~is_dropped, subfolder / stem)

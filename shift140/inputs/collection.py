@@ -18,6 +18,10 @@ from .passages import Passages
 from .pool import exact_digests, table_of
 
 # %% ../../nbs/inputs/collection.ipynb #26ba37f4
+def _other_digests(part: Dataset, column: str) -> NDArray[Any]:
+    return np.asarray(part.source.others[column].digests)[part.positions]
+
+
 class Collection:
     """The rows of some datasets of texts, numbered from 0 in the order of the parts."""
 
@@ -47,17 +51,16 @@ class Collection:
     def _digests(self, columns: list[list[str]]) -> NDArray[np.uint64]:
         found = []
         for part, names in zip(self.parts, columns, strict=True):
-            cells = {name: np.asarray(part.source.others[name].digests)[part.positions] for name in names}
+            cells = {name: _other_digests(part, name) for name in names}
             table = pd.DataFrame(cells or {"": np.zeros(len(part))})
             found.append(pd.util.hash_pandas_object(table, index=False).to_numpy())
         return np.concatenate(found)
 
     def _tells_rows_apart(self, name: str) -> bool:
         """Not if it is the label, or some part leaves it empty, or it only says which part a row is in."""
-        columns = [part.source.others[name] for part in self.parts]
-        cells = [np.asarray(column.digests)[part.positions] for column, part in zip(columns, self.parts, strict=True)]
-        names_the_part = name == self.parts[0].source.split_column or all((each == each[:1]).all() for each in cells)
-        return not (columns[0].is_label or names_the_part) and all(each.any() for each in cells if len(each))
+        source, cells = self.parts[0].source, [_other_digests(part, name) for part in self.parts]
+        names_the_part = name == source.split_column or all((each == each[:1]).all() for each in cells)
+        return not (source.others[name].is_label or names_the_part) and all(each.any() for each in cells if len(each))
 
     def others(self) -> dict[str, NDArray[np.uint64]]:
         """Each row's digests: of all its `others` columns, of those `shared` by every part, and of their `matter`."""

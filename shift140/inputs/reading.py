@@ -15,20 +15,19 @@ from typing import Any
 import numpy as np
 
 from .annotations import LabelField, find_label, guess_label
-from .choosing import find_again, find_text, require_new, unread_columns
+from .choosing import find_again, find_text, require_new, unread_columns, written_columns
 from .columns import from_values
 from .dataset import Dataset, Source, Stored
 from .embedded import TEXT, VECTOR, Origin
 from .fields import Fields, listed
 from .headers import HEAD, Record
 from .labels import by_name
-from .language import is_language
 from .others import OtherColumns
 from .passages import spooled
 from .sources import are_paths, blaming, files_of, is_table, parts_of
 from .splits import find_split_column
 from .streams import Hints
-from .texts import TextField, passages_of, strings
+from .texts import TextField, passages_of
 from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, NoRowsError, Note
 
@@ -136,8 +135,7 @@ class _Reader:
         label_path = self._label_path(fields, [*others.values()])
         if is_first := not self.texts:
             self._choose(fields, [*others.values(), label_path])
-            written = (name for name in fields.columns if is_language(strings(fields.seen.get(name, []))))
-            self.passed_over = tuple(name for name in written if name not in self.text_columns)
+            self.passed_over = tuple(written_columns(fields, self.text_columns))
             if self.wanted.is_audited:
                 self._prepare_audit(fields, [*others.values(), label_path])
         if self.split_column:
@@ -208,16 +206,16 @@ def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
     found = Source(
         name,
         files,
-        tuple(reader.text_columns),
-        reader.vector_column,
-        origin,
-        reader.classes,
-        reader.is_fixed,
-        hints.is_header_guessed,
-        hints.n_joined / (hints.n_joined + len(reader.texts)),
-        reader.split_column,
-        reader.others.columns if reader.others else {},
-        reader.passed_over,
+        text_columns=tuple(reader.text_columns),
+        vector_column=reader.vector_column,
+        origin=origin,
+        classes=reader.classes,
+        is_fixed=reader.is_fixed,
+        is_header_guessed=hints.is_header_guessed,
+        joined=hints.n_joined / (hints.n_joined + len(reader.texts)),
+        split_column=reader.split_column,
+        others=reader.others.columns if reader.others else {},
+        passed_over=reader.passed_over,
     )
     every = dict.fromkeys(chain.from_iterable(reader.records))
     kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}

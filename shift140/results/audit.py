@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ..explain.shortcuts import Shortcut
-from ..inputs.splits import stage
+from ..inputs.splits import stage, starts_with_training
 from .findings import Findings
 from .outcomes import MANY, Assessment, Kind, NotExamined, Problem, is_many
 from .problems import assess_check
@@ -170,7 +170,7 @@ def _unexamined_pairs(audit: Audit, deciding: _Checked) -> list[NotExamined]:
 
 def _unexamined_labels(audit: Audit) -> list[NotExamined]:
     first, *others = audit.parts
-    is_trained_on = first.labelled and (not audit.settings["by"] or stage(first.name) == 0)
+    is_trained_on = first.labelled and starts_with_training(first.name, audit.settings["by"])
     found = []
     if not (audit.reviewed and is_trained_on and any(part.labelled for part in others)):
         found.append(NotExamined(Kind.SHORTCUTS, Note("needs labelled splits"), is_essential=False))
