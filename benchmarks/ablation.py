@@ -11,9 +11,9 @@ import typer
 from harness import ALPHA, PERMUTATIONS, RESULTS, Bench, kept, trial_pool
 from shifts import TRIALS, Shift, generate
 
-from shift140.detect.comparison import significance, steady
-from shift140.detect.evidence import STATISTICS, score_splits, statistics_of
 from shift140.detect.permutation import draw_splits, split_p_values, surprise
+from shift140.detect.shift_test import fixed_generator, significance
+from shift140.detect.statistics import STATISTICS, score_splits, statistics_of
 
 NAMES = [name for name in STATISTICS if name != "classes"]  # which needs labels, and is measured by carryover.py
 NAMED = {"shipped": np.ones(len(NAMES))} | {f"without {name}": np.not_equal(NAMES, name) for name in NAMES}
@@ -25,7 +25,7 @@ def alarms_by_weighting(shift: Shift) -> dict[str, Any]:
     roots, bench = np.sqrt([*NAMED.values(), *RANDOM]), Bench(shift.case.texts)
     alarms, one_view = np.zeros(len(roots), int), 0
     for trial in range(TRIALS):
-        sample = bench.sample(trial_pool(shift.at(trial), trial), rng := steady())
+        sample = bench.sample(trial_pool(shift.at(trial), trial), rng := fixed_generator())
         splits = draw_splits(sample.units.is_current, PERMUTATIONS, rng)
         scores = score_splits(statistics_of(sample, np.zeros(len(splits), bool)), splits)
         surprises = [surprise(scores[name]) if name in scores else np.zeros(splits.shape[1]) for name in NAMES]

@@ -19,9 +19,9 @@ from sklearn.metrics import roc_auc_score
 import shift140
 from shift140.encode.reader import whole
 from shift140.explain.leaks import find_copies
-from shift140.inputs.collection import Collection
-from shift140.inputs.copies import masked
+from shift140.inputs.pool import Collection
 from shift140.inputs.reading import read
+from shift140.inputs.text import masked
 
 Peer = Callable[..., Any]
 FLIPPED, LABELLED_ROWS, SOUND_TRIALS = 0.05, 3000, 100

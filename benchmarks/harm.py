@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from shift140.advice.encoders import SECOND
 from shift140.advice.harm import answers_of, assess
-from shift140.advice.linear import held_out
-from shift140.advice.unlabelled import LEAST_OVERLAP, Answers, Guess, guess, overlap, second_opinion, seconded
-from shift140.detect.intervals import powered_share, wilson
+from shift140.advice.label_free import LEAST_OVERLAP, Answers, Guess, guess, overlap, second_opinion, seconded
+from shift140.advice.rows import held_out
+from shift140.detect.intervals import prediction_powered_share, wilson
+from shift140.encode.reader import view_of
 from shift140.encode.stored import Encoding
-from shift140.train.view import view_of
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
 
@@ -29,7 +29,7 @@ def with_few_labels(current: Answers, guesses: NDArray[Any], count: int) -> dict
     """Over random sets of labelled rows: how often the interval holds the accuracy on all, and its width."""
     rng, right, found = np.random.default_rng(count), current.is_right, []
     for is_known in rng.random((DRAWS, len(right))).argsort(axis=1) < count:
-        _, low, high = powered_share(right, is_known, guesses, current.rows.clusters)
+        _, low, high = prediction_powered_share(right, is_known, guesses, current.rows.clusters)
         found.append((low <= right.mean() <= high, high - low, np.ptp(wilson(right[is_known].mean(), count, np.inf))))
     return dict(zip(("held", "width", "width alone"), np.mean(found, axis=0), strict=True))
 

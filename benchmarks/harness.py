@@ -13,8 +13,8 @@ import numpy as np
 from cases import Case
 
 import shift140
-from shift140.detect.comparison import permutations_for, seeded, significance, steady
 from shift140.detect.sample import Sample, draw_sample
+from shift140.detect.shift_test import fixed_generator, permutations_for, seeded, significance
 from shift140.encode.reader import Reader
 from shift140.encode.stored import Encoding
 from shift140.flows.encoders import open_encoders
@@ -50,7 +50,7 @@ class Bench:
         return draw_sample(pool, self.reader(pool), 5000, rng)
 
     def alarms(self, pool: Pool, seed: int) -> bool:
-        sample = self.sample(pool, rng := steady())
+        sample = self.sample(pool, rng := fixed_generator())
         return significance(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
 
 

@@ -11,14 +11,12 @@ import typer
 from domains import sentiment_domains, task_between
 from harness import RESULTS, kept
 
-from shift140.advice.linear import importance_weights, log_ratios
-from shift140.advice.remedies import Remedy, probe_remedies
-from shift140.advice.rounds import most_useful
-from shift140.advice.rows import Rows, Task
+from shift140.advice.remedies import Remedy, most_useful, probe_remedies
+from shift140.advice.rows import Rows, Task, importance_weights, log_ratios
 from shift140.advice.tuning import SCHEDULE, fine_tuned
+from shift140.encode.reader import View, view_of
 from shift140.encode.stored import Encoding
 from shift140.train.probe import Probe
-from shift140.train.view import View, view_of
 
 LABELS, DRAWS, SCORED = 100, 5, 300
 

@@ -46,7 +46,7 @@ def embed(name: str, precision: str = "") -> Work:
 
     import_module("shift140.encode.network" if precision == "bfloat16" else "shift140.encode.graph")
     import_module("shift140.flows.embed")
-    import_module("shift140.render.notes")
+    import_module("shift140.render.wording")
     texts, options = _texts(name), {"model": "fast"} if precision == "fast" else {"precision": precision or None}
     return lambda: np.save(f"{name}-{precision}", shift140.embed(texts, **options))
 
@@ -64,7 +64,7 @@ def check(reference: str, current: str, is_shifted: str) -> Work:
 
     import_module("shift140.encode.graph")
     import_module("shift140.flows.check")
-    import_module("shift140.render.result")
+    import_module("shift140.render.results")
     import_module("scipy.stats")
     first, second = _texts(reference), _texts(current)
 

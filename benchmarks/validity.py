@@ -15,10 +15,9 @@ from shifts import generate
 from sklearn.linear_model import RidgeCV
 
 import shift140
-from shift140.detect.effect import PENALTIES, effect_size
-from shift140.detect.sample import Sample
-from shift140.detect.separation import Separation
-from shift140.detect.units import Units
+from shift140.detect.intervals import AucEstimate
+from shift140.detect.sample import Sample, Units
+from shift140.detect.shift_test import PENALTIES, effect_size
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
@@ -75,7 +74,7 @@ def embedded_apart(texts: list[str]) -> dict[str, Any]:
     return {"trials": APART_TRIALS, "by p": sum(map(alarm, range(APART_TRIALS))), "by verdict": None}
 
 
-def _held(effects: list[Separation], truths: dict[str, Any]) -> dict[str, Any]:
+def _held(effects: list[AucEstimate], truths: dict[str, Any]) -> dict[str, Any]:
     auc, low, high = np.array([(effect.auc, effect.low, effect.high) for effect in effects]).T
     held = {f"holds {name}": np.mean((low <= truth) & (truth <= high)) for name, truth in truths.items()}
     return {

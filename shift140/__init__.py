@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar
 
 from .encode.readout import DEFAULT_MODEL, FAST, Readout
-from .flows.options import AUDIT_OPTIONS, HELP, MONITOR_OPTIONS, Options, Watching, require_whole
+from .flows.options import AUDIT_OPTIONS, HELP, MONITOR_OPTIONS, MonitorOptions, Options, require_whole
 from .support.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shift140.flows.test import TestResult
-    from shift140.render.audited import AuditResult
     from shift140.render.monitor import MonitorResult
-    from shift140.render.result import AdviceResult, CheckResult
+    from shift140.render.results import AdviceResult, AuditResult, CheckResult
     from shift140.train.model import TextClassifier
 
 __version__ = version("shift140")
@@ -72,7 +71,7 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     first, second, encoding = open_sides(reference, current, chosen := Options(**options))
 
     from shift140.flows.check import run_check  # only now, so that bad input does not wait for scikit-learn
-    from shift140.render.result import CheckResult
+    from shift140.render.results import CheckResult
 
     checked = run_check(first, second, encoding, chosen)
     return CheckResult(checked.findings, checked.rows, first.source.files + second.source.files)
@@ -188,7 +187,7 @@ def audit(
       or `no_text`.
     """
     from shift140.explain.leaks import kinds_to_remove
-    from shift140.flows.parts import open_parts
+    from shift140.flows.audit_parts import open_parts
 
     _require_known("An audit", options, AUDIT_OPTIONS)
     if options.get("max_rows") == "all":
@@ -199,7 +198,7 @@ def audit(
     opened = open_parts(data, None if by is None else str(by), chosen := Options(**options))
 
     from shift140.flows.audit import Cleaning, run_audit
-    from shift140.render.audited import AuditResult
+    from shift140.render.results import AuditResult
 
     folder = None if clean is None else Path(clean).expanduser()
     return AuditResult(run_audit(opened, chosen, threshold, Cleaning(folder, keep, kinds)), opened.files)
@@ -227,9 +226,9 @@ def monitor(
       or set `max_rows` (1,000 a window), `min_effect` (0.5), `seed` or `no_text`.
     """
     _require_known("A monitor", options, MONITOR_OPTIONS)
-    chosen = Watching(time_column=time_column, every=every, false_alarm_every=false_alarm_every, **options)
+    chosen = MonitorOptions(time_column=time_column, every=every, false_alarm_every=false_alarm_every, **options)
 
-    from shift140.flows.monitor import monitoring
+    from shift140.monitoring.flow import monitoring
 
     with monitoring(data, reference, None if state is None else Path(state).expanduser(), chosen) as result:
         return result
@@ -260,8 +259,8 @@ def embed(
     """
     from shift140.encode.encoder import open_encoder
     from shift140.encode.snapshot import find_model
-    from shift140.inputs.columns import as_texts
-    from shift140.render.notes import word
+    from shift140.inputs.dataset import as_texts
+    from shift140.render.wording import word
 
     rows = as_texts(texts, "texts")
     readout = Readout(pooling, layer, max_length, random_seed)

@@ -17,12 +17,11 @@ from sklearn.model_selection import cross_val_score
 from shift140 import InputError, advise, check, load_model, shift_test
 from shift140.advice import encoders, tuning
 from shift140.advice.harm import answers_of, assess
-from shift140.advice.linear import held_out
-from shift140.advice.rows import task_of
-from shift140.advice.unlabelled import best_sharpness, thresholded
+from shift140.advice.label_free import fit_inverse_temperature, thresholded
+from shift140.advice.rows import held_out, task_of
 from shift140.encode.readout import DEFAULT_MODEL
 from shift140.flows import check as checking
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 pytestmark = pytest.mark.usefixtures("few_shuffles")
 
@@ -282,7 +281,7 @@ def test_the_quoted_accuracy_and_the_probabilities_hold_on_fresh_rows(hashed):
         result = advise(table(100, seed), partly(current, 150), label_column="label")
         truth = result.model.score(fresh["text"], fresh["label"])
         gaps.append(result.to_dict()["advice"]["expected"]["current_accuracy"] - truth)
-        corrections.append(best_sharpness(result.model.predict_proba(fresh["text"]), fresh["label"]))
+        corrections.append(fit_inverse_temperature(result.model.predict_proba(fresh["text"]), fresh["label"]))
     assert np.mean(gaps) == pytest.approx(0, abs=0.04)
     assert np.mean(corrections) == pytest.approx(1, abs=0.2)  # the power that would fit the fresh labels best
 

@@ -17,15 +17,15 @@ from made_up import UNUSUAL, USUAL, WORDS, sentences
 from markdown_it import MarkdownIt
 
 from shift140 import InputError, check, shift_test
-from shift140.detect.effect import effect_size
 from shift140.detect.sample import draw_sample
+from shift140.detect.shift_test import effect_size
 from shift140.encode.encoder import Encoder
 from shift140.encode.reader import Reader
 from shift140.encode.stored import Encoding
 from shift140.explain.repeats import changed_templates, with_templates
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
-from shift140.render import result as result_module
+from shift140.render import results as result_module
 from shift140.study.corpora.corpus import load_corpus
 from shift140.support.progress import progress_bar
 

@@ -11,7 +11,7 @@ from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
 from shift140.train.finetune import Labelled, Trainer, fine_tune
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

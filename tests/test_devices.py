@@ -17,7 +17,7 @@ from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
 from shift140.train.finetune import Labelled, Trainer
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 MPS_FULL = RuntimeError("MPS backend out of memory (MPS allocated: 0 bytes, max allowed: 7.93 GB)")
 

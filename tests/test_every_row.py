@@ -14,7 +14,7 @@ WIDTH = 64
 
 def test_a_rare_topic_is_found_named_and_scored_only_with_every_row(hashed, monkeypatch):
     monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
-    monkeypatch.setattr("shift140.detect.census._CELL", 1500)
+    monkeypatch.setattr("shift140.detect.full_scan._CELL", 1500)
     reference, current = sentences(2000, 1), sentences(40, 2, UNUSUAL[:10]) + sentences(1960, 3)
     assert not shift140.check(reference, current, max_rows=100).shifted
     data = (result := shift140.check(reference, current, max_rows="all")).to_dict()
@@ -28,7 +28,7 @@ def test_a_rare_topic_is_found_named_and_scored_only_with_every_row(hashed, monk
 
 def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monkeypatch):
     monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 30)
-    monkeypatch.setattr("shift140.detect.census._CELL", 300)
+    monkeypatch.setattr("shift140.detect.full_scan._CELL", 300)
 
     def side(rng):
         rows = rng.normal(size=(200, 24)).repeat(np.where(np.arange(200) < 4, 30, 1), axis=0)
@@ -43,7 +43,7 @@ def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monk
 
 def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
     monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
-    monkeypatch.setattr("shift140.detect.census._CELL", 500)
+    monkeypatch.setattr("shift140.detect.full_scan._CELL", 500)
     burst = [f"WIN a free prize now, just call our number and quote the code {code}" for code in range(1000, 1100)]
     test = shift140.shift_test(sentences(1000, 1), sentences(1000, 2) + burst, max_rows="all")
     assert (test.used, test.statistics["every cluster"] > 0.05) == ((1000, 1001), True)
@@ -52,7 +52,7 @@ def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
 @pytest.mark.parametrize("n_current", [1000, 50])
 def test_a_burst_of_vectors_that_fills_several_cells_counts_once(monkeypatch, n_current):
     monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
-    monkeypatch.setattr("shift140.detect.census._CELL", 300)
+    monkeypatch.setattr("shift140.detect.full_scan._CELL", 300)
     rng = np.random.default_rng(0)
     reference, current, burst = np.split(rng.normal(size=(1700 + n_current, 32)), [1000, -700])
     test = shift140.shift_test(reference, np.vstack([current, burst[0] + 0.01 * burst]), max_rows="all")

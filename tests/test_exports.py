@@ -27,7 +27,7 @@ from pyarrow import feather
 
 from shift140 import InputError, check
 from shift140.inputs.reading import Wanted, read
-from shift140.render.notes import word
+from shift140.render.wording import word
 
 pytestmark = pytest.mark.usefixtures("here")
 

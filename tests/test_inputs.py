@@ -16,7 +16,7 @@ from huggingface_hub import constants
 from shift140 import InputError
 from shift140.inputs import reading, streams
 from shift140.inputs.reading import Wanted
-from shift140.render.notes import word
+from shift140.render.wording import word
 
 TEXTS = [
     "The café took £5, and kept the change ",
@@ -54,8 +54,8 @@ SAVED = {
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf-16.txt": FRAME.to_csv(sep="\t").encode("utf-16"),
     "windows.csv": CSV.encode("cp1252"),
-    "title.csv": "Survey of March\r\n\r\n" + CSV,
-    "padded title.csv": "Survey of March,,\r\n,,\r\n" + CSV + ",,\r\n\r\n",
+    "title.csv": "RowScorer of March\r\n\r\n" + CSV,
+    "padded title.csv": "RowScorer of March,,\r\n,,\r\n" + CSV + ",,\r\n\r\n",
     "title with a comma.csv": "Export of remarks, March\n" + FRAME.rename(columns={"Remark": "Text"}).to_csv(),
     "series.csv": pd.Series(TEXTS).to_csv(),
     "series.json": pd.Series(TEXTS).to_json(),

@@ -23,7 +23,7 @@ from shift140.study.runs.store import Store
 from shift140.support.errors import InputError, UnavailableError
 from shift140.train import finetune
 from shift140.train.finetune import Trainer
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 
 @pytest.fixture

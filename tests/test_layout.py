@@ -13,7 +13,7 @@ from string import Formatter
 
 import pytest
 
-from shift140.render.notes import SENTENCES
+from shift140.render.wording import SENTENCES
 
 ROOT = Path(__file__).parents[1]
 # "api" is the package's own `__init__`.
@@ -28,6 +28,7 @@ ORDER = [
     "results",
     "render",
     "flows",
+    "monitoring",
     "api",
     "study",
     "cli",

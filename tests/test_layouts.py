@@ -27,7 +27,7 @@ from shift140.encode.snapshot import find_model, find_revision
 from shift140.inputs.embedded import Origin
 from shift140.train.classifier import Classifier
 from shift140.train.finetune import Labelled, Trainer
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 pytestmark = pytest.mark.usefixtures("float32", "one_thread")
 

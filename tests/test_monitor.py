@@ -181,7 +181,7 @@ def test_late_rows_rows_with_no_time_and_a_stray_future_date_are_counted():
 
 
 def test_a_window_that_is_not_over_is_listed_and_not_tested(monkeypatch):
-    monkeypatch.setattr("shift140.flows.monitor.now", lambda: pd.Timestamp("2024-03-02 23:59").value // 1000)
+    monkeypatch.setattr("shift140.monitoring.flow.now", lambda: pd.Timestamp("2024-03-02 23:59").value // 1000)
     result = monitor(stream(quiet=1, changed=1), REFERENCE, **DAILY)
     assert ([window["status"] for window in result.windows], result.alarmed) == (["tested", "open"], False)
 
@@ -286,7 +286,7 @@ def test_an_alarm_that_could_not_be_reported_is_raised_by_the_next_run(call, mon
     Path("empty.csv").write_text("text,sent\n")
     options = ["--reference", "normal.csv", "--time-column", "sent", "--state", "state", "--fail-on", "alarm"]
     with monkeypatch.context() as broken:
-        broken.setattr("shift140.render.result.write_text", lambda *_: 1 / 0)
+        broken.setattr("shift140.render.results.write_text", lambda *_: 1 / 0)
         assert call("monitor", "log.csv", *options, "--out", "page.html")[0] == 3
     assert [call("monitor", name, *options)[0] for name in ("log.csv", "log.csv", "empty.csv")] == [1, 0, 0]
     assert len(json.loads(call("monitor", "log.csv", *options, "--json")[1])["alarms"]) == 1

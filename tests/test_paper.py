@@ -31,7 +31,7 @@ from shift140.study.runner.reproduce import fetch_models, reproduce
 from shift140.study.runs.experiment import Run
 from shift140.study.runs.profiles import BERT, GPT2, MINILM, PROFILES, ROBERTA, get_profile
 from shift140.study.runs.store import Store
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 PAPER = get_profile("paper")
 SHRUNK = replace(

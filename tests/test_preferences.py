@@ -16,7 +16,7 @@ from shift140.study.preferences.pairs import COLUMNS, read_pairs
 from shift140.study.preferences.policy import Exchange, Imitation, Policy, Ranking, RewardModel, ranked
 from shift140.study.preferences.ppo import PPO, TRACE, advantages_of
 from shift140.support.errors import InputError
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 PROMPTS = ["today", "my new phone"]
 PAIRS = pd.DataFrame(

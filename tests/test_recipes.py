@@ -18,7 +18,7 @@ from shift140.study.recipes.objectives import AuxiliaryTrainer, LabelWords, Mask
 from shift140.study.recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
 from shift140.support.errors import InputError
 from shift140.train.finetune import Labelled, Trainer, fine_tune
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 CPU, SCHEDULE = Hardware("cpu", "float32"), Schedule(3e-3, epochs=12, batch_size=16, decay=True)
 TEXTS = ["what a good day this is", "so bad", "i love the new phone , but the battery is bad"]

@@ -13,7 +13,7 @@ from made_up import sentences
 from shift140 import InputError, audit, check
 from shift140.inputs.labels import as_labels
 from shift140.inputs.reading import Wanted, read
-from shift140.render.notes import word
+from shift140.render.wording import word
 
 TEXTS, ANSWERS = sentences(12, 1), sentences(12, 2, lengths=(50, 60))
 pytestmark = pytest.mark.usefixtures("here")

@@ -17,7 +17,7 @@ from shift140.study.runs.experiment import Run
 from shift140.study.runs.profiles import Pipeline, get_profile
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
-from shift140.train.schedule import Schedule
+from shift140.train.probe import Schedule
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from shift140 import InputError, shift_test
-from shift140.detect import units
+from shift140.detect import sample
 from shift140.encode.encoder import Encoder
 
 VOCABULARY = np.array([*map("".join, np.random.default_rng(0).choice(list("abcdefghijklmnopqrst"), (400, 5)))])
@@ -88,7 +88,7 @@ def test_tied_vectors_do_not_reveal_the_sampled_side(monkeypatch):
 
 
 def test_near_copies_in_a_sample_bring_a_warning(monkeypatch):
-    monkeypatch.setattr(units, "SEARCHED_ROWS", 50)
+    monkeypatch.setattr(sample, "SEARCHED_ROWS", 50)
     rng = np.random.default_rng(0)
     assert "sought in a sample" in shift_test(bursts(rng, 60), bursts(rng, 20), max_rows=20).warnings[-1]
 

@@ -13,7 +13,7 @@ from shift140.encode.snapshot import find_model
 from shift140.study.experiments.probe import train_probes
 from shift140.train import finetune
 from shift140.train.finetune import Labelled, Trainer, fine_tune
-from shift140.train.schedule import Schedule, accuracy_by_epoch, best_epoch
+from shift140.train.probe import Schedule, accuracy_by_epoch, best_epoch
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 

@@ -12,8 +12,8 @@ from scipy import stats
 
 import shift140
 from shift140 import check, shift_test
-from shift140.detect.comparison import significance
 from shift140.detect.sample import draw_sample
+from shift140.detect.shift_test import significance
 from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
 from shift140.encode.reader import Reader

@@ -12,12 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .blend import Blend
-from .budget import Workshop
+from .budget import Stacker
 from .harm import FEWEST_ROWS, Harm, Judged, estimate, too_few_examples
-from .remedies import CurvePoint, Remedy, Score, is_right, learning_curve, probe_remedies, scores
-from .rounds import Progress, progress
+from shift140.advice.remedies import (
+    CurvePoint,
+    Progress,
+    Remedy,
+    Score,
+    is_right,
+    learning_curve,
+    probe_remedies,
+    progress,
+    scores,
+)
 from .rows import Rows
+from .stacking import Blend
 from ..support.errors import Note
 
 # %% ../../nbs/advice/choice.ipynb #d42a403b
@@ -50,7 +59,7 @@ class Advice:
         return next(each for each in self.remedies if each.name == "both")
 
 # %% ../../nbs/advice/choice.ipynb #8346f00c
-def _expected(judged: Judged, shop: Workshop, found: Blend) -> Harm:
+def _expected(judged: Judged, shop: Stacker, found: Blend) -> Harm:
     table, task = shop.table, judged.task
     is_scored = table.rows.is_scored[~table.is_current]
     reference = replace(judged.reference, probabilities=found.held_out[~table.is_current])[is_scored]
@@ -68,7 +77,7 @@ def _obstacle(reference: Rows, labelled: Rows) -> Note | None:
     return Note("reference seen") if len(np.unique(reference.labels)) < 2 or len(reference) < FEWEST_ROWS else None
 
 
-def _trained_right(shop: Workshop, found: Blend, on_current: Remedy) -> dict[str, NDArray[np.bool_]]:
+def _trained_right(shop: Stacker, found: Blend, on_current: Remedy) -> dict[str, NDArray[np.bool_]]:
     """Which scored current rows the blend gets right, and the fine-tuned remedies."""
     table = shop.table[is_labelled := shop.table.is_current & shop.table.is_labelled]
     rows = table.rows
@@ -80,7 +89,7 @@ def _trained_right(shop: Workshop, found: Blend, on_current: Remedy) -> dict[str
     return right
 
 
-def choose(judged: Judged, weights: NDArray[Any], shop: Workshop, found: Blend) -> Advice:
+def choose(judged: Judged, weights: NDArray[Any], shop: Stacker, found: Blend) -> Advice:
     """The advice on a blend. `weights` are the reference's importance weights."""
     task, pairs = judged.task, zip(shop.views, found.student.shares, strict=True)
     labelled = task.current[task.current.labels >= 0]

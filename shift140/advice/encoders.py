@@ -9,10 +9,10 @@ __all__ = ['LARGER', 'is_default', 'view_beside', 'Shortlist']
 from dataclasses import dataclass, field, replace
 
 from ..encode.encoder import Encoder
+from ..encode.reader import View, view_of
 from ..encode.readout import DEFAULT_MODEL, MULTILINGUAL, SECOND
 from ..encode.stored import Encoding
 from ..support.errors import InputError, Note
-from ..train.view import View, view_of
 
 # %% ../../nbs/advice/encoders.ipynb #1a8bae70
 LARGER = "sentence-transformers/all-mpnet-base-v2"

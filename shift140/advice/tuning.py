@@ -15,11 +15,9 @@ import torch
 from .rows import Rows
 from ..encode.hardware import detect_hardware
 from ..encode.network import Network
-from ..train.classes import ClassTrainer, randomised, spread
-from ..train.finetune import Labelled
-from ..train.probe import Probe, fit_probe
-from ..train.schedule import Schedule
-from ..train.view import View
+from ..encode.reader import View
+from ..train.finetune import ClassTrainer, Labelled, randomised, spread
+from ..train.probe import Probe, Schedule, fit_probe
 
 # %% ../../nbs/advice/tuning.ipynb #f458a131
 SCHEDULE = Schedule(5e-5, epochs=3, batch_size=32, decay=True)

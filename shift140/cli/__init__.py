@@ -18,24 +18,24 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import advise, audit, cache, check, demo, embed, monitor, predict, report, reproduce
-from .gate import GateTrippedError
-from ..render.spelling import as_typed, spelt_as_flags
+from . import checks, models, study
+from .flags import GateTrippedError
+from ..render.wording import as_typed, spelt_as_flags
 from ..support.errors import InputError, first_line, visible
 
 # %% ../../nbs/cli/program.ipynb #576bcd5b
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
-    check.check,
-    audit.audit,
-    monitor.monitor,
-    advise.advise,
-    predict.predict,
-    embed.embed,
-    cache.cache,
-    demo.demo,
-    reproduce.reproduce,
-    report.report,
+    checks.check,
+    checks.audit,
+    checks.monitor,
+    models.advise,
+    models.predict,
+    models.embed,
+    models.cache,
+    study.demo,
+    study.reproduce,
+    study.report,
 ):
     app.command()(_command)
 

@@ -21,12 +21,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, normalizers
 
-from .batching import unpadded_batches
+from .hardware import unpadded_batches
 from .layout import bert_recipe, read_json
 from .readout import DEFAULT_MODEL, MULTILINGUAL, SECOND, Readout
 from .snapshot import Snapshot
 from ..support.errors import InputError
-from ..support.threads import cpu_threads
+from ..support.parallel import cpu_threads
 
 # %% ../../nbs/encode/bert.ipynb #1ad65ce1
 _LARGEST_BYTES = 10**9  # a graph holds 2 GB, and float16 weights double in it

@@ -16,12 +16,19 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .batching import budget_batches, unpadded_batches
-from .hardware import Hardware, is_out_of_memory
+from .hardware import Hardware, budget_batches, is_out_of_memory, unpadded_batches
 from .layout import FEELS_PADDING
-from .loading import PlainModel, cast_weights, is_decoder, loading, refusing
+from shift140.encode.loading import (
+    PlainModel,
+    SentenceModel,
+    Tokens,
+    cast_weights,
+    is_decoder,
+    is_sentence_model,
+    loading,
+    refusing,
+)
 from .readout import Readout
-from .sentence import SentenceModel, Tokens, is_sentence_model
 from .snapshot import Snapshot
 from ..support.errors import InputError
 

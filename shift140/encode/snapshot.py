@@ -17,9 +17,9 @@ from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defin
 
 from .layout import is_familiar, modules_of, read_json
 from .readout import DEFAULT_MODEL, FAST
+from ..inputs.hub import hub_error
 from ..support.errors import InputError, UnavailableError
 from ..support.files import file_sha256, fingerprint
-from ..support.hub import hub_error
 
 # %% ../../nbs/encode/snapshot.ipynb #14c8d50d
 def is_local(model: str) -> bool:

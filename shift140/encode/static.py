@@ -20,7 +20,7 @@ from .readout import Readout
 from .snapshot import Snapshot
 from ..support.files import atomic_path, cache_folder, fingerprint
 from ..support.progress import say
-from ..support.tensors import pack_tensors, unpack_tensors
+from ..support.storage import pack_tensors, unpack_tensors
 
 # %% ../../nbs/encode/static.ipynb #a6330758
 _HALF_WEIGHT, _LEAST_RANK = 300, 10

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from ..detect.statistics import exact_p_values
+from ..detect.two_sample import exact_p_values
 
 # %% ../../nbs/explain/confirmation.ipynb #50bdaa05
 _STEEPNESS = 1.5

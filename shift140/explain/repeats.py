@@ -16,13 +16,12 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..detect.duplicates import near_copies_of_texts
-from ..detect.sample import Sample
-from ..detect.statistics import exact_p_values
-from ..detect.units import SEARCHED_ROWS
-from .traits import Trait
-from ..inputs.copies import masked
+from ..detect.copies import near_copies_of_texts
+from ..detect.sample import SEARCHED_ROWS, Sample
+from ..detect.two_sample import exact_p_values
+from .slices import Slice
 from ..inputs.pool import Pool, Quote, exact_digests, shuffled
+from ..inputs.text import masked
 from ..support.errors import Note
 
 # %% ../../nbs/explain/repeats.ipynb #0e5f58dc
@@ -98,7 +97,7 @@ def changed_templates(pool: Pool, rows: pd.DataFrame, alpha: float) -> tuple[lis
     return templates, [Note("burst", shares=both) for both in passed_over.tolist()]
 
 # %% ../../nbs/explain/repeats.ipynb #a25a821b
-def template_trait(template: Template, pool: Pool, rows: pd.DataFrame, sample: Sample) -> Trait:
+def template_trait(template: Template, pool: Pool, rows: pd.DataFrame, sample: Sample) -> Slice:
     """A template as a trait of the test's sample."""
     (example,) = pool.rows_at([template.example.row - 1], is_current=template.example.side == "current")
     own = rows[rows["template"] == rows["template"][example]]
@@ -107,7 +106,7 @@ def template_trait(template: Template, pool: Pool, rows: pd.DataFrame, sample: S
     def rule(text: str) -> bool:
         return _outline(text) in outlines
 
-    return Trait(
+    return Slice(
         "repeat", np.flatnonzero([*map(rule, sample.texts)]), "", rule if outlines else None, own["copy"].unique()
     )
 

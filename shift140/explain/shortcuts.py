@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy import sparse
 
-from ..detect.features import word_presence
-from .traits import FORMS
+from ..detect.lexical import word_presence
+from .slices import FORMS
 from ..support.errors import UserText
 
 # %% ../../nbs/explain/shortcuts.ipynb #9a691f36
@@ -56,10 +57,10 @@ def _failure(
     found: list[tuple[Any, float]] = [(None, 1.0)]
     if marked[1] and lifts[1] <= lifts[0] / 2:
         odds = (of_class - both + 0.5) / (totals - of_class - marked + both + 0.5)
-        tail = stats.nchypergeom_fisher(marked.sum(), marked[0], both.sum(), odds[0] / odds[1])
+        tail = scipy.stats.nchypergeom_fisher(marked.sum(), marked[0], both.sum(), odds[0] / odds[1])
         found.append(("misleads", tail.sf(both[0] - 1)))
     if covered[0] >= _LEAST_COVERED and covered[1] <= _VANISHED * covered[0]:
-        found.append(("vanishes", stats.hypergeom.sf(both[0] - 1, of_class.sum(), of_class[0], both.sum())))
+        found.append(("vanishes", scipy.stats.hypergeom.sf(both[0] - 1, of_class.sum(), of_class[0], both.sum())))
     return min(found, key=lambda each: each[1])
 
 # %% ../../nbs/explain/shortcuts.ipynb #11a9d377

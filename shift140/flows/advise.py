@@ -14,17 +14,17 @@ import pandas as pd
 from ..advice.budget import train
 from ..advice.choice import Advice, choose
 from ..advice.encoders import Shortlist, is_default
-from ..advice.linear import importance_weights
-from ..advice.rounds import rows_to_label
+from ..advice.remedies import rows_to_label
+from ..advice.rows import importance_weights
 from ..encode.encoder import Encoder
 from ..encode.stored import Encoding
 from .check import run_check
 from .options import Options, names
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
-from ..render.notes import word
-from ..render.result import AdviceResult
-from ..results.findings import Findings
+from ..render.results import AdviceResult
+from ..render.wording import word
+from ..results.check import Findings
 from ..support.errors import InputError, Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE, assemble, reading_of

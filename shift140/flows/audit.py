@@ -19,18 +19,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..explain.leaks import Copies, count_spared, find_copies, removals
+from .audit_labels import doubtful_rows, leak_worth, reviewer_of, rows_to_review, shortcuts_of
+from .audit_pairs import Planned, compare_all, plan
+from .audit_parts import Opened
 from .cleaning import require_clean_folder, write_clean
 from .encoders import Encoders, open_encoders
-from .labels import doubtful_rows, leak_worth, reviewer_of, rows_to_review, shortcuts_of
 from .options import Options
-from .pairs import Planned, compare_all, plan
-from .parts import Opened
 from .sides import encoding_of
-from ..inputs.collection import Collection
-from ..inputs.columns import from_values
-from ..inputs.dataset import Dataset
+from ..inputs.dataset import Dataset, from_values
 from ..inputs.labels import class_counts, new_classes
-from ..inputs.pool import Pool, excerpt_of
+from ..inputs.pool import Collection, Pool, excerpt_of
 from ..inputs.splits import starts_with_training
 from ..results.audit import Audit, ClassLoss, Cleaned, Pair, Part, examples_in
 from ..support.errors import InputError, Note, UserText

@@ -13,7 +13,6 @@ from typing import Any
 
 import pandas as pd
 
-from ..advice.blame import with_costs
 from ..advice.encoders import is_default, view_beside
 from shift140.advice.harm import (
     Harm,
@@ -25,36 +24,33 @@ from shift140.advice.harm import (
     obstacle,
     too_few_examples,
     weakness,
+    with_costs,
 )
-from ..advice.linear import held_out
-from ..advice.own import OwnModel, own_answers, own_model
-from ..advice.rows import draw_task
-from ..detect.census import CENSUS_PARTS, with_census
-from ..detect.comparison import ShiftTest, compare, permutations_for, seeded, steady
-from ..detect.effect import detectable_auc
+from ..advice.own_model import OwnModel, own_answers, own_model
+from ..advice.rows import draw_task, held_out
+from ..detect.full_scan import FULL_SCAN_PARTS, with_full_scan
 from ..detect.sample import Sample, draw_sample, group_notes, sample_notes
+from ..detect.shift_test import ShiftTest, compare, detectable_auc, fixed_generator, permutations_for, seeded
 from ..encode.encoder import Encoder
 from ..encode.reader import Reader
 from ..encode.readout import SECOND
 from ..encode.stored import Encoding, shared_origin
-from ..explain.changes import Found, with_repeats
-from ..explain.explanation import Explanation, explain
-from ..explain.parts import changed_parts
-from ..explain.points import points_of
-from ..explain.rare import with_rare_topics
+from ..explain.changes import Found, with_rare_topics, with_repeats
+from ..explain.explanation import Explanation, explain, points_of
 from ..explain.repeats import find_leakage, find_repeats, with_templates
-from ..explain.survey import Survey
-from .census import census_of, needs_census
+from ..explain.retests import changed_parts
+from ..explain.scores import RowScorer
 from .encoders import Encoders, coverage, open_encoders, resampled
 from .options import Options, names
+from .test import census_of, needs_census
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
 from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import Pool
-from ..results.findings import Findings, Settings, Side
+from ..results.check import Findings, Settings, Side
 from ..results.rows import EveryRow
 from ..support.errors import Note, UserText
-from ..support.threads import side_by_side
+from ..support.parallel import run_in_parallel
 
 # %% ../../nbs/flows/check.ipynb #e509506d
 @dataclass(frozen=True)
@@ -94,19 +90,19 @@ def run_check(
     encoders = shared.encoders if shared else open_encoders(pool, encoding, needs_model=needs_model)
     encoder, reader = encoders.first, encoders.reader
 
-    sample = draw_sample(pool, reader, options.sampled_rows, rng := steady())
+    sample = draw_sample(pool, reader, options.sampled_rows, rng := fixed_generator())
     is_whole, independent = needs_census(sample, options), sample.independent
-    permutations = permutations_for(alpha / CENSUS_PARTS if is_whole else alpha)
+    permutations = permutations_for(alpha / FULL_SCAN_PARTS if is_whole else alpha)
     census = census_of(pool, encoders, options, permutations, rng) if is_whole else None
     repeating = shared.repeating if shared else pool
-    done: dict[str, Any] = side_by_side(
+    done: dict[str, Any] = run_in_parallel(
         {
             "test": lambda: compare(sample, permutations, seeded(rng, options.seed)),
-            "templates": lambda: with_templates(repeating, steady()),
+            "templates": lambda: with_templates(repeating, fixed_generator()),
         }
     )
     of_sample, rows = done.values()
-    test = with_census(of_sample, census) if census else of_sample
+    test = with_full_scan(of_sample, census) if census else of_sample
 
     found, explanation, parts = Found(), Explanation(), []
     if test.p_value <= alpha and of_sample.p_value <= alpha:
@@ -158,7 +154,7 @@ def run_check(
         new_classes=new_classes(*(class_counts(side.labels) for side in pool.sides)),
         is_model_weak=judged is not None and bool(weakness(judged.reference, judged.is_own)),
     )
-    survey = Survey(pool, independent.units.rows, traits)
+    survey = RowScorer(pool, independent.units.rows, traits)
     return Checked(findings, EveryRow(current, survey, changes, partial(_reader, pool, encoding)), encoders, judged)
 
 

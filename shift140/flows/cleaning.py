@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .parts import Opened
+from .audit_parts import Opened
 from ..inputs.folders import Member, archive_members, split_of
 from ..inputs.formats import SUFFIXES, suffix_of
 from ..inputs.hub import hub_split

@@ -17,12 +17,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ..encode.readout import DEFAULT_MODEL
-from ..encode.shards import Local, OnRay, write_shard
+from ..encode.stored import Local, OnRay, write_shard
 from .options import Options
-from ..inputs.columns import is_missing
-from ..inputs.dataset import Dataset
+from ..inputs.dataset import Dataset, is_missing
 from ..inputs.embedded import ROW, TEXT, VECTOR, Manifest, read_manifest
-from ..inputs.texts import well_formed
+from ..inputs.passages import well_formed
 from ..support.errors import InputError
 from ..support.progress import progress_bar, say
 

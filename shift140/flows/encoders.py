@@ -15,8 +15,16 @@ import numpy as np
 
 from ..advice.encoders import view_beside
 from ..detect.sample import Sample, embedded_sample
-from ..encode.encoder import Encoder, is_cut, is_foreign, vocabulary
-from ..encode.models import MANY_FOREIGN, affords_second_view, is_multilingual, judged_texts
+from shift140.encode.encoder import (
+    MANY_FOREIGN,
+    Encoder,
+    affords_second_view,
+    is_cut,
+    is_foreign,
+    is_multilingual,
+    judged_texts,
+    vocabulary,
+)
 from ..encode.reader import Reader
 from ..encode.readout import MULTILINGUAL, SECOND
 from ..encode.stored import Encoding, embedder, shared_origin

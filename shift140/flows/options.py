@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Columns', 'Values', 'Model', 'AUDIT_OPTIONS', 'HELP', 'MOST_WINDOWS', 'MONITOR_OPTIONS', 'Help', 'require_whole',
-           'names', 'Options', 'help_of', 'Watching']
+           'names', 'Options', 'help_of', 'MonitorOptions']
 
 # %% ../../nbs/flows/options.ipynb #e2fd4fde
 import io
@@ -195,7 +195,7 @@ MOST_WINDOWS = 10_000  # between false alarms; an alarm then takes 40,000 shuffl
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watching(Options):
+class MonitorOptions(Options):
     """What can be asked of a monitor."""
 
     time_column: Annotated[str | None, _column("When each row came. Default: none, so the file's order.")] = None

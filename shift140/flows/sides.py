@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['with_groups', 'with_labels', 'encoding_of', 'wanted', 'open_sides']
 
-# %% ../../nbs/flows/sides.ipynb #26b11a44
+# %% ../../nbs/flows/sides.ipynb #78a4adf9
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,9 @@ import numpy as np
 
 from ..encode.stored import Encoding, paired
 from .options import Options, names
-from ..inputs.columns import as_groups
-from ..inputs.contexts import with_contexts
-from ..inputs.dataset import Dataset
-from ..inputs.labels import as_labels, numbered_like, reconciled
-from ..inputs.logged import with_predictions, with_probabilities
+from ..inputs.dataset import Dataset, as_groups
+from ..inputs.labels import as_labels, numbered_like, reconciled, with_predictions, with_probabilities
+from ..inputs.other_columns import with_contexts
 from ..inputs.reading import Wanted, read
 from ..inputs.sheet import with_label_file
 from ..support.errors import InputError, Note

@@ -15,7 +15,7 @@ from .choosing import unread_columns
 from .fields import WITHDRAWN, Fields, Leaf, is_under, leaves, listed
 from .headers import Record
 from .labels import by_name
-from .language import folded
+from .text import folded
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/annotations.ipynb #546600b8

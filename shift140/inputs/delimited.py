@@ -23,9 +23,9 @@ from shift140.inputs.headers import (
     table_records,
     without_totals,
 )
-from .language import folded
 from .passages import LONGEST_TEXT
 from .streams import Hints
+from .text import folded
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/delimited.ipynb #277bfda3

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .headers import Record
-from .language import folded
+from .text import folded
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/fields.ipynb #1de2c8bd

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 from typing import Any
 
-from .language import TEXT_NAMES, folded, is_language, is_prose
 from .streams import Hints
+from .text import TEXT_NAMES, folded, is_language, is_prose
 from ..support.errors import Note
 
 # %% ../../nbs/inputs/headers.ipynb #c3bffb4a
@@ -139,7 +139,7 @@ def _may_be_a_row(header: list[str], below: list[list[str]], names: Collection[s
 
 
 def _count_subheaders(rows: list[list[str]]) -> int:
-    """Survey tools put one or two more rows of names under the header, and SQL clients a rule."""
+    """RowScorer tools put one or two more rows of names under the header, and SQL clients a rule."""
     made = [at for at, column in enumerate(zip(*rows[2:], strict=False)) if all(column) and not is_language(column)]
 
     def is_subheader(row: list[str]) -> bool:

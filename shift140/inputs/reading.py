@@ -15,20 +15,25 @@ from typing import Any
 import numpy as np
 
 from .annotations import LabelField, find_label, guess_label
-from .choosing import find_again, find_text, require_new, unread_columns, written_columns
-from .columns import from_values
-from .dataset import Dataset, Source, Stored
+from shift140.inputs.choosing import (
+    Vectors,
+    find_again,
+    find_text,
+    find_vector_column,
+    require_new,
+    unread_columns,
+    written_columns,
+)
+from .dataset import Dataset, Source, Stored, from_values
 from .embedded import TEXT, VECTOR, Origin
 from .fields import Fields, listed
 from .headers import HEAD, Record
 from .labels import by_name
-from .others import OtherColumns
-from .passages import spooled
+from .other_columns import OtherColumns
+from .passages import TextField, passages_of, spooled
 from .sources import are_paths, blaming, files_of, is_table, parts_of
 from .splits import find_split_column
 from .streams import Hints
-from .texts import TextField, passages_of
-from .vectors import Vectors, find_vector_column
 from ..support.errors import InputError, NoRowsError, Note
 
 # %% ../../nbs/inputs/reading.ipynb #0a950236

@@ -23,13 +23,12 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .columns import as_list
+from .dataset import as_list
 from .documents import SPLIT, Route, follow, json_documents
 from .folders import Member
 from .sources import is_table
 from .streams import Hints, decoded, peek
-from .workbook_copies import write_workbook
-from .workbooks import WORKBOOK_MARKS
+from .workbooks import WORKBOOK_MARKS, write_workbook
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/rewriting.ipynb #fcc83795

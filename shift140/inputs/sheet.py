@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .columns import is_missing
-from .dataset import Dataset
+from .dataset import Dataset, is_missing
 from .fields import Fields
 from .labels import as_labels
 from .sources import blaming, files_of, parts_of

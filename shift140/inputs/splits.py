@@ -22,10 +22,10 @@ from .fields import Fields
 from .folders import LABEL_FILE, SHARD_NAME, Member, archive_members, are_documents, data_files
 from .formats import suffix_of
 from .hub import hub_split_names
-from .language import TEXT_NAMES, folded
+from .passages import last_key
 from .sources import are_paths, blaming, located
 from .streams import Hints, decoded, peek
-from .texts import last_key
+from .text import TEXT_NAMES, folded
 from .workbooks import WORKBOOK_MARKS, open_workbook, visible_sheets
 from ..support.errors import InputError
 

@@ -19,8 +19,7 @@ import pandas as pd
 from dateutil import parser
 from numpy.typing import NDArray
 
-from .columns import is_missing
-from .dataset import Cells
+from .dataset import Cells, is_missing
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/times.ipynb #5099f05c

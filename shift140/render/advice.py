@@ -9,11 +9,9 @@ __all__ = ['REMEDIES', 'harm_sentences', 'class_sentences', 'kind_sentences', 'g
 # %% ../../nbs/render/advice.ipynb #725e7f63
 from ..advice.choice import Advice
 from ..advice.harm import Harm
-from ..advice.remedies import Gain
-from ..advice.rounds import ROUND
-from .figures import p_text, percent
-from .notes import word
-from ..results.findings import Findings
+from ..advice.remedies import ROUND, Gain
+from .wording import p_text, percent, word
+from ..results.check import Findings
 from ..support.errors import visible
 
 # %% ../../nbs/render/advice.ipynb #3b0ba963

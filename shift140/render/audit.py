@@ -16,7 +16,7 @@ from .advice import harm_sentences
 from .audit_summary import findings_of, headline, marked_texts, next_step, shifted_pairs, worth_sentence
 from .changes import excerpt, name
 from .document import Block, Document, Section, Table
-from .figures import listed, percent
+from .wording import listed, percent
 from ..results.audit import Audit, Pair, assess_audit, examples_in
 
 # %% ../../nbs/render/audit.ipynb #5c5bc827

@@ -14,11 +14,10 @@ from ..advice.harm import Harm
 from ..explain.shortcuts import Shortcut
 from .changes import name
 from .document import Command
-from .figures import counted, listed, percent
-from .notes import word
+from .wording import counted, listed, percent, word
 from ..results.audit import Audit, Cleaned, Pair, Worth, assess_audit, could_miss
+from ..results.check import is_harmed, leaked_shares
 from ..results.outcomes import Kind, is_many
-from ..results.problems import is_harmed, leaked_shares
 from ..support.errors import UserText, visible
 
 # %% ../../nbs/render/audit_summary.ipynb #d3b6effd

@@ -7,9 +7,9 @@ __all__ = ['where', 'excerpt', 'name', 'shares', 'bearing']
 
 # %% ../../nbs/render/changes.ipynb #b3f1fc05
 from ..explain.changes import Change
-from ..explain.traits import PASSAGE
+from ..explain.slices import PASSAGE
 from ..inputs.pool import Quote
-from .figures import listed, percent
+from .wording import listed, percent
 from ..support.errors import visible
 
 # %% ../../nbs/render/changes.ipynb #7d09ac4d

@@ -12,7 +12,7 @@ from ..explain.changes import Change
 from .changes import bearing, excerpt, name, shares
 from .summary import summary
 from .terminal import details
-from ..results.findings import Findings
+from ..results.check import Findings
 from ..support.errors import visible
 
 # %% ../../nbs/render/markdown.ipynb #e28e5086

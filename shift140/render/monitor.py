@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from .changes import excerpt, name, shares, where
+from .details import auc_text
 from .document import Block, Document, Picture, Section, Table
-from .figures import counted, moment, percent
-from .notes import word
-from .result import DocumentResult
-from .wording import auc_text
+from .results import DocumentResult
+from .wording import counted, moment, percent, word
 from ..results.monitor import Alarm, Timeline, Window, assess_timeline, timeline_data
 from ..results.outcomes import Assessment, Kind
 from ..results.schema import plain

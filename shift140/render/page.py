@@ -16,11 +16,10 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..advice.choice import Advice
-from . import advice, changes, figures, summary, wording
+from . import advice, changes, details, summary, wording
 from .document import Document
 from .plots import BLUE, GREY, ORANGE, STYLE, as_png
-from ..results.findings import Findings
-from ..results.problems import assess_check
+from ..results.check import Findings, assess_check
 from ..support.errors import visible
 
 # %% ../../nbs/render/page.ipynb #f3df4068
@@ -45,7 +44,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"visible": visible, "percent": figures.percent}
+    environment.filters |= {"visible": visible, "percent": wording.percent}
     return environment.get_template(name)
 
 
@@ -60,12 +59,12 @@ def page(findings: Findings, warnings: list[str]) -> str:
     return _template("report.html").render(
         data=findings,
         warnings=warnings,
-        say=wording,
+        say=details,
         summary=summary.summary(findings),
         tone=assess_check(findings).colour,
         changes=changes,
         advise=advice,
-        p_text=partial(figures.p_text, permutations=findings.settings.permutations),
+        p_text=partial(wording.p_text, permutations=findings.settings.permutations),
         curve=_curve(findings.advice) if findings.advice and findings.advice.curve else None,
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -9,12 +9,11 @@ __all__ = ['problem_phrases', 'summary']
 from ..explain.changes import Change
 from .advice import choice
 from .changes import name, where
-from .figures import listed, percent
-from ..results.findings import Findings
-from ..results.outcomes import MANY, Kind
-from shift140.results.problems import (
+from .wording import listed, percent
+from shift140.results.check import (
     MANY_REPEATS,
     MANY_UNREAD,
+    Findings,
     assess_check,
     could_miss_much,
     is_harmed,
@@ -22,6 +21,7 @@ from shift140.results.problems import (
     leaked_shares,
     rows_to_settle,
 )
+from ..results.outcomes import MANY, Kind
 from ..support.errors import visible
 
 # %% ../../nbs/render/summary.ipynb #5dfe00fa

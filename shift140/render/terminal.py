@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..explain.changes import Change
-from . import wording
+from . import details as say
 from shift140.render.advice import (
     REMEDIES,
     class_sentences,
@@ -25,10 +25,9 @@ from shift140.render.advice import (
     recommendation,
 )
 from .changes import bearing, excerpt, name, shares
-from .figures import p_text, percent
 from .summary import summary
-from ..results.findings import Findings
-from ..results.problems import assess_check
+from .wording import p_text, percent
+from ..results.check import Findings, assess_check
 from ..support.errors import visible
 
 # %% ../../nbs/render/terminal.ipynb #3937395c
@@ -40,13 +39,13 @@ def details(findings: Findings) -> dict[str, list[str]]:
     """What is said under each label, below the summary and the changes."""
     test, settings, advice = findings.test, findings.settings, findings.advice
     lines = {
-        "Reference": [wording.side_text(findings.reference)],
-        "Current": [wording.side_text(findings.current)],
+        "Reference": [say.side_text(findings.reference)],
+        "Current": [say.side_text(findings.current)],
         "Evidence": [f"{p_text(test.p_value, settings.permutations)}, with seed {settings.seed}"],
-        "Size": [f"{wording.auc_text(test.effect)}; 0.5 is alike, 1 is wholly apart", *wording.caveats(findings)],
-        "Parts": wording.part_sentences(findings),
-        "Formatting": wording.retest_sentences(findings),
-        "Repeats": wording.repeat_sentences(findings),
+        "Size": [f"{say.auc_text(test.effect)}; 0.5 is alike, 1 is wholly apart", *say.caveats(findings)],
+        "Parts": say.part_sentences(findings),
+        "Formatting": say.retest_sentences(findings),
+        "Repeats": say.repeat_sentences(findings),
         "Accuracy": harm_sentences(findings),
         "Classes": [] if advice else class_sentences(findings.harm),
         "Kind": kind_sentences(findings),

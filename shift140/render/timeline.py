@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from .figures import moment
 from .plots import BLUE, GREY, ORANGE, STYLE, as_png
+from .wording import moment
 from ..results.monitor import Alarm, Timeline, Window
 
 # %% ../../nbs/render/timeline.ipynb #16c14d5c

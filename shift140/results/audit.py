@@ -14,9 +14,8 @@ import pandas as pd
 
 from ..explain.shortcuts import Shortcut
 from ..inputs.splits import stage, starts_with_training
-from .findings import Findings
+from .check import Findings, assess_check
 from .outcomes import MANY, Assessment, Kind, NotExamined, Problem, is_many
-from .problems import assess_check
 from ..support.errors import Note, UserText
 
 # %% ../../nbs/results/audit.ipynb #7b4673e9

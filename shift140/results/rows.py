@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..encode.reader import Reader
 from ..explain.changes import Change
-from ..explain.survey import Survey
+from ..explain.scores import RowScorer
 from ..inputs.dataset import Dataset
 
 # %% ../../nbs/results/rows.ipynb #6af86423
@@ -26,7 +26,7 @@ class EveryRow:
     """The current set, and what it takes to judge its rows."""
 
     current: Dataset
-    survey: Survey
+    survey: RowScorer
     changes: list[Change]
     open_reader: Callable[[], Reader]
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from ..advice.choice import Advice
-from ..detect.comparison import ShiftTest, with_retired
+from ..detect.shift_test import ShiftTest, with_retired
 from ..explain.changes import Change
-from .findings import Findings
-from .problems import rows_to_settle
+from .check import Findings, rows_to_settle
 from ..support.errors import Note, UserText
 
 # %% ../../nbs/results/schema.ipynb #e3646853

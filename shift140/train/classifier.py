@@ -13,8 +13,7 @@ import pandas as pd
 import torch
 import transformers
 
-from ..encode.batching import unpadded_batches
-from ..encode.hardware import Hardware
+from ..encode.hardware import Hardware, unpadded_batches
 from ..encode.loading import SAFELY, length_limit, load_tokenizer, loading, refusing
 from ..encode.snapshot import Snapshot
 from ..support.errors import InputError

@@ -21,18 +21,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..encode.encoder import Encoder, open_encoder
 from ..encode.hardware import detect_hardware
+from ..encode.reader import View, view_of
 from ..encode.readout import Readout
 from ..encode.snapshot import find_model, find_revision
-from ..inputs.columns import as_list, as_texts
-from ..inputs.dataset import Dataset
+from ..inputs.dataset import Dataset, as_list, as_texts
 from ..inputs.labels import as_labels, numbered_like, spelt_like, typed
 from ..inputs.reading import Wanted, read
 from ..inputs.sources import is_table
 from ..support.errors import InputError, NoRowsError, first_line
 from ..support.files import atomic_path, writable_file
-from ..support.tensors import pack_tensors, unpack_tensors
+from ..support.storage import pack_tensors, unpack_tensors
 from .probe import Probe, fit_probe
-from .view import View, view_of
 
 # %% ../../nbs/train/model.ipynb #4542f3f0
 @dataclass(frozen=True)

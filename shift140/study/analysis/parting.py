@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ...render.figures import counted
+from ...render.wording import counted
 from .estimates import Estimate
 
 # %% ../../../nbs/study/analysis/parting.ipynb #b11c96f0

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 from IPython.display import Markdown, display
 
-from ...render.figures import listed
+from ...render.wording import listed
 
 # %% ../../../nbs/study/analysis/prose.ipynb #83c99893
 def tell(text: str) -> None:

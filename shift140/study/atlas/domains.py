@@ -15,11 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ...encode.hardware import choose_hardware
-from ...inputs.columns import as_groups
-from ...inputs.dataset import Dataset
+from ...inputs.dataset import Dataset, as_groups
 from ...inputs.labels import as_labels, reconciled, spelt_like
 from ...inputs.reading import Wanted, read
-from ...render.notes import word
+from ...render.wording import word
 from .manifest import Focus, Listed, Manifest, Model, plain_name, read_manifest, slug
 from .rows import Domain
 from ..corpora.corpus import Corpus

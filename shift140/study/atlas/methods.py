@@ -171,8 +171,7 @@ def source_probes(bench: Bench) -> Iterator[Result]:
 # %% ../../../nbs/study/atlas/methods.ipynb #fefe629d
 def _tuned(bench: Bench, rows: NDArray[np.intp], seed: int, *, probe_first: bool = False) -> tuple["Network", Probe]:
     from shift140.encode.network import Network
-    from shift140.train.classes import ClassTrainer, randomised, spread
-    from shift140.train.finetune import Labelled
+    from shift140.train.finetune import ClassTrainer, Labelled, randomised, spread
 
     home, encoder = bench.home, bench.encoder
     vectors, labels = bench.vectors(home, rows), home.labels[rows]

@@ -18,7 +18,7 @@ from typing import Literal, get_args
 
 import pandas as pd
 
-from ...inputs.copies import HANDLE, LINK
+from ...inputs.text import HANDLE, LINK
 from . import sentiment140
 from ...support.errors import InputError, UnavailableError
 from ...support.progress import say

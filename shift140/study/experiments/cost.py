@@ -18,8 +18,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from ...encode.batching import shuffled_batches
-from ...encode.hardware import Hardware
+from ...encode.hardware import Hardware, shuffled_batches
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot, find_model
 from ..corpora.splits import sample
@@ -28,7 +27,7 @@ from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import Profile
 from ..runs.startup import collect_seldom
 from ..runs.store import Result
-from ...train.schedule import Schedule
+from ...train.probe import Schedule
 
 # %% ../../../nbs/study/experiments/cost.ipynb #4b6c2cda
 def measure(work: Callable[[], object], device: str) -> dict[str, float]:

@@ -178,7 +178,7 @@ def _experiment(profile: Profile, design: Design) -> Experiment:
         seeds=design.seeds(profile),
         summary=SUMMARY if design in STUDY else None,
         parent=design.parent.name if design.parent else None,
-        side_by_side=not (design.tuned or profile.exact_probes),
+        run_in_parallel=not (design.tuned or profile.exact_probes),
         is_slow=bool(design.tuned),
         is_essential=True,
     )

@@ -28,7 +28,7 @@ from ..recipes.objectives import AuxiliaryTrainer, LabelWords, continue_pretrain
 from ..recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
 from ..runs.experiment import Run
 from ...train.finetune import Labelled, Trainer, fine_tune
-from ...train.schedule import Schedule, accuracy_by_epoch
+from ...train.probe import Schedule, accuracy_by_epoch
 
 # %% ../../../nbs/study/experiments/methods.ipynb #432f01ed
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ...detect.separation import Separation, auc_and_variance
+from ...detect.intervals import AucEstimate, auc_and_variance
 from ...train.probe import logistic_regression
 
 # %% ../../../nbs/study/experiments/plane.ipynb #814d5a67
@@ -29,7 +29,7 @@ def principal_components(vectors: NDArray[Any]) -> tuple[NDArray[np.float64], ND
     return pca.fit_transform(vectors.astype(np.float64)), pca.explained_variance_ratio_
 
 # %% ../../../nbs/study/experiments/plane.ipynb #93292c86
-def held_out_auc(vectors: NDArray[Any], is_second: NDArray[np.bool_], *, components: int | None = None) -> Separation:
+def held_out_auc(vectors: NDArray[Any], is_second: NDArray[np.bool_], *, components: int | None = None) -> AucEstimate:
     """How well a linear classifier tells two sets apart, from whole vectors or from their leading `components`."""
     vectors, folds = vectors.astype(np.float64), []
     classifier = make_pipeline(
@@ -42,7 +42,7 @@ def held_out_auc(vectors: NDArray[Any], is_second: NDArray[np.bool_], *, compone
         folds.append(auc_and_variance(scores, is_second[test]))
     auc, variance = np.mean(folds, axis=0)
     if variance == 0:
-        return Separation(float(auc), float(auc), float(auc))
+        return AucEstimate(float(auc), float(auc), float(auc))
     margin = stats.norm.ppf(0.975) * np.sqrt(variance / len(folds)) / (auc * (1 - auc))
     low, high = special.expit(special.logit(auc) + np.array([-margin, margin]))
-    return Separation(float(auc), float(low), float(high))
+    return AucEstimate(float(auc), float(low), float(high))

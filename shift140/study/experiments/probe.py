@@ -20,7 +20,7 @@ from ..corpora.splits import Split
 from ..runs.experiment import Run
 from ..runs.store import Result, record_fit
 from ...support.progress import progress_bar
-from ...train.schedule import ADAM_BETAS, ADAM_EPSILON, HEAD_STD, MAX_GRADIENT_NORM, Schedule
+from ...train.probe import ADAM_BETAS, ADAM_EPSILON, HEAD_STD, MAX_GRADIENT_NORM, Schedule
 
 if TYPE_CHECKING:
     from shift140.encode.network import Network

@@ -17,7 +17,7 @@ import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ... import check
-from ...detect.separation import auc_and_variance
+from ...detect.intervals import auc_and_variance
 from ...encode.snapshot import find_model
 from .transfer import sentiment_split
 from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses

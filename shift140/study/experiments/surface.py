@@ -14,9 +14,9 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier
 
 from ... import check
-from ...detect.features import SURFACE, surface_form
+from ...detect.lexical import SURFACE, surface_form
 from ...explain.retests import matched_in_length
-from ...inputs.copies import normalise
+from ...inputs.text import normalise
 from ..corpora.corpus import EMOTICON, Whitespace
 from .designs import DESIGNS, make_split
 from ..runs.experiment import Experiment, Run, chosen, measuring

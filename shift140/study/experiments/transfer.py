@@ -20,7 +20,7 @@ from ..runs.experiment import Experiment, Run, Summary, chosen
 from ..runs.profiles import GPT_RATE, Catalogue, Profile
 from ..runs.store import Result, picked_accuracy, record_fit
 from ...support.progress import say
-from ...train.schedule import Schedule, WarmSchedule
+from ...train.probe import Schedule, WarmSchedule
 
 # %% ../../../nbs/study/experiments/transfer.ipynb #4c7be8f7
 def sentiment_split(run: Run, rows: int, seed: int) -> Split:

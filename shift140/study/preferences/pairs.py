@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...inputs.columns import is_missing
+from ...inputs.dataset import is_missing
+from ...inputs.passages import well_formed
 from ...inputs.reading import Wanted, read
-from ...inputs.texts import well_formed
 from ...support.errors import InputError
 from ...support.progress import say
 

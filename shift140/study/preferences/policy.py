@@ -17,14 +17,13 @@ import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig
 
-from ...encode.batching import budget_batches
-from ...encode.hardware import Hardware
+from ...encode.hardware import Hardware, budget_batches
 from ...encode.network import Network
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from .pairs import joined
 from ...train.finetune import Trainer
-from ...train.schedule import Schedule
+from ...train.probe import Schedule
 
 # %% ../../../nbs/study/preferences/policy.ipynb #09b73165
 @dataclass(frozen=True)

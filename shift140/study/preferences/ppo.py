@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .policy import Exchange, Policy, RewardModel, Stage
-from ...train.schedule import Schedule
+from ...train.probe import Schedule
 
 # %% ../../../nbs/study/preferences/ppo.ipynb #8e7833e6
 CLIP, TRACE = 0.2, 0.95

@@ -19,7 +19,7 @@ from ...encode.network import Network
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from ...train.finetune import Labelled, Trainer
-from ...train.schedule import Schedule
+from ...train.probe import Schedule
 
 # %% ../../../nbs/study/recipes/objectives.ipynb #1ced4808
 AUXILIARY_WEIGHT = 0.5

@@ -19,7 +19,7 @@ from ...encode.network import Head, Network
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from ...train.finetune import Trainer
-from ...train.schedule import Schedule
+from ...train.probe import Schedule
 
 # %% ../../../nbs/study/recipes/pairs.ipynb #d8481e3a
 def _halves(text: str) -> tuple[str, str]:

@@ -20,8 +20,8 @@ from ..corpora.corpus import EXAMPLE
 from .jobs import Job, request
 from .kernel import Kernel, execute, on_worker
 from ..runs.experiment import Run
-from ...support.cluster import Cluster
 from ...support.errors import first_line
+from ...support.parallel import Cluster
 from ...support.progress import say
 
 # %% ../../../nbs/study/runner/batch.ipynb #83d560d2

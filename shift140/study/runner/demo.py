@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ... import check
-from ...detect.separation import Separation
+from ...detect.intervals import AucEstimate
 from ...encode.encoder import Encoder
 from ...encode.hardware import detect_hardware
 from ...encode.readout import Readout
@@ -80,7 +80,7 @@ def run_demo(*, data: str | None, out: Path, device: str | None) -> str:
         f"  {'':22}{'In the picture':22}From the whole vector",
     ]
     for name, panel in panels.items():
-        plane, full = (Separation(**panel["auc"][measure]) for measure in ("plane", "full"))
+        plane, full = (AucEstimate(**panel["auc"][measure]) for measure in ("plane", "full"))
         lines.append(f"  {name:22}{plane!s:22}{full}")
     lines += [
         "",

@@ -21,8 +21,8 @@ from .batch import run_here, run_on_ray
 from .jobs import Wanted, claim, plan, write_summary
 from ..runs.experiment import Run, open_run
 from ..runs.profiles import PROFILES, Profile
-from ...support.cluster import Cluster
 from ...support.errors import InputError, UnavailableError
+from ...support.parallel import Cluster
 from ...support.progress import say
 
 # %% ../../../nbs/study/runner/reproduce.ipynb #3e13e341

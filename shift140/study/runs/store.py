@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from ..corpora.splits import Split
 from ...support.errors import InputError
 from ...support.files import write_text
-from ...train.schedule import accuracy_by_epoch, best_epoch
+from ...train.probe import accuracy_by_epoch, best_epoch
 
 # %% ../../../nbs/study/runs/store.ipynb #0eb9ebfb
 Result = dict[str, Any]
