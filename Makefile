@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
 
-.PHONY: run test docs export report quarto
+.PHONY: run test docs export reference report quarto
 
 run: .venv/installed
 	$(BIN)/shift140 demo
@@ -30,6 +30,10 @@ export: .venv/installed-dev
 	$(BIN)/ruff format nbs
 	$(BIN)/nbdev_clean
 	$(BIN)/nbdev_export
+
+# After a public docstring, an option, a flag or a result changes: runs the reference's examples and writes its pages.
+reference: .venv/installed-dev
+	$(BIN)/python nbs/reference/_build.py
 
 # After results/ changes: refreshes the report's outputs, claims.csv, and the README's figures and findings.
 report: .venv/installed-dev

@@ -11,11 +11,13 @@ website:
   page-navigation: true
   sidebar:
     style: docked
-    collapse-level: 2
+    # A section is closed unless it says otherwise, or holds the page that is open.
+    collapse-level: 1
     contents:
       - text: The findings
         href: index.ipynb
       - section: The report
+        expanded: true
         contents:
           - study/01_data.ipynb
           - study/02_pca_shift.ipynb
@@ -27,6 +29,7 @@ website:
           - study/08_atlas.ipynb
           - datasets.ipynb
       - section: The guide
+        expanded: true
         contents:
           - guide/start.ipynb
           - guide/checking.ipynb
@@ -37,22 +40,47 @@ website:
           - guide/monitoring.ipynb
           - guide/scale.ipynb
           - guide/method.ipynb
-          - guide/benchmarks.ipynb
-          - guide/explanation_benchmarks.ipynb
-          - guide/harm_benchmarks.ipynb
-          - guide/advice_benchmarks.ipynb
-          - guide/audit_benchmarks.ipynb
-          - guide/stream_benchmarks.ipynb
-          - guide/speed.ipynb
+          - section: Benchmarks
+            contents:
+              - guide/benchmarks.ipynb
+              - guide/explanation_benchmarks.ipynb
+              - guide/harm_benchmarks.ipynb
+              - guide/advice_benchmarks.ipynb
+              - guide/audit_benchmarks.ipynb
+              - guide/stream_benchmarks.ipynb
+              - guide/speed.ipynb
           - guide/embeddings.ipynb
           - guide/batches.ipynb
           - guide/domains.ipynb
           - guide/results.ipynb
-      - section: The code
+      - section: The reference
+        href: reference/index.qmd
+        expanded: true
+        contents:
+          - {text: check, href: reference/check.qmd}
+          - {text: shift_test, href: reference/shift_test.qmd}
+          - {text: advise, href: reference/advise.qmd}
+          - {text: load_model, href: reference/load_model.qmd}
+          - {text: audit, href: reference/audit.qmd}
+          - {text: monitor, href: reference/monitor.qmd}
+          - {text: embed, href: reference/embed.qmd}
+          - {text: InputError, href: reference/InputError.qmd}
+          - section: Results
+            contents:
+              - reference/CheckResult.qmd
+              - reference/TestResult.qmd
+              - reference/AdviceResult.qmd
+              - reference/TextClassifier.qmd
+              - reference/AuditResult.qmd
+              - reference/MonitorResult.qmd
+          - reference/commands.qmd
+      - section: The source code
         contents:
           - api.ipynb
           - section: Flows
             contents: flows/*
+          - section: Monitoring
+            contents: monitoring/*
           - section: Inputs
             contents: inputs/*
           - section: Encoding
@@ -73,22 +101,22 @@ website:
             contents: cli/*
           - section: Support
             contents: support/*
-      - section: The study's code
-        contents:
-          - experiment.ipynb
-          - section: Corpora
-            contents: study/corpora/*
-          - section: Recipes
-            contents: study/recipes/*
-          - section: Preferences
-            contents: study/preferences/*
-          - section: Runs
-            contents: study/runs/*
-          - section: Experiments
-            contents: study/experiments/*
-          - section: The atlas
-            contents: study/atlas/*
-          - section: Analysis
-            contents: study/analysis/*
-          - section: The runner
-            contents: study/runner/*
+          - section: The study
+            contents:
+              - experiment.ipynb
+              - section: Corpora
+                contents: study/corpora/*
+              - section: Recipes
+                contents: study/recipes/*
+              - section: Preferences
+                contents: study/preferences/*
+              - section: Runs
+                contents: study/runs/*
+              - section: Experiments
+                contents: study/experiments/*
+              - section: The atlas
+                contents: study/atlas/*
+              - section: Analysis
+                contents: study/analysis/*
+              - section: The runner
+                contents: study/runner/*

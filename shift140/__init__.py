@@ -7,16 +7,25 @@ __all__ = ['check', 'shift_test', 'advise', 'load_model', 'audit', 'monitor', 'e
 
 # %% ../nbs/api.ipynb #5ba44f0e
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import timedelta
 from importlib.metadata import version
-from inspect import Parameter, cleandoc, signature
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from .encode.readout import DEFAULT_MODEL, FAST, Readout
-from .flows.options import AUDIT_OPTIONS, HELP, MONITOR_OPTIONS, MonitorOptions, Options, require_whole
+from shift140.flows.options import (
+    AUDIT_OPTIONS,
+    EMBEDDING_OPTIONS,
+    HELP,
+    MONITOR_OPTIONS,
+    MonitorOptions,
+    Options,
+    document_options,
+    require_whole,
+    takes_exactly,
+)
 from .support.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,52 +40,35 @@ if TYPE_CHECKING:
 __version__ = version("shift140")
 _all_ = ["InputError"]
 
-# %% ../nbs/api.ipynb #dbe7eb8d
-_Keywords = ParamSpec("_Keywords")
-_Result = TypeVar("_Result", covariant=True)
-
-
-class _Flow(Protocol[_Keywords, _Result]):
-    def __call__(self, reference: Any, current: Any, *args: _Keywords.args, **kwargs: _Keywords.kwargs) -> _Result: ...
-
-
-def _taking(options: Callable[_Keywords, Options]) -> Callable[[Callable[..., _Result]], _Flow[_Keywords, _Result]]:
-    def decorate(function: Any) -> Any:
-        own = signature(function)
-        sides = [each for each in own.parameters.values() if each.kind is not Parameter.VAR_KEYWORD]
-        keywords = [
-            each.replace(annotation=each.annotation.__origin__) for each in signature(options).parameters.values()
-        ]
-        function.__signature__ = own.replace(parameters=sides + keywords)
-        function.__doc__ = (
-            cleandoc(function.__doc__ or "") + "\n" + "".join(f"\n- `{name}`: {HELP[name].text}" for name in HELP)
-        )
-        return function
-
-    return decorate
-
-
-@_taking(Options)
+# %% ../nbs/api.ipynb #e54b0c4d
+@takes_exactly(Options)
+@document_options(HELP)
 def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     """Say whether two text datasets differ, by how much, and how; and with labels, whether it hurts.
 
-    Each is a list of strings, a Series, a DataFrame, a `datasets.Dataset`, or a file, folder, glob or `hf:NAME:SPLIT`.
-    It may also be vectors: an array, a `.npy` file, a column of a table, or a folder that `shift140 embed` wrote.
-    Stored vectors are set aside if `model`, `max_length` or `precision` asks for others.
-    The result has `verdict`, `p_value`, `shifted`, `outcome`, `problems`, `not_examined`, `warnings`, `to_dict()` and
-    `save(path)`; and for the current rows, `scores` and `save_rows(path)`.
+    Returns the verdict, the changes behind it, and a score for each current row.
+
+    Raises `InputError` if an input cannot be read, an option is invalid, or a model cannot be loaded.
+
+    - `reference`: The data to compare against, such as the training set: a list of strings, a Series, a DataFrame, a
+      `datasets.Dataset`, or a file, folder, glob or `hf:NAME:SPLIT`. It may also be embeddings: an array, a `.npy`
+      file, a column of a table, or a folder that `shift140 embed` wrote. Stored embeddings are set aside if `model`,
+      `max_length` or `precision` asks for others.
+    - `current`: The data that may have shifted, in any of the same forms.
     """
     from shift140.flows.sides import open_sides
 
-    first, second, encoding = open_sides(reference, current, chosen := Options(**options))
+    settings = Options(**options)
+    first, second, encoding = open_sides(reference, current, settings)
 
-    from shift140.flows.check import run_check  # only now, so that bad input does not wait for scikit-learn
+    from shift140.flows.check import run_check
     from shift140.render.results import CheckResult
 
-    checked = run_check(first, second, encoding, chosen)
+    checked = run_check(first, second, encoding, settings)
     return CheckResult(checked.findings, checked.rows, first.source.files + second.source.files)
 
 # %% ../nbs/api.ipynb #3e7a872e
+@document_options(["groups", "current_groups", *EMBEDDING_OPTIONS])
 def shift_test(
     reference: Iterable[Any],
     current: Iterable[Any],
@@ -94,23 +86,29 @@ def shift_test(
 ) -> "TestResult":
     """Test whether two sets of texts, or of vectors, come from one distribution.
 
-    The result has `p_value`, each statistic's own in `statistics`, the rows `used` of each side, and `warnings`.
+    This is the permutation test of `check`, without its explanations. Rows that share a group are permuted together.
 
-    - `groups`, `current_groups`: an id for each row, such as its author. Rows that share one are shuffled together.
-    - `model`, `max_length`, `device`, `precision`: how texts are embedded, as in `check`.
-    - `max_rows`: the most distinct rows, or groups, to use of a side, and half the most rows in all. More are sampled.
-      With `all`, every row is also counted.
-    - `permutations`: how many shuffles. The smallest possible p-value is 1 / (permutations + 1).
-    - `effect`: also give the result an `effect`, the AUC that `check` reports, as `auc`, `low` and `high`.
+    Returns the p-value, and the effect size if it was asked for.
+
+    Raises `InputError` if a side holds neither texts nor vectors, an option is invalid, or the model cannot be loaded.
+
+    - `reference`: Texts, or an array with a vector in each row.
+    - `current`: The texts or vectors to compare with them.
+    - `max_rows`: The most distinct rows, or groups, to use of a side, and half the most rows in all. More are sampled.
+      With `"all"`, every row is also counted.
+    - `permutations`: How many, from 19 up. The smallest possible p-value is 1 / (permutations + 1).
+    - `seed`: The random seed of the permutations.
+    - `effect`: Whether to also estimate the effect size, which is the AUC that `check` reports.
     """
     from shift140.flows.test import run_test
 
-    require_whole("permutations", permutations, 19)
-    encoding: dict[str, Any] = {"model": model, "max_length": max_length, "device": device, "precision": precision}
-    options = Options(groups=groups, current_groups=current_groups, max_rows=max_rows, seed=seed, **encoding)
-    return run_test(reference, current, options, permutations, effect=effect)
+    require_whole("permutations", permutations, 19)  # the fewest that can reach p = 0.05
+    embedding: dict[str, Any] = {"model": model, "max_length": max_length, "device": device, "precision": precision}
+    settings = Options(groups=groups, current_groups=current_groups, max_rows=max_rows, seed=seed, **embedding)
+    return run_test(reference, current, settings, permutations, effect=effect)
 
 # %% ../nbs/api.ipynb #14e8014a
+@document_options(HELP)
 def advise(
     reference: Any,
     current: Any,
@@ -121,47 +119,66 @@ def advise(
     to_label: int = 100,
     **options: Any,
 ) -> "AdviceResult":
-    """Run `check` with its `options`, which must give labels, then train a better model for the current set.
+    """Run `check`, then train a better model for the current set and pick the rows to label next.
 
-    The result is a check's, with a `recommendation` and the trained `model`.
+    The reference needs labels, from `label_column` or `labels`. The model also learns from any current labels.
 
-    - `out`: a folder for `model.safetensors`, `weights.csv`, `to_label.csv`, `report.html` and `result.json`.
-    - `budget`: about how many seconds it may train, to add a larger encoder and fine-tuning. By default it fits probes.
-    - `fine_tune`: fine-tune on the reference in three ways, for as long as that takes unless there is a `budget`.
-    - `to_label`: how many current rows to put in `to_label.csv`.
+    Returns a check's result, with a recommendation and the trained model.
+
+    Raises `InputError` where `check` would, if no labels or no texts are given, or if `out` cannot be written or holds
+    a `to_label.csv` that has been filled in.
+
+    - `reference`: The labelled texts, in any form that `check` reads.
+    - `current`: The texts that the model will be used on.
+    - `out`: A folder for `model.safetensors`, `weights.csv`, `to_label.csv`, `report.html` and `result.json`.
+      Default: write nothing.
+    - `budget`: About how many seconds it may train, to add a larger encoder and fine-tuning. Default: probes alone.
+    - `fine_tune`: Fine-tune on the reference in three ways, for as long as that takes unless there is a `budget`.
+    - `to_label`: How many current rows to put in `to_label.csv`.
     """
     from shift140.flows.sides import open_sides
 
-    if not (chosen := Options(**options)).has_labels:
+    settings = Options(**options)
+    if not settings.has_labels:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
     require_whole("to_label", to_label, 0)
-    if chosen.model == FAST and (budget or fine_tune):
+    if settings.model == FAST and (budget or fine_tune):
         raise InputError("The fast model has no layers to fine-tune; leave out budget and fine_tune, or the model.")
     if budget is not None and not (isinstance(budget, Real) and float(budget) >= 0):
         raise InputError(f"budget must be a number of seconds, such as 300, not {budget!r}.")
-    opened = open_sides(reference, current, chosen, needs_model=True)
+    opened = open_sides(reference, current, settings, needs_model=True)
 
     from shift140.flows.advise import run_advice
 
-    folder = None if out is None else Path(out).expanduser()
-    return run_advice(*opened, chosen, out=folder, budget=budget, fine_tune=fine_tune, to_label=to_label)
+    return run_advice(*opened, settings, out=_folder(out), budget=budget, fine_tune=fine_tune, to_label=to_label)
 
 
+def _folder(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+@document_options(["device"])
 def load_model(path: str | Path, *, device: str | None = None) -> "TextClassifier":
-    """The model that `advise` saved, from its file or its folder. No pickle is read.
+    """Load the model that `advise` saved. No pickle is read.
 
-    It is a scikit-learn classifier of texts, with `predict`, `predict_proba`, `score`, `classes_`, `fit` and `save`.
+    Returns a fitted scikit-learn classifier of texts.
+
+    Raises `InputError` if the file is missing, damaged or from a newer shift140, or its encoders cannot be loaded.
+
+    - `path`: The folder that `advise` wrote, or the model's own file.
     """
     from shift140.train.model import load
 
     return load(Path(path).expanduser(), device)
 
-# %% ../nbs/api.ipynb #c7f532cd
+# %% ../nbs/api.ipynb #4d301726
 def _require_known(what: str, options: dict[str, Any], known: list[str]) -> None:
-    for name in options.keys() - {*known}:
-        raise InputError(f"{what} has no option {name!r}; it takes {', '.join(known)}.")
+    for name in options:
+        if name not in known:
+            raise InputError(f"{what} has no option {name!r}; it takes {', '.join(known)}.")
 
 
+@document_options(AUDIT_OPTIONS)
 def audit(
     data: Any,
     *,
@@ -174,17 +191,19 @@ def audit(
 ) -> "AuditResult":
     """Compare every split of a dataset, list every leak, rank doubtful labels, and write a clean copy.
 
-    `data` maps each split's name to anything that `check` reads. It may also be a list of files, a folder or an archive
-    of splits, `hf:NAME`, or one input. The result has `outcome`, `problems`, `not_examined`, `warnings`, `to_dict()`
-    and `save(path)`.
+    Returns the problems that were found, with the rows behind each.
 
-    - `by`: a column of one input. Each of its values is a slice, which is compared with the rest.
-    - `threshold`: about how much of their wording near copies share, from 0.5 to 1. At 1 only exact copies count.
-    - `clean`: a new folder for the input without its leaked and repeated rows, and for `removed.csv`.
-    - `keep`: the split that the clean copy leaves whole. By default, the last.
-    - `remove`: the kinds of copy that the clean copy leaves out. `exact` ones always go; add `near` or `group`.
-    - `options`: those of `check` that name columns, choose the model, or set `max_rows`, `alpha`, `min_effect`, `seed`
-      or `no_text`.
+    Raises `InputError` if an input cannot be read, an option is unknown or invalid, or `clean` is not new or empty.
+
+    - `data`: A mapping from each split's name to anything that `check` reads. It may also be a list of files, a folder
+      or an archive of splits, `hf:NAME`, or one input.
+    - `by`: A column of one input. Each of its values is a slice, which is compared with the rest.
+    - `threshold`: About how much of their wording near copies share, from 0.5 to 1. At 1 only exact copies count.
+    - `clean`: A new folder for the input without its leaked and repeated rows, and for `removed.csv`.
+    - `keep`: The split that the clean copy leaves whole. Default: the last.
+    - `remove`: The kinds of copy that the clean copy leaves out. `"exact"` ones always go; add `"near"` or `"group"`.
+    - `label_column`: The classes. Default: a file of labels beside a split, or the obvious column.
+    - `max_rows`: Distinct rows or groups of a split to test for shift. Copies are sought in every row.
     """
     from shift140.explain.leaks import kinds_to_remove
     from shift140.flows.audit_parts import open_parts
@@ -195,15 +214,16 @@ def audit(
     if not (isinstance(threshold, Real) and 0.5 <= float(threshold) <= 1):
         raise InputError(f"threshold must be from 0.5 to 1, not {threshold!r}.")
     kinds = kinds_to_remove(remove)
-    opened = open_parts(data, None if by is None else str(by), chosen := Options(**options))
+    settings = Options(**options)
+    opened = open_parts(data, None if by is None else str(by), settings)
 
     from shift140.flows.audit import Cleaning, run_audit
     from shift140.render.results import AuditResult
 
-    folder = None if clean is None else Path(clean).expanduser()
-    return AuditResult(run_audit(opened, chosen, threshold, Cleaning(folder, keep, kinds)), opened.files)
+    return AuditResult(run_audit(opened, settings, threshold, Cleaning(_folder(clean), keep, kinds)), opened.files)
 
 # %% ../nbs/api.ipynb #e43e19c7
+@document_options(MONITOR_OPTIONS, of=MonitorOptions)
 def monitor(
     data: Any,
     reference: Any = None,
@@ -215,25 +235,25 @@ def monitor(
 ) -> "MonitorResult":
     """Cut a stream into windows, and raise one alarm for each change in its texts.
 
-    `data` and `reference` are anything that `check` reads. With no reference, the stream's own start is normal.
-    The result has `windows`, `alarms`, `alarmed`, `warnings`, `to_dict()` and `save(path)`.
+    Returns the windows and the alarms.
 
-    - `time_column`: when each row came. With none, rows are taken in their order.
-    - `every`: a window, as a number of rows or a length such as `6h` or `1d`. By default a day, or else 100 rows.
-    - `state`: a folder that remembers what was seen, so that a later call may give new rows or the same growing file.
-    - `false_alarm_every`: with no change, at least this many windows pass on average before an alarm.
-    - `options`: `timezone`, `date_order`, and those of `check` that name columns, give `labels`, choose the model,
-      or set `max_rows` (1,000 a window), `min_effect` (0.5), `seed` or `no_text`.
+    Raises `InputError` if an input or its times cannot be read, an option is unknown or invalid, or `state` was made
+    with another reference or with options that read, cut or embed the rows differently.
+
+    - `data`: The stream, in any form that `check` reads.
+    - `reference`: What normal looks like, in any of the same forms. Default: the stream's own start.
+    - `state`: A folder that remembers what was seen, so that a later call may give new rows or the same growing file.
     """
     _require_known("A monitor", options, MONITOR_OPTIONS)
-    chosen = MonitorOptions(time_column=time_column, every=every, false_alarm_every=false_alarm_every, **options)
+    settings = MonitorOptions(time_column=time_column, every=every, false_alarm_every=false_alarm_every, **options)
 
     from shift140.monitoring.flow import monitoring
 
-    with monitoring(data, reference, None if state is None else Path(state).expanduser(), chosen) as result:
+    with monitoring(data, reference, _folder(state), settings) as result:
         return result
 
 # %% ../nbs/api.ipynb #aaa90a42
+@document_options(["device", "precision"])
 def embed(
     texts: Iterable[str],
     *,
@@ -246,16 +266,20 @@ def embed(
     precision: str | None = None,
     cache: bool = True,
 ) -> "NDArray[np.float32]":
-    """Embed texts with any Hugging Face model: a float32 array with one row per text, in order.
+    """Embed texts with any Hugging Face model.
 
-    - `model`: a Hub name, `NAME@REVISION`, a folder, or `fast`.
-    - `pooling`: by default a sentence-transformers model's own, `last` for a decoder, and otherwise `mean`.
-    - `layer`: 0 is the input embeddings, and -1 the final layer.
-    - `max_length`: longer texts are cut to this many tokens. By default, the model's own limit.
-    - `random_seed`: use the model's architecture with random weights, drawn from this seed.
-    - `device`: `cpu`, `cuda`, `cuda:N` or `mps`. By default, the best one present.
-    - `precision`: `float32`, `bfloat16`, `float16` or `int8`. By default, the fastest that suits model and device.
-    - `cache`: whether to read and write vectors in the disk cache.
+    Returns an array with one row for each text, in order.
+
+    Raises `InputError` if a text is missing or is not a string, an option is invalid, or the model cannot be loaded.
+
+    - `texts`: Strings, which are embedded as they are written.
+    - `model`: A Hub name, `NAME@REVISION`, a folder, or `"fast"`.
+    - `pooling`: How the tokens' vectors become one. Default: a sentence-transformers model's own, `"last"` for a
+      decoder, and otherwise `"mean"`.
+    - `layer`: The layer to read: 0 is the input embeddings, and -1 the final layer.
+    - `max_length`: Longer texts are cut to this many tokens. Default: the model's own limit.
+    - `random_seed`: Use the model's architecture with random weights, drawn from this seed.
+    - `cache`: Whether to read and write vectors in the disk cache.
     """
     from shift140.encode.encoder import open_encoder
     from shift140.encode.snapshot import find_model
