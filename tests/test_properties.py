@@ -21,9 +21,8 @@ seeded = settings(
 )
 
 AWKWARD = st.sampled_from([*",;|\t\"'\\ \n\r#=é€\x85\u2028😀", "\r\n", "null", "NA", "text"])
-PIECES = st.lists(AWKWARD | st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=4), max_size=5).map(
-    "".join
-)
+PRINTABLE = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=4)
+PIECES = st.lists(AWKWARD | PRINTABLE, max_size=5).map("".join)
 TEXTS = st.lists(st.builds("{}some words{}".format, PIECES, PIECES), min_size=1, max_size=20)
 
 
@@ -119,13 +118,14 @@ def test_copies_add_no_rows_to_the_test(hashed, seed, sizes, retell):
 def test_exact_copies_move_the_p_value_only_as_other_shuffles_would(seed, times):
     reference, current = np.random.default_rng(seed).normal(size=(2, 20, 4))
     plain, copied = shift_test(reference, current), shift_test(reference, np.repeat(current, times, axis=0))
-    assert copied.statistics["mean vector"] == pytest.approx(
-        plain.statistics["mean vector"], abs=0.28
-    )  # four standard errors of a test that stops at 99 shuffles
+    margin = 0.28  # four standard errors of a test that stops at 99 shuffles
+    assert copied.statistics["mean vector"] == pytest.approx(plain.statistics["mean vector"], abs=margin)
 
 
 def test_a_reference_is_hashed_once_and_is_not_changed_by_a_check(hashed, monkeypatch):
-    rng, seen, masked = np.random.default_rng(0), [], dataset_module.masked
+    rng = np.random.default_rng(0)
+    seen = []
+    masked = dataset_module.masked
     monkeypatch.setattr(dataset_module, "masked", lambda text: seen.append(text) or masked(text))
     reference, stream = read(sentences(rng, 40), "reference"), read(sentences(rng, 60), "current")
     first, second, again = (

@@ -11,18 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from .choosing import unread_columns
-from .fields import WITHDRAWN, Fields, Leaf, is_under, leaves, listed
+from .choosing import sentence_columns
+from .fields import WITHDRAWN, Fields, Leaf, flatten, is_under, quote_names
 from .headers import Record
-from .labels import by_name
+from .labels import name_classes
 from .text import folded
 from ..support.errors import InputError
 
-# %% ../../nbs/inputs/annotations.ipynb #546600b8
-_LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")
+# %% ../../nbs/inputs/annotations.ipynb #0ed25691
+_LABEL_NAMES = ("choices", "responses", "label", "labels", "rating", "value", "name")  # in order of preference
+_USUAL_COLUMNS = {"labels", "gold_label", "class", "category", "target", "sentiment", "polarity", "emotion", "intent"}
 
 
-def _labels(found: list[Leaf], name: str) -> list[Leaf]:
+def _label_leaves(found: list[Leaf], name: str) -> list[Leaf]:
     filled = [leaf for leaf in found if isinstance(leaf.value, np.ndarray) or leaf.value not in (None, "", [])]
     if own := [leaf for leaf in filled if leaf.path == name]:
         return own
@@ -36,21 +37,19 @@ def find_label(fields: Fields, name: str, *, is_required: bool) -> str:
     """The field of labels that is called `name`. It is empty for a table of one column, which is the text."""
     found = fields.require(name) if is_required else fields.find(name) or name  # later rows may still have it
     seen = [leaf for path in fields.seen if is_under(path, found) for leaf in fields.seen[path]]
-    paths = {leaf.path: None for leaf in seen if _labels([leaf], leaf.path) and "suggestion" not in leaf.path}
-    usual = {leaf.path for leaf in _labels(seen, found)}
+    paths = {leaf.path: None for leaf in seen if _label_leaves([leaf], leaf.path) and "suggestion" not in leaf.path}
+    usual = {leaf.path for leaf in _label_leaves(seen, found)}
     if len(usual) > 1 or (paths and not usual):
         raise InputError(
-            f"{fields.source} has records in {found!r}; give --label-column the field of the class: {listed(paths)}."
+            f"{fields.source} has records in {found!r}; give --label-column the field of the class: "
+            f"{quote_names(paths)}."
         )
     return found if len(fields.seen) > 1 else ""
 
 
-_USUAL_COLUMNS = {"labels", "gold_label", "class", "category", "target", "sentiment", "polarity", "emotion", "intent"}
-
-
 def guess_label(fields: Fields, taken: Collection[str]) -> str | None:
     """The one column that has a usual name for labels, and holds neither records nor sentences."""
-    others = {*map(folded, [*taken, *unread_columns(fields, taken)])}
+    others = set(map(folded, [*taken, *sentence_columns(fields, taken)]))
     found = [name for name in fields.columns if folded(name) in _USUAL_COLUMNS - others and name in fields.seen]
     return found[0] if len(found) == 1 and len(fields.seen) > 1 else None
 
@@ -63,14 +62,15 @@ class LabelField:
     """Reads the labels of one field, and counts the rows whose every label was withdrawn."""
 
     def __init__(self, fields: Fields, name: str, classes: Mapping[str, list[str]]) -> None:
-        self.fields, self.name, self.classes, self.n_withdrawn = fields, name, classes, 0
+        self.fields, self.name, self.classes = fields, name, classes
+        self.n_withdrawn = 0
         self.statuses = {path for path in fields.seen if path.endswith(".status")}
 
     def _is_rejected(self, record: Record) -> bool:
         is_rejected = self.name != "answer" and str(record.get("answer")) in ("reject", "ignore")
         return is_rejected or (self.name != "status" and folded(record.get("status")) == "discarded")
 
-    def _standing(self, leaf: Leaf, record: Record) -> list[Any]:
+    def _standing_labels(self, leaf: Leaf, record: Record) -> list[Any]:
         values = [] if leaf.is_withdrawn else _as_list(leaf.value)
         beside = {f"{leaf.path}.status", f"{leaf.path.rpartition('.')[0]}.status"} - {leaf.path}
         for path in beside & self.statuses:
@@ -88,13 +88,14 @@ class LabelField:
             return None
         cell = record.get(self.name)
         is_plain = type(cell) is int or (type(cell) is str and cell[:1].isalnum())
-        if is_plain and not self.statuses:  # as most are
-            return by_name(cell, self.classes.get(self.name))
+        if is_plain and not self.statuses:  # the fast path
+            return name_classes(cell, self.classes.get(self.name))
         is_list = isinstance(cell, str) and cell[:1] == "["
-        inside = [*leaves(Leaf(self.name, cell))] if is_list else self.fields.under(record, self.name)
-        given = _labels(inside, self.name)
-        labels = [
-            by_name(value, self.classes.get(leaf.path)) for leaf in given for value in self._standing(leaf, record)
-        ]
-        self.n_withdrawn += bool(given) and not labels
+        inside = list(flatten(Leaf(self.name, cell))) if is_list else self.fields.under(record, self.name)
+        given = _label_leaves(inside, self.name)
+        labels = []
+        for leaf in given:
+            labels += name_classes(self._standing_labels(leaf, record), self.classes.get(leaf.path))
+        if given and not labels:
+            self.n_withdrawn += 1
         return labels

@@ -10,32 +10,35 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from math import ceil
 from pathlib import Path
 
 from ..support.errors import InputError, first_line
 from ..support.files import write_text
 
-# %% ../../nbs/inputs/embedded.ipynb #2e17491a
-EMBEDDED_FORMAT, MANIFEST = 1, "_shift140.json"
-ROW, TEXT, VECTOR = "row", "text", "embedding"
+# %% ../../nbs/inputs/embedded.ipynb #d011ddf1
+EMBEDDED_FORMAT = 1  # the version of the folder's layout
+MANIFEST = "_shift140.json"
+ROW, TEXT, VECTOR = "row", "text", "embedding"  # a shard's own columns
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What made some vectors. Two sets can be compared only if they have no `difference`."""
+    """The model and the settings that made some vectors. Two sets can be compared only if they have no `difference`."""
 
     model: str
     revision: str
     max_length: int | None
     precision: str
     cut: float = 0  # the share of a sample of the texts that were too long for the model
-    foreign: float = 0  # and that its vocabulary hardly covers
+    foreign: float = 0  # the share that its vocabulary hardly covers
 
     def difference(self, other: "Origin") -> str | None:
+        """The first setting in which two origins differ, worded for an error, or None."""
         if self.revision != other.revision:
             return f"the models {self.model}@{self.revision:.8} and {other.model}@{other.revision:.8}"
         if self.max_length != other.max_length:
-            return "--max-length {} and {}".format(*(each.max_length or "unset" for each in (self, other)))
+            return f"--max-length {self.max_length or 'unset'} and {other.max_length or 'unset'}"
         return f"--precision {self.precision} and {other.precision}" if self.precision != other.precision else None
 
 
@@ -50,7 +53,8 @@ class Manifest:
     checksum: str  # of the input's texts and kept cells
 
     def shards(self, folder: Path) -> list[Path]:
-        return [folder / f"part-{number:06}.parquet" for number in range(-(-self.rows // self.shard_rows))]
+        """The path of every shard, written or not."""
+        return [folder / f"part-{number:06}.parquet" for number in range(ceil(self.rows / self.shard_rows))]
 
     def missing(self, folder: Path) -> list[int]:
         """The numbers of the shards that are absent, or that a bad copy has damaged."""
@@ -65,12 +69,14 @@ class Manifest:
         return numbers
 
     def save(self, folder: Path) -> None:
+        """Write the manifest into `folder`."""
         write_text(folder / MANIFEST, json.dumps({"format": EMBEDDED_FORMAT, **asdict(self)}, indent=2) + "\n")
 
 # %% ../../nbs/inputs/embedded.ipynb #dbcb3f39
 def read_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest, if it has one."""
-    if not (path := folder / MANIFEST).exists():
+    path = folder / MANIFEST
+    if not path.exists():
         return None
     try:
         data = json.loads(path.read_bytes())
@@ -83,16 +89,20 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 def origin_of(files: Sequence[Path]) -> Origin | None:
     """What embedded the files, if `shift140 embed` wrote them. Their folders must be finished, and agree."""
-    origin, others = None, set(files)
+    origin = None
+    others = set(files)
     for folder in dict.fromkeys(file.parent for file in files):
-        if not (manifest := read_manifest(folder)) or others.isdisjoint(shards := manifest.shards(folder)):
+        manifest = read_manifest(folder)
+        shards = manifest.shards(folder) if manifest else []
+        if not manifest or others.isdisjoint(shards):
             continue
         if missing := manifest.missing(folder):
             raise InputError(
                 f"{folder} is unfinished: it lacks {len(missing):,} of {len(shards):,} shards. "
                 "Run the same `shift140 embed` again to finish it."
             )
-        if difference := (origin := origin or manifest.origin).difference(manifest.origin):
+        origin = origin or manifest.origin
+        if difference := origin.difference(manifest.origin):
             raise InputError(f"{folder} and another folder were embedded with {difference}; embed them alike.")
         others -= set(shards)
     if origin and others:

@@ -9,16 +9,16 @@ __all__ = ['OtherColumn', 'OtherColumns', 'with_contexts']
 import re
 import secrets
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .choosing import unread_columns
+from .choosing import sentence_columns
 from .dataset import Dataset, is_missing
 from .fields import Fields, is_under
 from .headers import HEAD, Record
@@ -58,14 +58,14 @@ _MEDIA_PATH = re.compile(r"(?i)\w\.(?:jpe?g|png|gif|webp|tiff?|wav|mp3|flac|ogg|
 
 @dataclass(frozen=True)
 class OtherColumn:
-    """A digest of each row's cell, which holds only within one process. That of an empty cell is 0."""
+    """A column as Python's hash of each cell, which holds only within one process. That of an empty cell is 0."""
 
     is_content: bool = False
     is_label: bool = False
     digests: "array[int]" = field(default_factory=lambda: array("q"))
 
 
-def _digest(cell: Any) -> int:
+def _hash_cell(cell: Any) -> int:
     cell = cell.tolist() if isinstance(cell, np.ndarray) else cell  # which prints in full
     return 0 if is_missing(cell) else hash(" ".join(str(cell).casefold().split()))
 
@@ -76,9 +76,10 @@ class OtherColumns:
     def __init__(
         self, fields: Fields, text_columns: Sequence[str], media: Collection[str], label: str | None = None
     ) -> None:
-        self.media, self.known = media, {*fields.columns}
+        self.media = media
+        self.known = set(fields.columns)
         self.columns = {name: OtherColumn(is_content=True) for name in media} | {"": OtherColumn()}
-        sentences = unread_columns(fields, text_columns)
+        sentences = sentence_columns(fields, text_columns)
         for name in fields.columns:
             cells = [str(record.get(name)) for record in fields.head]
             if label and is_under(label, name) and not any(is_under(column, name) for column in text_columns):
@@ -92,46 +93,45 @@ class OtherColumns:
             return secrets.token_hex()
         if name:
             return record.get(name)
-        unknown: Iterable[str] = record.keys() - self.known
-        return {key: record[key] for key in sorted(unknown)} or record.get("")
+        return {key: record[key] for key in sorted(record.keys() - self.known)} or record.get("")
 
     def add(self, record: Record) -> None:
+        """Append a row's digests."""
         for name, column in self.columns.items():
-            column.digests.append(_digest(self._cell(record, name)))
+            column.digests.append(_hash_cell(self._cell(record, name)))
 
 # %% ../../nbs/inputs/other_columns.ipynb #be8a4c35
 _TEMPLATE = re.compile(r"(?i)answer|response|reply|output|completion|target|chosen|rejected|system|instruction")
-_LEAST_SHARE = 0.1
-_FEWEST_CONTEXTS = 10
-_SHORTEST_CONTEXT = 40  # characters
+_LEAST_SHARE = 0.1  # of the distinct rows; fewer shared cells are chance
+_FEWEST_CONTEXTS = 10  # fewer are templates
+_SHORTEST_CONTEXT = 40  # characters; a shorter cell recurs by chance
 
 
-def _cells(dataset: Dataset, column: int, count: int | None = None) -> list[str]:
-    name, rows = dataset.source.text_columns[column], dataset.compared.rows
-    passages = rows if count is None else rows[:count]
-    return ["\n".join(each for each in row if getattr(each, "part", None) == name) for row in passages]
+def _column_texts(dataset: Dataset, column: int, count: int | None = None) -> list[str]:
+    name = dataset.source.text_columns[column]
+    rows = islice(dataset.compared.rows, count)
+    return ["\n".join(each for each in row if getattr(each, "part", None) == name) for row in rows]
 
 
-def _contexts(dataset: Dataset, column: int) -> pd.DataFrame:
+def _context_digests(dataset: Dataset, column: int) -> pd.DataFrame:
     """Each row's digest, and that of its context, which is the row's own if it has none."""
-    cells, (_, own) = _cells(dataset, column), dataset.compared.digests
+    cells = _column_texts(dataset, column)
+    _, own = dataset.compared.digests
     is_long = np.array([len(cell) >= _SHORTEST_CONTEXT for cell in cells])
     context = np.where(is_long, digests(normalise(cell).encode() for cell in cells), own)
     return pd.DataFrame({"own": own, "context": context})
 
 
 def with_contexts(*datasets: Dataset) -> list[Dataset]:
-    """Some whole inputs, in which the rows that share a context are a group."""
-    first, columns = datasets[0], range(len(datasets[0].source.text_columns))
-    if len(columns) < 2 or any(
-        each.groups is not None or not each.stored_texts or len(each.source.text_columns) != len(columns)
-        for each in datasets
-    ):
+    """Group the rows of some whole inputs by the context that they share, if a text column holds one."""
+    first = datasets[0]
+    names = first.source.text_columns
+    candidates = [column for column, name in enumerate(names) if not _TEMPLATE.search(name)]
+    are_alike = all(each.stored_texts and len(each.source.text_columns) == len(names) for each in datasets)
+    if len(names) < 2 or not candidates or not are_alike or any(each.groups is not None for each in datasets):
         return list(datasets)
-    if not (candidates := [column for column in columns if not _TEMPLATE.search(first.source.text_columns[column])]):
-        return list(datasets)
-    longest = max(candidates, key=lambda column: fmean(map(len, _cells(first, column, HEAD))))
-    tables = [_contexts(each, longest) for each in datasets]
+    longest = max(candidates, key=lambda column: fmean(map(len, _column_texts(first, column, HEAD))))
+    tables = [_context_digests(each, longest) for each in datasets]
     contexts = pd.concat(tables).drop_duplicates()["context"]
     if contexts.nunique() < _FEWEST_CONTEXTS or contexts.duplicated(keep=False).mean() < _LEAST_SHARE:
         return list(datasets)

@@ -35,11 +35,12 @@ class Quote:
 
 
 def excerpt_of(text: str) -> UserText:
+    """The start of a text, as much as a result quotes."""
     return UserText(text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…")
 
 
 def table_of(side: Dataset) -> pd.DataFrame:
-    """Whether each row has no group, and the digests of its content, its copies and its group."""
+    """For each row, the digests of its `content`, its `copy` and its `group`, and whether it `is_alone` in no group."""
     content, copy = (each[side.positions] for each in side.compared.digests)
     codes, names = pd.factorize(np.full(len(side), None) if side.groups is None else side.groups)
     # No text starts with this byte, so no group shares its digest with a row that stands alone.
@@ -50,8 +51,9 @@ def table_of(side: Dataset) -> pd.DataFrame:
 
 
 def exact_digests(copies: pd.Series, passages: Callable[[Any], list[Passages]]) -> pd.Series:
-    """A digest that only exact copies share. `copies` has each row's masked digest, and `passages` reads rows."""
-    exact, repeated = copies.copy(), copies.index[copies.duplicated(keep=False)]
+    """Refine the masked digests in `copies` to ones that only exact copies share. `passages` reads rows by index."""
+    exact = copies.copy()
+    repeated = copies.index[copies.duplicated(keep=False)]
     for start in range(0, len(repeated), _ROWS_AT_ONCE):
         rows = repeated[start : start + _ROWS_AT_ONCE]
         exact[rows] = digests(exact_form(each).encode() for each in passages(rows))
@@ -68,28 +70,31 @@ class Pool:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Each row's side, whether it has no group, and the digests of its content, its copies and its group."""
+        """The digests of both sides' rows, and whether each row `is_current`."""
         return pd.concat(map(table_of, self.sides), ignore_index=True).assign(is_current=self.is_current)
 
-    def _find(self, at: int) -> tuple[Dataset, int]:
+    def _locate(self, at: int) -> tuple[Dataset, int]:
         reference, current = self.sides
-        side, index = (reference, at) if at < len(reference) else (current, at - len(reference))
-        return side, int(side.positions[index])
+        if at < len(reference):
+            return reference, int(reference.positions[at])
+        return current, int(current.positions[at - len(reference)])
 
     def rows_at(self, positions: Any, *, is_current: bool) -> NDArray[np.intp]:
         """The rows that lie at some positions of one side's input."""
         found = pd.Index(self.sides[is_current].positions).get_indexer(positions)
-        return np.asarray(found + is_current * len(self.sides[0]))
+        return np.asarray(found + len(self.sides[0]) if is_current else found)
 
     def passages(self, rows: Any) -> list[Passages]:
-        return [side.compared.rows[position] for side, position in map(self._find, rows)]
+        """The passages of some rows."""
+        return [side.compared.rows[position] for side, position in map(self._locate, rows)]
 
     def texts(self, rows: Any) -> list[str]:
-        return ["\n".join(side.compared.rows[position]) for side, position in map(self._find, rows)]
+        """The texts of some rows."""
+        return ["\n".join(side.compared.rows[position]) for side, position in map(self._locate, rows)]
 
     def vectors(self, rows: Any) -> NDArray[Any]:
         """The vectors that came with some rows."""
-        found = map(self._find, rows)
+        found = map(self._locate, rows)
         return np.array([side.stored_vectors.rows[position] for side, position in found if side.stored_vectors])
 
     def quote(self, at: int, passage: str | None = None) -> Quote:
@@ -97,15 +102,13 @@ class Pool:
         text = self.texts([at])[0] if self.has_texts else None
         if text and passage and not text.lstrip().startswith(passage.lstrip()):
             text = f"…{passage}"
-        return Quote(
-            "current" if self.is_current[at] else "reference",
-            self._find(at)[1] + 1,
-            None if text is None else excerpt_of(text),
-        )
+        _, position = self._locate(at)
+        excerpt = None if text is None else excerpt_of(text)
+        return Quote("current" if self.is_current[at] else "reference", position + 1, excerpt)
 
 # %% ../../nbs/inputs/pool.ipynb #d9055d0c
 def shuffled(table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Rows of a pool's table, in a random order that does not depend on the order they came in."""
+    """Shuffle rows of a pool's table, in a way that does not depend on the order they came in."""
     return table.sort_values(["content", "group", "is_current"]).sample(frac=1, random_state=rng)
 
 # %% ../../nbs/inputs/pool.ipynb #08ff0d4d
@@ -114,10 +117,11 @@ def _other_digests(part: Dataset, column: str) -> NDArray[Any]:
 
 
 class Collection:
-    """The rows of some datasets of texts, numbered from 0 in the order of the parts."""
+    """The rows of some datasets of texts that are not blank, numbered from 0 in the order of the parts."""
 
     def __init__(self, parts: Mapping[str, Dataset]) -> None:
-        self.names, self.whole = list(parts), list(parts.values())
+        self.names = list(parts)
+        self.whole = list(parts.values())  # with their blank rows
         self.parts = [part.take(part.is_filled) for part in self.whole]
         self.starts = np.cumsum([0, *map(len, self.parts)])
         tables = (
@@ -130,48 +134,50 @@ class Collection:
         self.classes: list[str] = list(classes)
 
     def passages(self, rows: Any) -> list[Passages]:
+        """The passages of some rows."""
         stored = [part.compared.rows for part in self.parts]
-        parts, positions = (
-            self.table[name].to_numpy()[np.asarray(rows, int)].tolist() for name in ("part", "position")
-        )
+        rows = np.asarray(rows, int)
+        parts = self.table["part"].to_numpy()[rows].tolist()
+        positions = self.table["position"].to_numpy()[rows].tolist()
         return [stored[part][position] for part, position in zip(parts, positions, strict=True)]
 
     def texts(self, rows: Any) -> list[str]:
+        """The texts of some rows."""
         return ["\n".join(passages) for passages in self.passages(rows)]
 
-    def _digests(self, columns: list[list[str]]) -> NDArray[np.uint64]:
-        found = []
+    def _hash_columns(self, columns: list[list[str]]) -> NDArray[np.uint64]:
+        """One digest for each row, over the columns that are listed for its part."""
+        hashes = []
         for part, names in zip(self.parts, columns, strict=True):
-            cells = {name: _other_digests(part, name) for name in names}
-            table = pd.DataFrame(cells or {"": np.zeros(len(part))})
-            found.append(pd.util.hash_pandas_object(table, index=False).to_numpy())
-        return np.concatenate(found)
+            table = pd.DataFrame({name: _other_digests(part, name) for name in names} or {"": np.zeros(len(part))})
+            hashes.append(pd.util.hash_pandas_object(table, index=False).to_numpy())
+        return np.concatenate(hashes)
 
     def _tells_rows_apart(self, name: str) -> bool:
-        """Not if it is the label, or some part leaves it empty, or it only says which part a row is in."""
-        source, cells = self.parts[0].source, [_other_digests(part, name) for part in self.parts]
+        """A column does not if it is the label, or some part leaves it empty, or it only names a row's part."""
+        source = self.parts[0].source
+        cells = [_other_digests(part, name) for part in self.parts]
         names_the_part = name == source.split_column or all((each == each[:1]).all() for each in cells)
         return not (source.others[name].is_label or names_the_part) and all(each.any() for each in cells if len(each))
 
     def others(self) -> dict[str, NDArray[np.uint64]]:
-        """Each row's digests: of all its `others` columns, of those `shared` by every part, and of their `matter`."""
+        """Digests of each row's other columns: all (`others`), those `shared` by the parts, and content (`matter`)."""
         columns = [part.source.others for part in self.parts]
         common = [name for name in columns[0] if all(name in each for each in columns)]
-        matter = [name for name in common if all(each[name].is_content for each in columns)]
-        shared = [name for name in common if name in matter or self._tells_rows_apart(name)]
+        content = [name for name in common if all(each[name].is_content for each in columns)]
+        shared = [name for name in common if name in content or self._tells_rows_apart(name)]
         return {
-            "others": self._digests([[*each] for each in columns]),
-            "shared": self._digests([shared] * len(columns)),
-            "matter": self._digests([matter] * len(columns)),
+            "others": self._hash_columns([list(each) for each in columns]),
+            "shared": self._hash_columns([shared] * len(columns)),
+            "matter": self._hash_columns([content] * len(columns)),
         }
 
     def places(self, rows: Any, prefix: str = "") -> pd.DataFrame:
         """The `part`, `position` and `label` of some rows, as a result gives them."""
         table = self.table.iloc[np.asarray(rows, int)]
-        names, classes = np.array(self.names, object), np.array([*self.classes, None], object)
-        found = {
-            "part": names[table["part"]],
+        columns = {
+            "part": np.array(self.names, object)[table["part"]],
             "position": table["position"].to_numpy(),
-            "label": classes[table["label"]],
+            "label": np.array([*self.classes, None], object)[table["label"]],
         }
-        return pd.DataFrame(found, dtype=object).add_prefix(prefix)
+        return pd.DataFrame(columns, dtype=object).add_prefix(prefix)

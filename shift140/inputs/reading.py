@@ -8,7 +8,7 @@ __all__ = ['Wanted', 'read']
 # %% ../../nbs/inputs/reading.ipynb #7bba59c1
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -16,21 +16,21 @@ import numpy as np
 
 from .annotations import LabelField, find_label, guess_label
 from shift140.inputs.choosing import (
-    Vectors,
-    find_again,
+    VectorSpool,
+    find_remembered,
     find_text,
     find_vector_column,
-    require_new,
-    unread_columns,
-    written_columns,
+    language_columns,
+    refuse_passed_over,
+    sentence_columns,
 )
 from .dataset import Dataset, Source, Stored, from_values
-from .embedded import TEXT, VECTOR, Origin
-from .fields import Fields, listed
+from .embedded import TEXT, VECTOR
+from .fields import Fields, quote_names
 from .headers import HEAD, Record
-from .labels import by_name
+from .labels import name_classes
 from .other_columns import OtherColumns
-from .passages import TextField, passages_of, spooled
+from .passages import TextField, passage_spool, read_passages
 from .sources import are_paths, blaming, files_of, is_table, parts_of
 from .splits import find_split_column
 from .streams import Hints
@@ -43,14 +43,14 @@ class Wanted:
 
     text: Sequence[str] = ()
     _: KW_ONLY
-    preferred: Sequence[str] = ()
-    remembered: Sequence[str] = ()  # by a saved model
-    passed_over: Sequence[str] = ()  # in its training
+    preferred: Sequence[str] = ()  # the reference's text columns
+    remembered: Sequence[str] = ()  # a saved model's text columns
+    passed_over: Sequence[str] = ()  # the other columns of language in its training rows
     required: Sequence[str] = ()  # others, which are kept as they were written
     label: str | None = None  # which may be absent, unless it is also required
-    guesses_label: bool = False  # if that is absent
+    guesses_label: bool = False  # by another usual name, if that is absent
     vector: str | bool = False  # a name, or whether to look for one
-    roles: Sequence[str] = ()
+    roles: Sequence[str] = ()  # of the turns of a chat to keep
     encoding: str | None = None
     is_fixed: Mapping[str, bool] = field(default_factory=dict)  # what the other side decided of each system prompt
     keeps_all: bool = False  # of the fields, as they were written
@@ -58,109 +58,121 @@ class Wanted:
     no_text: bool = False  # so an error may not quote a row that was taken for a header
 
     def hints(self) -> Hints:
+        """What the parsers should know: the names to expect in a header, and the encoding."""
         return Hints([*self.text, *self.remembered, *self.required, *filter(None, [self.label])], self.encoding)
 
-# %% ../../nbs/inputs/reading.ipynb #39649d53
-def _notes_on(
-    source: str, texts: list[TextField], roles: Sequence[str], is_fixed: Mapping[str, bool]
-) -> Iterator[Note]:
-    if any(is_fixed.values()) and any("system" in each.seen_roles for each in texts):
-        yield Note("system prompt", source=source)
-    if roles and not any(each.seen_roles for each in texts):
-        yield Note("no roles", source=source)
+# %% ../../nbs/inputs/reading.ipynb #99a14514
+def _choose_columns(fields: Fields, taken: list[str], wanted: Wanted, hints: Hints) -> tuple[list[str], str | None]:
+    """The text columns and the vector column."""
+    vector = None
+    if wanted.vector:
+        vector = fields.require(wanted.vector) if isinstance(wanted.vector, str) else find_vector_column(fields)
+    if named := list(map(fields.require, wanted.text)) or find_remembered(fields, wanted.remembered):
+        return named, vector
+    texts = find_text(
+        fields, taken, wanted.preferred, by_role=bool(wanted.roles), is_lines=hints.is_lines, has_vectors=bool(vector)
+    )
+    refuse_passed_over(fields, texts, wanted.remembered, wanted.passed_over)
+    if unread := sentence_columns(fields, [*taken, *texts]):
+        if hints.is_header_guessed:
+            unread = [f"column {fields.columns.index(name) + 1}" for name in unread]
+        hints.notes.append(Note("columns unread", source=fields.source, names=unread))
+    return texts, vector
+
+
+def _chat_notes(part: str, texts: list[TextField], source: Source) -> Iterator[Note]:
+    if any(source.is_fixed.values()) and any("system" in each.seen_roles for each in texts):
+        yield Note("system prompt", source=part)
+    if source.lacks_roles:
+        yield Note("no roles", source=part)
     for each in texts:
         if not each.seen_roles and sum(map(len, each.seen)) >= 10 * len(each.seen) and "." in each.name:
-            yield Note("joined", source=source, field=each.name)
+            yield Note("joined", source=part, field=each.name)
 
-# %% ../../nbs/inputs/reading.ipynb #b6388d26
+# %% ../../nbs/inputs/reading.ipynb #a2f77599
 class _Reader:
-    def __init__(self, wanted: Wanted, hints: Hints, origin: Origin | None) -> None:
-        self.wanted, self.hints, self.origin, self.texts, self.vectors = wanted, hints, origin, spooled(), Vectors()
+    """Gathers the rows of an input's parts, and fills in its `source` as it learns the columns."""
+
+    def __init__(self, wanted: Wanted, hints: Hints, source: Source) -> None:
+        self.wanted, self.hints = wanted, hints
+        self.is_fixed = dict(wanted.is_fixed)
+        self.source = replace(source, is_fixed=self.is_fixed)
+        self.texts = passage_spool()
+        self.vectors = VectorSpool()
         self.cells: dict[str, list[Any]] = {name: [] for name in (*wanted.required, wanted.label) if name is not None}
-        self.records: list[Record] = []
-        self.columns: list[str] = []
-        self.text_columns: list[str] = []
-        self.passed_over: tuple[str, ...] = ()
-        self.vector_column: str | None = None
-        self.split_column: str | None = None
-        self.others: OtherColumns | None = None
-        self.classes: dict[str, list[str]] = {}
-        self.is_fixed, self.row, self.n_rejected = dict(wanted.is_fixed), 0, 0
+        self.records: list[Record] = []  # only if all fields are kept
+        self.others: OtherColumns | None = None  # only for an audit
+        self.columns: list[str] = []  # of the current part
+        self.row = 0  # the row of that part that an error names
+        self.n_rejected = 0
 
-    def _choose(self, fields: Fields, taken: list[str]) -> None:
-        wanted = self.wanted
-        if self.origin:
-            self.text_columns, self.vector_column = [TEXT] * (TEXT in fields.columns), VECTOR if wanted.vector else None
-            return
-        if wanted.vector:
-            self.vector_column = (
-                fields.require(wanted.vector) if isinstance(wanted.vector, str) else find_vector_column(fields)
-            )
-        self.text_columns = [*map(fields.require, wanted.text)] or find_again(fields, wanted.remembered)
-        about = {
-            "by_role": bool(wanted.roles),
-            "is_lines": self.hints.is_lines,
-            "has_vectors": bool(self.vector_column),
-        }
-        if self.text_columns:
-            return
-        self.text_columns = find_text(fields, taken, wanted.preferred, **about)
-        require_new(fields, self.text_columns, wanted.remembered, wanted.passed_over)
-        if unread := unread_columns(fields, [*taken, *self.text_columns]):
-            if self.hints.is_header_guessed:
-                unread = [f"column {fields.columns.index(name) + 1}" for name in unread]
-            self.hints.notes.append(Note("columns unread", source=fields.source, names=unread))
-
-    def _label_path(self, fields: Fields, taken: list[str]) -> str:
+    def _find_label(self, fields: Fields, taken: list[str]) -> str:
         wanted, label = self.wanted, self.wanted.label
         if not label:
             return ""
-        texts = [*wanted.text, *wanted.preferred]
-        if wanted.guesses_label and not fields.find(label) and (guessed := guess_label(fields, [*taken, *texts])):
-            self.hints.notes += [Note("label found", column=guessed)] * (not self.texts)
-            return guessed
-        return find_label(fields, label, is_required=label in wanted.required)
+        must_guess = wanted.guesses_label and not fields.find(label)
+        guessed = guess_label(fields, [*taken, *wanted.text, *wanted.preferred]) if must_guess else None
+        if guessed and not self.texts:
+            self.hints.notes.append(Note("label found", column=guessed))
+        return guessed or find_label(fields, label, is_required=label in wanted.required)
 
-    def _prepare_audit(self, fields: Fields, taken: list[str]) -> None:
-        label = self.wanted.label and fields.find(self.wanted.label)  # and not one that was guessed
-        self.others = OtherColumns(fields, self.text_columns, self.hints.media, label)
-        self.split_column = find_split_column(fields, [*taken, *self.text_columns])
-        if self.split_column:
-            self.cells[self.split_column] = []
+    def _settle_columns(self, fields: Fields, taken: list[str]) -> None:
+        if self.source.origin:
+            texts = [TEXT] if TEXT in fields.columns else []
+            vector = VECTOR if self.wanted.vector else None
+        else:
+            texts, vector = _choose_columns(fields, taken, self.wanted, self.hints)
+        passed_over = tuple(language_columns(fields, texts))
+        self.source = replace(self.source, text_columns=tuple(texts), vector_column=vector, passed_over=passed_over)
+        if self.wanted.is_audited:
+            label = fields.find(self.wanted.label) if self.wanted.label else None  # and not one that was guessed
+            self.others = OtherColumns(fields, texts, self.hints.media, label)
+            split_column = find_split_column(fields, [*taken, *texts])
+            self.source = replace(self.source, others=self.others.columns, split_column=split_column)
+            if split_column:
+                self.cells[split_column] = []
 
-    def add(self, source: str, records: Iterator[Record]) -> None:
-        self.row, head, label = 1, [], self.wanted.label
-        for self.row, record in enumerate(islice(records, HEAD), 2):
+    def add(self, part: str, records: Iterator[Record]) -> None:
+        """Read one part."""
+        wanted, label = self.wanted, self.wanted.label
+        self.row = 1
+        head = []
+        for record in islice(records, HEAD):
             head.append(record)
+            self.row += 1
         if not head:
             return
-        fields = Fields(head, source)
+        is_first = not self.texts
+        fields = Fields(head, part)
         self.columns = fields.columns
-        others = {name: fields.require(name) for name in self.wanted.required if name != label}
-        label_path = self._label_path(fields, [*others.values()])
-        if is_first := not self.texts:
-            self._choose(fields, [*others.values(), label_path])
-            self.passed_over = tuple(written_columns(fields, self.text_columns))
-            if self.wanted.is_audited:
-                self._prepare_audit(fields, [*others.values(), label_path])
-        if self.split_column:
-            others[self.split_column] = self.split_column
+        kept = {name: fields.require(name) for name in wanted.required if name != label}
+        label_path = self._find_label(fields, list(kept.values()))
+        if is_first:
+            self._settle_columns(fields, [*kept.values(), label_path])
+        if self.source.split_column:
+            kept[self.source.split_column] = self.source.split_column
         labels = LabelField(fields, label_path, self.hints.classes)
         texts = [
-            TextField(fields, fields.require(name), self.wanted.roles, self.is_fixed) for name in self.text_columns
+            TextField(fields, fields.require(name), wanted.roles, self.is_fixed) for name in self.source.text_columns
         ]
-        vector = self.vector_column and fields.require(self.vector_column)
+        vector = fields.require(self.source.vector_column) if self.source.vector_column else None
         if is_first:
-            self.hints.notes += _notes_on(source, texts, self.wanted.roles, self.is_fixed)
-        paths = others | {label: label_path} if label else others
-        self.classes = {name: self.hints.classes[path] for name, path in paths.items() if path in self.hints.classes}
-        for self.row, record in enumerate(chain(head, records), 1):
-            self.texts.append(passages := passages_of(record, texts))
+            lacks_roles = bool(wanted.roles) and not any(each.seen_roles for each in texts)
+            self.source = replace(self.source, lacks_roles=lacks_roles)
+            self.hints.notes += _chat_notes(part, texts, self.source)
+        paths = kept | {label: label_path} if label else kept
+        classes = {name: self.hints.classes[path] for name, path in paths.items() if path in self.hints.classes}
+        self.source = replace(self.source, classes=classes)
+
+        self.row = 1
+        for record in chain(head, records):
+            passages = read_passages(record, texts)
+            self.texts.append(passages)
             if vector and not self.vectors.add(fields.cell(record, vector)) and passages:
                 raise ValueError("it has a text and no vector; embed that row or drop it")
-            for name, path in others.items():
-                self.cells[name].append(by_name(fields.cell(record, path), self.hints.classes.get(path)))
-            if self.wanted.keeps_all:
+            for name, path in kept.items():
+                self.cells[name].append(name_classes(fields.cell(record, path), self.hints.classes.get(path)))
+            if wanted.keeps_all:
                 self.records.append(record)
             if self.others:
                 self.others.add(record)
@@ -169,7 +181,7 @@ class _Reader:
             self.row += 1
         self.n_rejected += labels.n_withdrawn
 
-# %% ../../nbs/inputs/reading.ipynb #128a3a0a
+# %% ../../nbs/inputs/reading.ipynb #91745b37
 def _read_part(reader: _Reader, part: str, records: Iterator[Record]) -> None:
     try:
         with blaming(part, lambda: reader.row):
@@ -179,50 +191,48 @@ def _read_part(reader: _Reader, part: str, records: Iterator[Record]) -> None:
             raise
         message = str(error)
         for number, name in enumerate(reader.columns, 1):
-            message = message.replace(listed([name]), f"column {number}")
+            message = message.replace(quote_names([name]), f"column {number}")
         raise InputError(message) from None
 
 
+def _read_values(values: Any, role: str, wanted: Wanted) -> Dataset:
+    if are_paths(values):
+        raise InputError(f"{role} is a list of files, and not of texts; give their folder, or a glob.")
+    dataset = from_values(values, role)
+    if wanted.required:
+        raise InputError(f"{role} has no columns; give a DataFrame, or lists as groups, labels and the like.")
+    if wanted.roles:
+        return replace(dataset, source=Source(lacks_roles=True), notes=(Note("no roles", source=role),))
+    return dataset
+
+
 def read(source: Any, role: str, wanted: Wanted = Wanted()) -> Dataset:
-    """The dataset in a path, a Hub split, a frame or a list. `role` is what an error calls one that has no name."""
+    """Read a path, a Hub split, a frame or a list as a dataset. `role` is what an error calls one that has no name."""
     name = str(source) if isinstance(source, str | os.PathLike) else None
     if name is None and not is_table(source):
-        if are_paths(source):
-            raise InputError(f"{role} is a list of files, and not of texts; give their folder, or a glob.")
-        dataset = from_values(source, role)
-        if wanted.required:
-            raise InputError(f"{role} has no columns; give a DataFrame, or lists as groups, labels and the like.")
-        return dataset.noting(Note("no roles", source=role)) if wanted.roles else dataset
+        return _read_values(source, role, wanted)
     hints = wanted.hints()
     parts, origin = parts_of(source, name or role, hints)
-    reader = _Reader(wanted, hints, origin)
+    reader = _Reader(wanted, hints, Source(name, origin=origin))
     for part, records in parts:
         _read_part(reader, part, records)
-    texts = Stored(reader.texts) if reader.text_columns else None
-    vectors = Stored(reader.vectors) if reader.vector_column else None
-    if not (stored := texts or vectors) or not stored.is_filled.any():
-        raise NoRowsError(
-            f"{name or role} holds no text; give it at least one row, and ten or more for a useful test.",
-            len(reader.texts),
-        )
+
+    n_rows = len(reader.texts)
+    texts = Stored(reader.texts) if reader.source.text_columns else None
+    vectors = Stored(reader.vectors) if reader.source.vector_column else None
+    stored = texts or vectors
+    if not stored or not stored.is_filled.any():
+        advice = "give it at least one row, and ten or more for a useful test"
+        raise NoRowsError(f"{name or role} holds no text; {advice}.", n_rows)
     if reader.n_rejected:
         hints.notes.append(Note("rejected", source=name or role, rows=reader.n_rejected))
-    files = tuple(file.resolve() for file in files_of(source))
-    found = Source(
-        name,
-        files,
-        text_columns=tuple(reader.text_columns),
-        vector_column=reader.vector_column,
-        origin=origin,
-        classes=reader.classes,
-        is_fixed=reader.is_fixed,
+    found = replace(
+        reader.source,
+        files=tuple(file.resolve() for file in files_of(source)),
         is_header_guessed=hints.is_header_guessed,
-        joined=hints.n_joined / (hints.n_joined + len(reader.texts)),
-        split_column=reader.split_column,
-        others=reader.others.columns if reader.others else {},
-        passed_over=reader.passed_over,
+        joined=hints.n_joined / (hints.n_joined + n_rows),
     )
     every = dict.fromkeys(chain.from_iterable(reader.records))
     kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}
     columns = {each: np.fromiter(cells, object) for each, cells in kept.items()}
-    return Dataset(np.arange(len(reader.texts)), texts, vectors, found, columns=columns, notes=tuple(hints.notes))
+    return Dataset(np.arange(n_rows), texts, vectors, found, columns=columns, notes=tuple(hints.notes))

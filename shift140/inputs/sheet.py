@@ -25,12 +25,7 @@ from ..support.errors import InputError, visible
 from ..support.files import write_text
 
 # %% ../../nbs/inputs/sheet.ipynb #aa392818
-RANDOM, TRAINING = "random", "training"
 _FORMULA = r"^(?=\s*[=+@]|\s*-(?![\d.]+(?:[eE][-+]?\d+|%)?$)|[\t\r])"
-
-
-def _key(text: str) -> str:
-    return f"k1{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
 
 def safe_csv(table: pd.DataFrame) -> str:
@@ -40,22 +35,29 @@ def safe_csv(table: pd.DataFrame) -> str:
     return str(inert.replace(_FORMULA, "'", regex=True).to_csv(index=False, header=False, lineterminator="\n"))
 
 # %% ../../nbs/inputs/sheet.ipynb #8fb65901
-_UTF8_MARK = "\ufeff"  # without it, Excel reads the file in the machine's own code page
+RANDOM = "random"  # the purpose of a row that was drawn at random, and so can measure accuracy
+TRAINING = "training"  # of one that was chosen to train on
+_BOM = "\ufeff"  # without it, Excel reads the file in the machine's own code page
+
+
+def _key(text: str) -> str:
+    return f"k1{hashlib.sha256(text.encode()).hexdigest()[:10]}"
 
 
 def write_sheet(path: Path, current: Dataset, purposes: Mapping[int, str], *, no_text: bool) -> None:
     """Write the rows at some positions, each with its purpose and any label that it has."""
     rows = current.at(list(purposes))
-    texts, numbers = rows.texts(), rows.positions + 1
-    table = {"row": numbers, "key": [*map(_key, texts)], "purpose": [*purposes.values()], "label": rows.labels}
-    write_text(path, _UTF8_MARK + safe_csv(pd.DataFrame(table if no_text else table | {"text": texts}, dtype=object)))
+    texts = rows.texts()
+    keys = list(map(_key, texts))
+    table = {"row": rows.positions + 1, "key": keys, "purpose": list(purposes.values()), "label": rows.labels}
+    write_text(path, _BOM + safe_csv(pd.DataFrame(table if no_text else table | {"text": texts}, dtype=object)))
 
 # %% ../../nbs/inputs/sheet.ipynb #14d1a937
 def _hints(encoding: str | None) -> Hints:
     return Hints(["label", "key"], encoding, guesses=False)
 
 
-def _columns(path: str | Path, encoding: str | None) -> dict[str, list[Any]]:
+def _read_columns(path: str | Path, encoding: str | None) -> dict[str, list[Any]]:
     rows: list[dict[str, Any]] = []
     for name, records in parts_of(path, str(path), _hints(encoding))[0]:
         with blaming(name):
@@ -63,58 +65,63 @@ def _columns(path: str | Path, encoding: str | None) -> dict[str, list[Any]]:
     return {column.casefold(): [row.get(column) for row in rows] for column in Fields(rows[:1], "").columns}
 
 
-def _gist(text: object) -> str:
+def _loose_form(text: object) -> str:
     return re.sub(r"\W", "", visible(text, keep="\r\n\t").lower()) or str(text).strip().removeprefix("'")
 
 
-def _rows(numbers: list[int]) -> str:
-    return ", ".join(f"{number:,}" for number in numbers[:10]) + (
-        f" and {len(numbers) - 10:,} more" if numbers[10:] else ""
-    )
+def _list_numbers(numbers: list[int]) -> str:
+    first = ", ".join(f"{number:,}" for number in numbers[:10])
+    return f"{first} and {len(numbers) - 10:,} more" if len(numbers) > 10 else first
 
 
-def _require_sound(sheet: pd.DataFrame, path: object) -> None:
+def _require_aligned(sheet: pd.DataFrame, path: object) -> None:
     """`sheet` has the `position` of each row, its `label`, the text that was `shown`, and its `own` text."""
-    shown, own = sheet["shown"].map(_gist), sheet["own"].map(_gist)
-    if moved := [*sheet["position"][(shown != own) & shown.isin(own) & sheet["label"].notna()] + 1]:
+    shown, own = sheet["shown"].map(_loose_form), sheet["own"].map(_loose_form)
+    if moved := list(sheet["position"][(shown != own) & shown.isin(own) & sheet["label"].notna()] + 1):
         raise InputError(
-            f"{path}: the rows numbered {_rows(moved)} show another row's text, as when one column is sorted alone. "
-            "Undo that, or label a new copy of the sheet."
+            f"{path}: the rows numbered {_list_numbers(moved)} show another row's text, as when one column is sorted "
+            "alone. Undo that, or label a new copy of the sheet."
         )
     n_labels = sheet["label"].dropna().astype(str).str.casefold().groupby(sheet["position"]).nunique()
-    if disputed := [*n_labels.index[n_labels > 1] + 1]:
+    if disputed := list(n_labels.index[n_labels > 1] + 1):
         raise InputError(
-            f"{path}: the rows numbered {_rows(disputed)} appear twice with different labels; keep one of each."
+            f"{path}: the rows numbered {_list_numbers(disputed)} appear twice with different labels; keep one of each."
         )
 
-# %% ../../nbs/inputs/sheet.ipynb #ae63d8ed
+
 def _with_sheet(current: Dataset, columns: Mapping[str, list[Any]], path: object) -> Dataset:
     if missing := [name for name in ("row", "purpose", "label") if name not in columns]:
         raise InputError(f"{path} has no column {missing[0]!r}; keep the sheet's columns, and change only the labels.")
     cells = [as_labels(columns[name], str(path), len(columns["key"])) for name in ("key", "row", "purpose", "label")]
-    labels, purposes, rows = np.full(len(current), None) if current.labels is None else current.labels.copy(), {}, []
+    labels = np.full(len(current), None) if current.labels is None else current.labels.copy()
+    purposes, rows = {}, []
     for line, (key, number, purpose, label) in enumerate(zip(*cells, strict=True)):
-        where, digits = f"{path}, row {line + 1:,}", re.sub(r"\D", "", str(number))  # a spreadsheet may write 1,202
-        at, purpose = int(digits[:12] or 0) - 1, str(purpose).casefold()
-        if is_there := 0 <= at < len(current) and _key(own := current.take([at]).texts()[0]) == key:
+        at = int(re.sub(r"\D", "", str(number))[:12] or 0) - 1  # a spreadsheet may write 1,202
+        own = current.take([at]).texts()[0] if 0 <= at < len(current) else None
+        is_there = own is not None and _key(own) == key
+        if is_there:
             rows.append((at, label, columns["text"][line] if "text" in columns else own, own))
         if label is None:
             continue
+        where = f"{path}, row {line + 1:,}"
         if not is_there:
             raise InputError(f"{where}: the current set has no such row; give its own file, and edit only labels.")
-        if purpose not in (RANDOM, TRAINING):
+        purposes[at] = str(purpose).casefold()
+        if purposes[at] not in (RANDOM, TRAINING):
             raise InputError(f"{where}: its purpose must be {RANDOM} or {TRAINING}; change only the labels.")
-        labels[at], purposes[at] = label.removeprefix("'") if label[1:2] in tuple("=+-@") else label, purpose
-    _require_sound(pd.DataFrame(rows, columns=["position", "label", "shown", "own"]), path)
+        labels[at] = label.removeprefix("'") if label[1:2] in ("=", "+", "-", "@") else label
+    _require_aligned(pd.DataFrame(rows, columns=["position", "label", "shown", "own"]), path)
     return replace(current, labels=labels, purposes=purposes)
 
-
-def with_label_file(side: Dataset, path: str | Path, encoding: str | None = None) -> Dataset:
-    """A whole dataset, with the labels of a sheet, or of a file that has one for each row."""
-    columns = _columns(path, encoding)
-    side = replace(
-        side, source=replace(side.source, files=(*side.source.files, *(each.resolve() for each in files_of(path))))
-    )
+# %% ../../nbs/inputs/sheet.ipynb #4809e374
+def with_label_file(
+    side: Dataset, path: str | Path, encoding: str | None = None, *, was_skipped: bool = False
+) -> Dataset:
+    """Label a whole dataset from a sheet or a list in a file. If that `was_skipped` in reading, drop the warning."""
+    columns = _read_columns(path, encoding)
+    files = side.source.files + tuple(each.resolve() for each in files_of(path))
+    notes = tuple(note for note in side.notes if not (was_skipped and note.code == "label file"))
+    side = replace(side, source=replace(side.source, files=files), notes=notes)
     if "key" in columns:
         return _with_sheet(side, columns, path)
     if len(columns) != 1:
@@ -122,21 +129,22 @@ def with_label_file(side: Dataset, path: str | Path, encoding: str | None = None
             f"{path} is not a labelling sheet; give one label a line and no other column, in the rows' order."
         )
     (labels,) = columns.values()
-    return replace(side, labels=as_labels(labels[_label_rows(labels, len(side))], str(path), len(side)))
+    return replace(side, labels=as_labels(labels[_label_span(labels, len(side))], str(path), len(side)))
 
 
-def _label_rows(labels: list[Any], n_rows: int) -> slice:
+def _label_span(labels: list[Any], n_rows: int) -> slice:
     """Where the labels lie, between any header and any blank lines at the end."""
     stop = len(labels)
     while stop > n_rows and is_missing(labels[stop - 1]):
         stop -= 1
-    return slice(int(stop == n_rows + 1 and labels[:stop].count(labels[0]) == 1), stop)
+    has_header = stop == n_rows + 1 and labels[:stop].count(labels[0]) == 1
+    return slice(1 if has_header else 0, stop)
 
 
 def label_rows(path: str, encoding: str | None, n_rows: int) -> tuple[Hints, int, int]:
     """How to read a file of one label a row, how many records it has, and which is the first label."""
-    (labels,) = _columns(path, encoding).values()
-    return _hints(encoding), len(labels), _label_rows(labels, n_rows).start
+    (labels,) = _read_columns(path, encoding).values()
+    return _hints(encoding), len(labels), _label_span(labels, n_rows).start
 
 
 def require_unfilled(path: Path) -> None:
@@ -144,7 +152,7 @@ def require_unfilled(path: Path) -> None:
     if not path.exists():
         return
     try:
-        columns = _columns(path, None)
+        columns = _read_columns(path, None)
     except InputError:
         columns = {"unreadable": []}
     if columns and not all(map(is_missing, columns.get("label", ["lost"]))):

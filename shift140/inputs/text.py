@@ -23,7 +23,7 @@ _QUOTES = str.maketrans("\u2018\u2019`\u201c\u201d", "'''\"\"")
 
 
 def normalise(text: str) -> str:
-    """The text with one way to write its whitespace, case, quotes and HTML entities. It is never blank."""
+    """Unescape HTML entities, straighten quotes, fold case and collapse whitespace. The result is never blank."""
     unescaped = ENTITY.sub(lambda entity: html.unescape(entity[0]), text) if "&" in text else text
     plain = unescaped.replace("`", "'") if unescaped.isascii() else unescaped.translate(_QUOTES)
     return " ".join(plain.casefold().split()) or "_"
@@ -34,7 +34,7 @@ HANDLE = re.compile(r"(?<!\w)@\w+", re.ASCII)
 
 
 def exact_form(passages: Sequence[str]) -> str:
-    """What a row and its exact copies have in common."""
+    """The key that exact copies share: the normalised passages, and the case-sensitive paths of their links."""
     paths = [link.partition("://")[2].partition("/")[2] for each in passages for link in LINK.findall(each)]
     return "\n".join([*map(normalise, passages), *map(html.unescape, paths)])
 
@@ -44,39 +44,39 @@ _ENOUGH_WORDING = re.compile(r"(?:\W*+\w){10}")  # ten letters or digits, which 
 
 def masked(text: str) -> str:
     """The normalised text, with its links and handles masked if it says enough without them."""
-    if not ("@" in text or "://" in text or "www." in text.lower()):
-        return normalise(text)
-    if not _ENOUGH_WORDING.match(HANDLE.sub("", LINK.sub("", text))):
-        return normalise(text)
-    return normalise(HANDLE.sub("@", LINK.sub("url", text)))
+    may_have_any = "@" in text or "://" in text or "www." in text.lower()  # far quicker than the patterns
+    if may_have_any and _ENOUGH_WORDING.match(HANDLE.sub("", LINK.sub("", text))):
+        text = HANDLE.sub("@", LINK.sub("url", text))
+    return normalise(text)
 
 
 def digests(values: Iterable[bytes]) -> NDArray[np.uint64]:
-    """A number for each value, the same in every process."""
+    """A 64-bit BLAKE2b hash of each value, the same in every process."""
     return np.frombuffer(b"".join(hashlib.blake2b(value, digest_size=8).digest() for value in values), "<u8")
 
-# %% ../../nbs/inputs/text.ipynb #0fe3bc7f
-_DENSE = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
-_LETTER = regex.compile(rf"(?:{_DENSE}|[\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}])\p{{M}}*")
-_STRETCH, _DENSE_LETTER = regex.compile(f"(?:{_LETTER.pattern})+"), regex.compile(_DENSE)
+# %% ../../nbs/inputs/text.ipynb #0c545ade
+_CJK_LETTER = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]")
+_UNSPACED_LETTER = regex.compile(rf"(?:{_CJK_LETTER.pattern}|[\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}])\p{{M}}*")
+_UNSPACED_SPAN = regex.compile(f"(?:{_UNSPACED_LETTER.pattern})+")
 
 
 def unspaced_letters(text: str) -> list[str]:
-    """Those of a text's letters whose script has no spaces."""
-    return [] if text.isascii() else _LETTER.findall(text)
+    """The letters of a text that belong to a script without spaces."""
+    return [] if text.isascii() else _UNSPACED_LETTER.findall(text)
 
 
-def _pairs(stretch: regex.Match[str]) -> str:
-    return f" {' '.join(map(''.join, pairwise(unspaced_letters(stretch[0])))) or stretch[0]} "
+def _as_bigrams(span: regex.Match[str]) -> str:
+    bigrams = " ".join(map("".join, pairwise(unspaced_letters(span[0]))))
+    return f" {bigrams or span[0]} "
 
 
 def worded(text: str) -> str:
-    """The text, with spaces around all that stands for a word."""
-    return text if text.isascii() else _STRETCH.sub(_pairs, text)
+    """The text with each span of a script without spaces cut into bigrams, so that `split` finds its words."""
+    return text if text.isascii() else _UNSPACED_SPAN.sub(_as_bigrams, text)
 
 
 def phrase(words: Sequence[str]) -> str:
-    """Some neighbouring words as they were written. Two pairs that overlap are three letters."""
+    """Join neighbouring words as they were written: two bigrams that overlap become three letters."""
     joined = words[0]
     for before, word in pairwise(words):
         shared = unspaced_letters(word)[:1]
@@ -86,10 +86,10 @@ def phrase(words: Sequence[str]) -> str:
 # %% ../../nbs/inputs/text.ipynb #3cb7b880
 def spread(text: str) -> str:
     """The text, with a space after each Chinese or Japanese letter."""
-    return text if text.isascii() else _DENSE_LETTER.sub(r"\g<0> ", text)
+    return text if text.isascii() else _CJK_LETTER.sub(r"\g<0> ", text)
 
 # %% ../../nbs/inputs/text.ipynb #cd40e68a
-_KINDS = {
+_FUNCTION_WORDS = {
     "determiners": """a all an another any both each either enough every few least less many more most much neither no
         none other others own same several some such that the these this those""",
     "pronouns": """anyone anything everyone everything he her hers herself him himself his i it its itself me mine my
@@ -108,14 +108,15 @@ _KINDS = {
         last never next not now often only perhaps please rather sometimes somewhere still there therefore thus
         together too very well""",
 }
-STOP_WORDS = frozenset(" ".join(_KINDS.values()).split())
+STOP_WORDS = frozenset(" ".join(_FUNCTION_WORDS.values()).split())
 
 # %% ../../nbs/inputs/text.ipynb #f8034f18
 TEXT_NAMES = frozenset(
     {"text", "sentence", "content", "body", "message", "review", "tweet", "comment", "question", "query", "prompt"}
     | {"utterance", "document", "input"}
 )
-_LETTER_LANGUAGE = re.compile(r"[^\W\d_]|[\u2600-\u27bf\U0001f000-\U0001faff]")
+_LETTER_OR_EMOJI = re.compile(r"[^\W\d_]|[\u2600-\u27bf\U0001f000-\U0001faff]")
+# A link, an e-mail address, a long token with a digit, a random mix of cases, or a file's path.
 _CODE = re.compile(
     r"\w+://\S*|www\.\S*|\S+@\S+|(?!@)(?=\S*\d)[!-~]{8,}|(?:[!-~]*?[a-z][A-Z]){2}[!-~]*|[\w.~-]*/[!-~]+\.\w+", re.ASCII
 )
@@ -124,33 +125,31 @@ _CALENDAR = re.compile(
     r"may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\b|(?<![a-z])(?:[ap]m|utc|gmt|[a-z]{1,2}[sd]t|cet|at)\b",
     re.IGNORECASE,
 )
-_MADE = re.compile(
-    r"Mozilla/\d.*|(?:\w+,? )?\d\d?\.? (?:de )?\w+\.? (?:de )?\d{4}[\d ,:]*"
-)  # a browser; a date in any language
-_JUDGED = 100  # cells of a column, and characters of a cell
+_USER_AGENT_OR_DATE = re.compile(r"Mozilla/\d.*|(?:\w+,? )?\d\d?\.? (?:de )?\w+\.? (?:de )?\d{4}[\d ,:]*")
+_SAMPLE_SIZE = 100  # cells of a column, and characters of a cell, are enough to tell
 
 
 def folded(name: object) -> str:
-    """A name, without its case or the spaces around it."""
+    """A name stripped and case-folded, to compare it with others."""
     return str(name).strip().casefold()
 
 
 def _has_words(start: str) -> bool:
-    words, has_digit = start.split(), any(map(str.isdigit, start))
-    if _MADE.fullmatch(start) or (len(words) == 1 and start.isascii() and re.search(r"[\d_-]", start)):
+    words = start.split()
+    if _USER_AGENT_OR_DATE.fullmatch(start) or (len(words) == 1 and start.isascii() and re.search(r"[\d_-]", start)):
         return False
-    if has_digit and not _LETTER_LANGUAGE.search(_CALENDAR.sub("", start)):
+    if any(map(str.isdigit, start)) and not _LETTER_OR_EMOJI.search(_CALENDAR.sub("", start)):
         return False
-    n_real = sum(bool(_LETTER_LANGUAGE.search(word)) and not _CODE.fullmatch(word) for word in words)
+    n_real = sum(bool(_LETTER_OR_EMOJI.search(word)) and not _CODE.fullmatch(word) for word in words)
     return n_real >= 2 or 3 * n_real >= len(words)
 
 
 def is_language(cells: Sequence[str]) -> bool:
-    """Whether most of some cells look like something that a person wrote."""
-    some = [cell.strip()[:_JUDGED] for cell in cells[:: len(cells) // _JUDGED + 1] if cell.strip()]
-    return 2 * sum(map(_has_words, some)) >= max(1, len(some))
+    """Whether at least half of the cells look like something that a person wrote."""
+    sample = [cell.strip()[:_SAMPLE_SIZE] for cell in cells[:: len(cells) // _SAMPLE_SIZE + 1] if cell.strip()]
+    return 2 * sum(map(_has_words, sample)) >= max(1, len(sample))
 
 
 def is_prose(cells: Sequence[str]) -> bool:
-    """Whether they do, and are more than the single words of a class or a user's name."""
+    """Whether the cells are language, and over a quarter are more than one word such as a class or a username."""
     return 4 * sum(" " in cell.strip() or not cell.isascii() for cell in cells) > len(cells) and is_language(cells)

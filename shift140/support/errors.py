@@ -16,7 +16,7 @@ class InputError(ValueError):
 
 
 class NoRowsError(InputError):
-    """An input can be read, and holds nothing but `n_blank` blank rows."""
+    """An input is readable, but holds nothing besides `n_blank` blank rows."""
 
     def __init__(self, message: str, n_blank: int = 0) -> None:
         super().__init__(message)
@@ -35,7 +35,7 @@ def first_line(error: BaseException, limit: int = 160) -> str:
 # %% ../../nbs/support/errors.ipynb #c7ad4b4f
 @dataclass(frozen=True, init=False)
 class Note:
-    """Something that the reader of a result should know."""
+    """A warning as data: its code, and the figures that its sentence needs."""
 
     code: str
     figures: Mapping[str, object]
@@ -46,7 +46,7 @@ class Note:
 # %% ../../nbs/support/errors.ipynb #0832a08e
 @dataclass(frozen=True)
 class UserText:
-    """Some of what the user's rows say."""
+    """An excerpt or a word from the user's rows, which `--no-text` withholds."""
 
     text: str
 
@@ -55,7 +55,7 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 
 def visible(text: object, keep: str = "") -> str:
-    """The text on one line, with nothing that a terminal would obey but for the characters to `keep`."""
+    """The text with its control characters escaped, line breaks included, except for those in `keep`."""
     plain = text.text if isinstance(text, UserText) else str(text)
     return _UNSAFE.sub(
         lambda found: found[0] if found[0] in keep else found[0].encode("unicode_escape").decode(), plain

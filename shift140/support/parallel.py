@@ -32,33 +32,31 @@ def cpu_threads() -> int:
 # %% ../../nbs/support/parallel.ipynb #7c4fd74e
 _Name = TypeVar("_Name")
 _Result = TypeVar("_Result")
-_libraries = cache(ThreadpoolController)  # finding them takes longer than a small test
+_controller = cache(ThreadpoolController)  # finding the BLAS libraries takes longer than a small test
 
 
-def run_in_parallel(pieces: Mapping[_Name, Callable[[], _Result]]) -> dict[_Name, _Result]:
-    """Each piece's result. They start in order, so the longest should come first."""
-    threads = cpu_threads()
-    with (
-        _libraries().limit(limits=max(1, threads // len(pieces)), user_api="blas"),
-        ThreadPoolExecutor(threads) as pool,
-    ):
-        return dict(zip(pieces, pool.map(lambda piece: piece(), pieces.values()), strict=True))
+def run_in_parallel(tasks: Mapping[_Name, Callable[[], _Result]]) -> dict[_Name, _Result]:
+    """Run named tasks on threads, and return each one's result. They start in order, so put the longest first."""
+    n_threads = cpu_threads()
+    n_blas_threads = max(1, n_threads // len(tasks))
+    with _controller().limit(limits=n_blas_threads, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
+        return dict(zip(tasks, pool.map(lambda task: task(), tasks.values()), strict=True))
 
 # %% ../../nbs/support/parallel.ipynb #7d15ce14
 @dataclass(frozen=True)
 class Cluster:
-    """The kind of device that the work runs on, how many of them there are, and the cores of the smallest node."""
+    """A Ray cluster: its kind of device, how many of those it has, and the cores of its smallest node."""
 
     device: str
     count: int
     fewest_cores: int
 
     def share(self, cores: int) -> dict[str, Any]:
-        """Ray's options for one piece of work: a GPU, or up to so many cores."""
+        """Ray's resource options for one task: a GPU, or up to `cores` cores."""
         return {"num_gpus": 1, "num_cpus": 1} if self.device == "cuda" else {"num_cpus": min(cores, self.fewest_cores)}
 
     def starmap(self, function: Callable[..., Any], tasks: Iterable[Any], *, on_device: bool = False) -> Iterator[Any]:
-        """As `itertools.starmap`, with each task on a core, or on a device. Only a few wait in memory for each."""
+        """As `itertools.starmap`, with each task on a core or a device, and about two in flight for each device."""
         import ray
 
         share = self.share(1) if on_device else {"num_cpus": 1}

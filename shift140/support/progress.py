@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 from tqdm import tqdm
 
 # %% ../../nbs/support/progress.ipynb #6deda181
-QUIET, NO_BARS = "SHIFT140_QUIET", "SHIFT140_NO_BARS"
+QUIET = "SHIFT140_QUIET"  # the variable that `--quiet` sets, which silences messages and bars
+NO_BARS = "SHIFT140_NO_BARS"  # the variable that tells a notebook's kernel that it reports to a log
 
 
 def say(message: str) -> None:
@@ -23,20 +24,20 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
-class _Lines(io.StringIO):
+class _LogLines(io.StringIO):
     def write(self, text: str) -> int:
         return sys.stderr.write(f"{text.strip()}\n") if text.strip() else 0
 
 
 def progress_bar(description: str, total: int | None, unit: str, *, quiet: bool = False) -> "tqdm[NoReturn]":
-    """A bar to advance with `update`, used as a context manager."""
+    """A tqdm bar for a terminal or a notebook, which writes plain lines to a log."""
     style: dict[str, Any] = {"delay": 2, "unit": unit, "unit_scale": unit == "B", "leave": False}
     if os.environ.get(NO_BARS) or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         style |= {
             "delay": 60,
             "mininterval": 60,
             "maxinterval": 600,
-            "file": _Lines(),
+            "file": _LogLines(),
             "position": 0,  # or a bar inside another would move the cursor
             "bar_format": "{desc}: {n_fmt} of {total_fmt}",
         }

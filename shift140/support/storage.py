@@ -22,7 +22,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 # %% ../../nbs/support/storage.ipynb #188e07a0
-_CHECKSUM = "sha256"
+_CHECKSUM = "sha256"  # its key in the metadata
 _LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
 Tensors = dict[str, NDArray[Any]]
 
@@ -36,13 +36,13 @@ def _checksum(tensors: Tensors, metadata: Mapping[str, str]) -> str:
 
 
 def pack_tensors(tensors: Tensors, **metadata: str) -> bytes:
-    """The bytes of a safetensors file."""
+    """Serialise arrays and metadata as a safetensors file with a checksum."""
     ordered = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     return save(ordered, metadata | {_CHECKSUM: _checksum(ordered, metadata)})
 
 
 def unpack_tensors(data: bytes) -> tuple[Tensors, dict[str, str]]:
-    """A file's arrays and metadata. It raises `ValueError` if the file is damaged."""
+    """The arrays and metadata of a safetensors file. Raises `ValueError` if it is damaged."""
     try:
         tensors = load(data)
     except SafetensorError as error:
@@ -56,22 +56,24 @@ def unpack_tensors(data: bytes) -> tuple[Tensors, dict[str, str]]:
 
 # %% ../../nbs/support/storage.ipynb #c99886fa
 _Row = TypeVar("_Row")
-_READING = threading.Lock()  # a file has one position, whichever thread reads
+_SEEK_LOCK = threading.Lock()  # a file has one position, whichever thread reads
 
 
 class Spool(Sequence[_Row]):
-    """A list that can only grow, of rows that are stored as bytes."""
+    """An append-only list whose rows are serialised to a spooled temporary file."""
 
     def __init__(
         self, to_bytes: Callable[[_Row], bytes], from_bytes: Callable[[bytes], _Row], rows: Iterable[_Row] = ()
     ) -> None:
-        self._to_bytes, self._from_bytes, self._ends = to_bytes, from_bytes, array("q", [0])
+        self._to_bytes, self._from_bytes = to_bytes, from_bytes
+        self._ends = array("q", [0])  # row i lies between the offsets i and i + 1
         self._file = SpooledTemporaryFile(2**24)  # noqa: SIM115, as it lives as long as the rows do
         weakref.finalize(self, self._file.close)
         for row in rows:
             self.append(row)
 
     def append(self, row: _Row) -> None:
+        """Add a row at the end."""
         self._ends.append(self._ends[-1] + self._file.write(self._to_bytes(row)))
 
     def __len__(self) -> int:
@@ -79,11 +81,11 @@ class Spool(Sequence[_Row]):
 
     def _read(self, start: int, stop: int) -> list[_Row]:
         ends = self._ends[start : stop + 1]
-        with _READING:
+        with _SEEK_LOCK:
             self._file.seek(ends[0])
             rows = [self._file.read(last - first) for first, last in pairwise(ends)]
             self._file.seek(self._ends[-1])
-        return [*map(self._from_bytes, rows)]
+        return list(map(self._from_bytes, rows))
 
     def __getitem__(self, at: Any) -> Any:
         span = range(len(self))[at]
