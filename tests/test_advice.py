@@ -17,7 +17,7 @@ from sklearn.model_selection import cross_val_score
 from shift140 import InputError, advise, check, load_model, shift_test
 from shift140.advice import encoders, tuning
 from shift140.advice.harm import answers_of, assess
-from shift140.advice.label_free import fit_inverse_temperature, thresholded
+from shift140.advice.label_free import atc_estimate, fit_inverse_temperature
 from shift140.advice.rows import held_out, task_of
 from shift140.encode.readout import DEFAULT_MODEL
 from shift140.flows import check as checking
@@ -54,7 +54,7 @@ def call(call, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("cued", [0.9, 0.4])
-def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued):
+def test_accuracy_is_label_free_prediction_powered_or_measured_as_labels_allow(hashed, cued):
     reference, current = table(400, 1), table(400, 2, cued=cued)
     found = [harm(reference, side) for side in (current[["text"]], partly(current, 80), current)]
     assert [each["method"] for each in found] == ["label-free", "prediction-powered", "measured"]
@@ -64,7 +64,7 @@ def test_accuracy_is_guessed_estimated_or_measured_as_labels_allow(hashed, cued)
     assert [each["change"] for each in found] == ["lower" if cued < 0.9 else None] * 3
 
 
-def test_the_guess_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
+def test_the_label_free_estimate_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
     reference, current = example.source[["text", "label"]], example.target[["text"]]
     with_second = check(reference, current, label_column="label").to_dict()
     monkeypatch.setattr(checking, "SECOND", str(Path(__file__).parent))
@@ -122,7 +122,8 @@ def test_random_rows_stay_random_over_rounds_with_copies(hashed, tmp_path):
     for number in range(3):
         out = tmp_path / str(number)
         advise(table(100, 1), current[["text"]], label_column="label", current_labels=sheet, out=out, to_label=160)
-        rows = pd.read_csv(sheet := out / "to_label.csv")
+        sheet = out / "to_label.csv"
+        rows = pd.read_csv(sheet)
         rows.assign(label=current["label"][rows["row"] - 1].to_numpy()).to_csv(sheet)
     random = rows.query("purpose == 'random'")["row"]
     assert (len(random), (random > 350).mean()) == (240, pytest.approx(0.3, abs=0.05))
@@ -133,15 +134,11 @@ def test_a_better_model_of_the_users_own_is_kept(hashed):
         table(150, seed, cues=cues).eval("p_1 = 0.1 + 0.8 * label") for seed, cues in enumerate([CUES, OTHER_CUES])
     )
     result = advise(reference, current, label_column="label", probability_column="p_1")
-    assert (result.to_dict()["advice"]["chosen"], "doing nothing your model" in " ".join(repr(result).split())) == (
-        "own",
-        True,
-    )
+    assert result.to_dict()["advice"]["chosen"] == "own"
+    assert "doing nothing your model" in " ".join(repr(result).split())
     backwards = (rows.eval("p_not_1 = 1 - p_1") for rows in (reference, current))
-    assert any(
-        "fit other classes" in note
-        for note in check(*backwards, label_column="label", probability_column="p_not_1").warnings
-    )
+    warnings = check(*backwards, label_column="label", probability_column="p_not_1").warnings
+    assert any("fit other classes" in note for note in warnings)
 
 
 @pytest.mark.parametrize(
@@ -150,17 +147,17 @@ def test_a_better_model_of_the_users_own_is_kept(hashed):
         (lambda: table(400, 2), (False, False)),
         (lambda: table(400, 2, shares=(0.8, 0.2, 0)), (True, False)),
         (
-            lambda: (rows := table(400, 2)).assign(label=rows["label"] ^ (rows.index % 3 == 0).astype(int)),
+            lambda: table(400, 2).assign(label=lambda rows: rows["label"] ^ (rows.index % 3 == 0).astype(int)),
             (False, True),
         ),
     ],
 )
-def test_the_kind_of_shift_is_named(hashed, change, expected):
+def test_label_shift_and_concept_shift_are_told_apart(hashed, change, expected):
     kinds = harm(table(400, 1), change())["kinds"]
     assert (kinds["balance"] <= 0.05, kinds["meaning"] <= 0.05) == expected
 
 
-def test_unlike_texts_get_no_guess_and_no_verdict_on_meaning(hashed):
+def test_unlike_texts_get_no_estimate_and_no_test_of_concept_shift(hashed):
     reference, current = table(200, 1, filler=FILLER[:30]), table(200, 2, cues=OTHER_CUES, filler=FILLER[30:])
     declined = harm(reference, current[["text"]])
     assert (declined["current_accuracy"], "overlap too little" in declined["reason"]) == (None, True)
@@ -190,9 +187,8 @@ def test_awkward_labels_are_explained_and_the_test_still_runs(hashed, tmp_path, 
     result = advise(reference, current, label_column="label", out=tmp_path)
     assert said in " ".join([*repr(result).split(), *result.warnings])
     assert result.p_value == shift_test(reference["text"], current["text"], permutations=99).p_value
-    assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == json.loads(
-        (tmp_path / "result.json").read_bytes()
-    )
+    saved = json.loads((tmp_path / "result.json").read_bytes())
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == saved
 
 
 def test_labels_that_were_not_drawn_at_random_are_warned_of(hashed):
@@ -202,7 +198,7 @@ def test_labels_that_were_not_drawn_at_random_are_warned_of(hashed):
 
 
 @pytest.mark.parametrize("names", [["p_1"], ["score"], ["P 1", "P 0"], ["yes", "no"]])
-def test_the_users_own_probabilities_are_judged(hashed, names):
+def test_the_users_own_probabilities_are_evaluated(hashed, names):
     def scored(frame, seed, accuracy):
         is_one = (frame["label"] == 1) == (np.random.default_rng(seed).random(len(frame)) < accuracy)
         chances = np.where(is_one, 0.8, 0.2)
@@ -220,7 +216,7 @@ def test_the_users_own_probabilities_are_judged(hashed, names):
 
 
 @pytest.mark.parametrize("architecture", ["bert", "gpt2"])
-def test_a_hugging_face_classifier_is_judged_as_its_pipeline_would(hashed, tiny, tmp_path, architecture):
+def test_a_hugging_face_classifier_is_evaluated_as_its_pipeline_would(hashed, tiny, tmp_path, architecture):
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(
         tiny[architecture], id2label={0: "1", 1: "0"}, initializer_range=1.0
@@ -228,7 +224,7 @@ def test_a_hugging_face_classifier_is_judged_as_its_pipeline_would(hashed, tiny,
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
     transformers.AutoTokenizer.from_pretrained(tiny[architecture]).save_pretrained(tmp_path)
     current = table(60, 2)
-    answers = transformers.pipeline("text-classification", str(tmp_path))([*current["text"]])
+    answers = transformers.pipeline("text-classification", str(tmp_path))(list(current["text"]))
     current["label"] = [answer["label"] for answer in answers]
     assert current["label"].nunique() == 2
     assert harm(table(60, 1), current, classifier=tmp_path)["current_accuracy"] == 1
@@ -283,7 +279,9 @@ def test_the_quoted_accuracy_and_the_probabilities_hold_on_fresh_rows(hashed):
         gaps.append(result.to_dict()["advice"]["expected"]["current_accuracy"] - truth)
         corrections.append(fit_inverse_temperature(result.model.predict_proba(fresh["text"]), fresh["label"]))
     assert np.mean(gaps) == pytest.approx(0, abs=0.04)
-    assert np.mean(corrections) == pytest.approx(1, abs=0.2)  # the power that would fit the fresh labels best
+    assert np.mean(corrections) == pytest.approx(
+        1, abs=0.2
+    )  # the inverse temperature that would fit the fresh labels best
 
 
 def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_path, monkeypatch):
@@ -304,7 +302,7 @@ def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_pa
 
 def test_a_budget_buys_a_larger_encoder_or_says_what_it_lacks(hashed, tiny, monkeypatch):
     monkeypatch.setattr(encoders, "LARGER", tiny["bert"])
-    monkeypatch.setattr(tuning, "seconds_a_row", lambda *_: 1e6)
+    monkeypatch.setattr(tuning, "seconds_per_row", lambda *_: 1e6)
     short, long = (advise(table(60, 1), table(60, 2), label_column="label", budget=each) for each in (1e-3, 3600))
     assert [len(each.to_dict()["advice"]["encoders"]) for each in (short, long)] == [2, 3]
     assert [sum("left out; it needs a --budget" in note for note in each.warnings) for each in (short, long)] == [2, 1]
@@ -326,23 +324,23 @@ def test_a_weak_stand_in_is_named(hashed):
         (["LABEL_1", "LABEL_0"], lambda chance: 100 * chance),
     ],
 )
-def test_logged_predictions_are_judged_as_probabilities_are(hashed, answers, confidence):
+def test_logged_predictions_are_evaluated_as_probabilities_are(hashed, answers, confidence):
     def logged(rows, seed):
         rng = np.random.default_rng(seed)
         chance = rng.integers(55, 100, len(rows)) / 100
         said = np.where(rng.random(len(rows)) < chance, rows["label"], 1 - rows["label"])
         rows = rows.assign(said=np.array(answers)[said], yes=np.where(said, chance, 1 - chance))
-        return rows.assign(label=rows["label"].map({0: "no", 1: "yes"}), sure=[*map(confidence or str, chance)])
+        return rows.assign(label=rows["label"].map({0: "no", 1: "yes"}), sure=list(map(confidence or str, chance)))
 
     sides = logged(table(100, 1), 1), partly(logged(table(200, 2), 2), 60)
     options = {"prediction_column": "said", "confidence_column": confidence and "sure"}
     found, expected = harm(*sides, **options), harm(*sides, probability_column="yes")
     for key in ("model", "reference_accuracy", "current_accuracy", "low", "classes", "confusions"):
         assert found[key] == expected[key]
-    guesses = (
+    label_free = (
         harm(sides[0], sides[1].drop(columns="label"), **each) for each in (options, {"probability_column": "yes"})
     )
-    assert (abs(np.subtract(*(each["current_accuracy"] for each in guesses))) < 0.005) or not confidence
+    assert (abs(np.subtract(*(each["current_accuracy"] for each in label_free))) < 0.005) or not confidence
 
 
 def test_a_prediction_that_is_blank_or_no_class_is_wrong(hashed):
@@ -362,7 +360,7 @@ def test_predictions_without_a_confidence_are_all_equally_sure(n_classes):
     said = np.where(rng.random(700) < 0.8, task.reference.labels, rng.integers(n_classes, size=700))
     chances = np.where(np.eye(n_classes), 0.9, 0.1 / (n_classes - 1))
     first, second = answers_of(task, chances[said], chances[said % 2])
-    assert thresholded(first, second) == pytest.approx(first.is_right.mean())
+    assert atc_estimate(first, second) == pytest.approx(first.is_right.mean())
 
 
 def test_predict_can_keep_the_columns_of_its_input(hashed, call):
@@ -407,12 +405,8 @@ def test_from_two_files_through_the_sheet_to_a_better_model(hashed, call):
     labels = pd.read_csv("labels.csv")["label"]
     assert np.isnan(labels[0])
     assert labels[1:].tolist() == load_model("second").predict(fresh["text"]).tolist()
-    assert (
-        load_model("first").score(fresh["text"], fresh["label"])
-        < 0.65
-        < 0.85
-        < np.mean(labels[1:].to_numpy() == fresh["label"])
-    )
+    assert load_model("first").score(fresh["text"], fresh["label"]) < 0.65
+    assert np.mean(labels[1:].to_numpy() == fresh["label"]) > 0.85
 
 
 def test_rows_picked_for_training_do_not_bias_the_accuracy(hashed, tmp_path):
@@ -428,7 +422,7 @@ def test_rows_picked_for_training_do_not_bias_the_accuracy(hashed, tmp_path):
     assert found[0]["low"] < harm(reference, current)["current_accuracy"] < found[0]["high"]
 
 
-def test_weights_favour_the_rows_that_look_current(hashed, tmp_path):
+def test_importance_weights_favour_the_rows_that_look_current(hashed, tmp_path):
     reference = pd.concat([table(100, 1, filler=FILLER[:40]), table(100, 2, filler=FILLER[40:])])
     advise(reference, table(200, 3, filler=FILLER[:40]), label_column="label", out=tmp_path)
     weights = pd.read_csv(tmp_path / "weights.csv")["weight"]
@@ -452,7 +446,7 @@ def test_a_fine_tuned_model_learns_and_loads_whole(tiny, tmp_path, monkeypatch, 
     assert loaded.score(fresh["text"], fresh["label"]) > 0.9
 
 
-def test_a_reference_too_small_to_spare_rows_still_gives_a_model(tiny):
+def test_a_reference_too_small_to_hold_out_rows_still_gives_a_model(tiny):
     result = advise(table(30, 1), table(30, 2)[["text"]], label_column="label", model=tiny["bert"], fine_tune=True)
     advice = result.to_dict()["advice"]
     assert (advice["chosen"], advice["expected"]["current_accuracy"]) == ("reference", None)

@@ -19,7 +19,7 @@ def planted(monkeypatch):
         return as_answers(100.0 * (np.arange(1000) < 10 * accuracies), np.arange(1000))
 
     monkeypatch.setattr(gains, "answers", answers)
-    monkeypatch.setattr(gains, "challengers", lambda results: [*PLANTED][1:])
+    monkeypatch.setattr(gains, "challengers", lambda results: list(PLANTED)[1:])
 
 
 def test_a_win_is_a_clear_gain_with_no_clear_loss():

@@ -26,18 +26,18 @@ from ..support.errors import InputError, Note
 OwnModel = Callable[[Dataset], pd.DataFrame]  # a column of probabilities for each output
 
 
-def _spread(rows: Dataset, outputs: list[str]) -> pd.DataFrame:
+def _logged_probabilities(rows: Dataset, outputs: list[str]) -> pd.DataFrame:
     assert rows.predicted is not None and rows.confidence is not None  # noqa: PT018
-    confidence = np.maximum(rows.confidence, 1.01 / len(outputs))[:, None]
-    chances = np.where(rows.predicted[:, None] == outputs, confidence, (1 - confidence) / max(1, len(outputs) - 1))
-    return pd.DataFrame(chances, columns=outputs)
+    confidence = np.maximum(rows.confidence, 1.01 / len(outputs))[:, None]  # just enough to stay the likeliest
+    of_others = (1 - confidence) / max(1, len(outputs) - 1)
+    return pd.DataFrame(np.where(rows.predicted[:, None] == outputs, confidence, of_others), columns=outputs)
 
 
 def own_model(reference: Dataset, current: Dataset, classifier: object, device: str | None) -> OwnModel | None:
-    """The user's model, if they gave one."""
+    """The user's model, from logged predictions, logged probabilities or a classifier; None if they gave none."""
     if reference.predicted is not None:
         outputs = outputs_of(reference, current)
-        return lambda rows: _spread(rows, outputs)
+        return lambda rows: _logged_probabilities(rows, outputs)
     if not classifier:
         return (lambda rows: pd.DataFrame(rows.probabilities)) if reference.probabilities else None
     from shift140.train.classifier import Classifier  # which imports torch
@@ -49,13 +49,14 @@ def own_model(reference: Dataset, current: Dataset, classifier: object, device: 
 _FAR_BETTER = 1.5  # times as many rows right, which chance hardly gives
 
 
-def _by_name(classes: list[str], outputs: list[str]) -> list[str] | None:
-    def naming(name: str) -> list[str]:
-        exact = [output for output in outputs if output.casefold() == name]
-        endings = tuple(joint + name for joint in "_ .:")
-        return exact or [output for output in outputs if output.casefold().endswith(endings)]
+def _outputs_naming(name: str, outputs: list[str]) -> list[str]:
+    exact = [output for output in outputs if output.casefold() == name]
+    endings = tuple(separator + name for separator in "_ .:")
+    return exact or [output for output in outputs if output.casefold().endswith(endings)]
 
-    named = [naming(name.casefold()) for name in classes]
+
+def _match_by_name(classes: list[str], outputs: list[str]) -> list[str] | None:
+    named = [_outputs_naming(name.casefold(), outputs) for name in classes]
     if "" in outputs and sum(map(len, named)) == 1:  # the output that is one less the only one given
         named = [found or [""] for found in named]
     matched = [found[0] for found in named if len(found) == 1]
@@ -68,11 +69,12 @@ def match_outputs(task: Task, probabilities: pd.DataFrame) -> tuple[list[str], l
     if len(outputs) < len(classes):
         raise InputError(f"The model has {len(outputs)} outputs for the classes {classes!s:.100}; give one for each.")
     predicted = probabilities.to_numpy().argmax(axis=1)
-    votes = np.eye(task.n_known)[task.reference.labels].T @ np.eye(len(outputs))[predicted]  # as (class, output)
-    every_class, best = scipy.optimize.linear_sum_assignment(votes, maximize=True)
-    if matched := _by_name(classes, outputs):
-        n_right, n_right_at_best = (votes[every_class, at].sum() for at in ([*map(outputs.index, matched)], best))
-        return matched, [Note("outputs swapped")] if _FAR_BETTER * n_right < n_right_at_best else []
+    confusion = np.eye(task.n_known)[task.reference.labels].T @ np.eye(len(outputs))[predicted]  # as (class, output)
+    every_class, best = scipy.optimize.linear_sum_assignment(confusion, maximize=True)
+    matched = _match_by_name(classes, outputs)
+    if matched:
+        n_right = confusion[every_class, [outputs.index(output) for output in matched]].sum()
+        return matched, [Note("outputs swapped")] if _FAR_BETTER * n_right < confusion[every_class, best].sum() else []
     matched = [outputs[at] for at in best]
     pairs = [f"{output} = {name}" for output, name in zip(matched, classes, strict=True) if output]
     return matched, [Note("outputs matched", pairs=pairs)]
@@ -82,15 +84,13 @@ def in_class_order(task: Task, table: pd.DataFrame, matched: list[str]) -> NDArr
     """A model's probabilities with a column for each class, and then one for each output that names none."""
     spare = {column.casefold(): column for column in table.columns if column not in matched}
     unseen = [spare.pop(name.casefold(), None) for name in task.classes[task.n_known :]]
-    return np.column_stack(
-        [np.zeros(len(table)) if column is None else table[column] for column in [*matched, *unseen, *spare.values()]]
-    )
+    columns = [*matched, *unseen, *spare.values()]
+    return np.column_stack([np.zeros(len(table)) if column is None else table[column] for column in columns])
 
 
 def own_answers(model: OwnModel, pool: Pool, task: Task) -> tuple[NDArray[Any], NDArray[Any], list[Note]]:
     """The model's probabilities for the task's reference and current rows, and any warnings."""
-    first, second = (
-        model(side.at(rows.positions)) for side, rows in zip(pool.sides, (task.reference, task.current), strict=True)
-    )
+    first = model(pool.sides[0].at(task.reference.positions))
+    second = model(pool.sides[1].at(task.current.positions))
     matched, notes = match_outputs(task, first)
     return in_class_order(task, first, matched), in_class_order(task, second, matched), [*notes, Note("own model")]

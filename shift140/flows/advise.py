@@ -7,18 +7,19 @@ __all__ = ['run_advice']
 
 # %% ../../nbs/flows/advise.ipynb #a1a2604f
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 
-from ..advice.budget import train
-from ..advice.choice import Advice, choose
+from ..advice.budget import train_within_budget
+from ..advice.choice import Advice, make_advice
 from ..advice.encoders import Shortlist, is_default
 from ..advice.remedies import rows_to_label
 from ..advice.rows import importance_weights
 from ..encode.encoder import Encoder
 from ..encode.stored import Encoding
-from .check import run_check
+from .check import Checked, run_check
 from .options import Options, names
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
@@ -29,24 +30,7 @@ from ..support.errors import InputError, Note
 from ..support.files import writable_file, write_text
 from ..train.model import MODEL_FILE, assemble, reading_of
 
-# %% ../../nbs/flows/advise.ipynb #45cec7e5
-_WEIGHTS, _SHEET, _REPORTS = "weights.csv", "to_label.csv", ("report.html", "result.json")
-
-
-def _write_weights(path: Path, weights: pd.Series, reference: Dataset) -> list[Note]:
-    table = weights.reindex(reference.positions).set_axis(reference.positions + 1).rename_axis("row")
-    write_text(path, table.to_csv(header=["weight"], float_format="%.4g", lineterminator="\n"))
-    return [Note("some weights", rows=len(weights))] if len(weights) < len(reference) else []
-
-
-def _shortlist(first: Encoder, by_passages: bool, findings: Findings, options: Options) -> Shortlist:
-    was_chosen = findings.note("multilingual") is not None
-    is_named = bool(options.model) or not (was_chosen or is_default(first))
-    return Shortlist(
-        first, is_named, was_chosen or findings.note("foreign") is not None, options.precision, by_passages
-    )
-
-
+# %% ../../nbs/flows/advise.ipynb #19192878
 def run_advice(
     reference: Dataset,
     current: Dataset,
@@ -59,39 +43,74 @@ def run_advice(
     to_label: int,
 ) -> AdviceResult:
     """Advise on two sides that have been opened with labels, and write the files to `out`."""
-    inputs, notes, model = reference.source.files + current.source.files, [], None
+    inputs = reference.source.files + current.source.files
     if out:
-        require_unfilled(out / _SHEET)
-        for name in (MODEL_FILE, _WEIGHTS, _SHEET, *_REPORTS):
-            writable_file(out / name, inputs)
+        _require_writable(out, inputs)
 
     checked = run_check(reference, current, encoding, options, needs_model=True)
-    findings, seed = checked.findings, checked.findings.settings.seed
-    if (judged := checked.judged) and checked.encoders.first:
-        shortlist = _shortlist(checked.encoders.first, checked.encoders.reader.by_passages, findings, options)
-        shop, found = train(judged.task, shortlist, budget, fine_tune, seed)
-        numbering = reference.source.classes.get(options.label or "", ())
-        reading = reading_of(reference, names(options.role))
-        model = assemble(
-            shop.used_views(found), found.student.head, judged.task.classes, numbering, reading, options.device
-        )
-        weights, notes = importance_weights(judged.reference.ratios), shortlist.notes + shop.notes
-        advice = choose(judged, weights, shop, found)
-        purposes = rows_to_label(judged.task.current, found.held_out[shop.table.is_current], to_label, seed)
-        advice = replace(advice, to_label=int(pd.isna(current.at(list(purposes)).labels).sum()))
-        if out:
-            model.save(out / MODEL_FILE)
-            notes += _write_weights(out / _WEIGHTS, pd.Series(weights, judged.task.reference.positions), reference)
-            write_sheet(out / _SHEET, current, {**current.purposes, **purposes}, no_text=options.no_text)
-    else:
-        advice = Advice(reason=findings.harm.reason if findings.harm else None)
-        if advice.reason and out and (out / MODEL_FILE).exists():  # which would be taken for this run's
-            raise InputError(
-                f"No model can be fitted, so the earlier run in {out} is left as it was. {word(advice.reason)}"
-            )
+    if not (checked.judged and checked.encoders.first):
+        return _report(checked, _advice_without_model(checked.findings, out), [], inputs, out)
+    task, seed = checked.judged.task, checked.findings.settings.seed
 
-    result = AdviceResult(replace(findings, advice=advice, notes=findings.notes + notes), checked.rows, inputs)
+    shortlist = _shortlist(checked.encoders.first, checked.encoders.reader.by_passages, checked.findings, options)
+    stacker, ensemble = train_within_budget(task, shortlist, budget, fine_tune, seed)
+    numbering = reference.source.classes.get(options.label or "", ())
+    reading = reading_of(reference, names(options.role))
+    views = list(compress(stacker.views, ensemble.student.shares))
+    model = assemble(views, ensemble.student.head, task.classes, numbering, reading, options.device)
+
+    weights = importance_weights(checked.judged.reference.log_ratio)
+    advice = make_advice(checked.judged, weights, stacker, ensemble)
+    purposes = rows_to_label(task.current, ensemble.out_of_fold[stacker.table.is_current], to_label, seed)
+    advice = replace(advice, to_label=int(pd.isna(current.at(list(purposes)).labels).sum()))
+
+    notes = shortlist.notes + stacker.notes
+    if out:
+        model.save(out / MODEL_FILE)
+        notes += _write_weights(out / _WEIGHTS, pd.Series(weights, task.reference.positions), reference)
+        write_sheet(out / _SHEET, current, {**current.purposes, **purposes}, no_text=options.no_text)
+    result = _report(checked, advice, notes, inputs, out)
     result.model = model
+    return result
+
+# %% ../../nbs/flows/advise.ipynb #cde41164
+_WEIGHTS = "weights.csv"
+_SHEET = "to_label.csv"
+_REPORTS = ("report.html", "result.json")
+
+
+def _require_writable(out: Path, inputs: tuple[Path, ...]) -> None:
+    require_unfilled(out / _SHEET)
+    for name in (MODEL_FILE, _WEIGHTS, _SHEET, *_REPORTS):
+        writable_file(out / name, inputs)
+
+
+def _advice_without_model(findings: Findings, out: Path | None) -> Advice:
+    reason = findings.harm.reason if findings.harm else None
+    if reason and out and (out / MODEL_FILE).exists():  # which would be taken for this run's
+        raise InputError(f"No model can be fitted, so the earlier run in {out} is left as it was. {word(reason)}")
+    return Advice(reason=reason)
+
+
+def _shortlist(first: Encoder, by_passages: bool, findings: Findings, options: Options) -> Shortlist:
+    was_chosen = findings.note("multilingual") is not None
+    is_named = bool(options.model) or not (was_chosen or is_default(first))
+    return Shortlist(
+        first, is_named, was_chosen or findings.note("foreign") is not None, options.precision, by_passages
+    )
+
+
+def _write_weights(path: Path, weights: pd.Series, reference: Dataset) -> list[Note]:
+    table = weights.reindex(reference.positions).set_axis(reference.positions + 1).rename_axis("row")
+    write_text(path, table.to_csv(header=["weight"], float_format="%.4g", lineterminator="\n"))
+    return [Note("some weights", rows=len(weights))] if len(weights) < len(reference) else []
+
+
+def _report(
+    checked: Checked, advice: Advice, notes: list[Note], inputs: tuple[Path, ...], out: Path | None
+) -> AdviceResult:
+    findings = replace(checked.findings, advice=advice, notes=checked.findings.notes + notes)
+    result = AdviceResult(findings, checked.rows, inputs)
     if out:
         for name in _REPORTS:
             result.save(out / name)
