@@ -299,7 +299,8 @@ def test_labels_that_only_look_different_are_no_conflict_and_texts_are_no_labels
     )
     for result in (audit({"train": named, "test": rows}), audit(hidden, by="split"), texts):
         assert [*result.problems] == ["leakage"]
-    assert not any(word in str(texts.to_dict()) for word in WORDS)
+    shown = str(texts.to_dict())
+    assert not any(word in shown for word in WORDS)
 
 
 def test_an_unlabelled_copy_hides_no_conflict():

@@ -25,6 +25,12 @@ from shift140 import InputError, audit, check
 pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 
+@pytest.fixture
+def no_comparisons(monkeypatch):
+    """The audit opens no encoder, since a clean copy needs none."""
+    monkeypatch.setattr("shift140.flows.audit._shared_encoders", lambda *_: None)
+
+
 def removed(folder="clean"):
     return pd.read_csv(f"{folder}/removed.csv")[["part", "position"]].to_numpy().tolist()
 
@@ -139,8 +145,8 @@ def test_one_question_on_two_contexts_is_two_rows():
         ({"tweetId": [7, 3, 9, 1], "seen": [f"2024-03-01 10:0{at}" for at in range(4)]}, 1),
     ],
 )
-def test_copies_that_differ_in_what_may_be_their_label_both_stay(column, n_removed):
-    audit(table(["Late again", "Late again", "Cold soup", "On time"], **column), clean="clean")
+def test_copies_that_differ_in_what_may_be_their_label_both_stay(column, n_removed, no_comparisons):
+    audit(table(["Late again", "Late again", "Cold soup", "On time"], **column), threshold=1, clean="clean")
     assert len(removed()) == n_removed
 
 
@@ -156,12 +162,12 @@ def test_copies_that_differ_in_what_may_be_their_label_both_stay(column, n_remov
         ({"answer": ["yes", "no"]}, {"answer": None}, True),
     ],
 )
-def test_a_leak_goes_only_if_the_rest_of_its_row_agrees(in_train, in_test, goes):
+def test_a_leak_goes_only_if_the_rest_of_its_row_agrees(in_train, in_test, goes, no_comparisons):
     train, test = table(["Uses 5 mW", "On time"], **in_train), table(["Uses 5 mW", "Cold soup"]).assign(**in_test)
-    result = audit({"train": train, "test": test}, clean="clean")
-    assert ("leakage" in result.problems, removed()) == (True, [["train", 0]] * goes)
+    result = audit({"train": train, "test": test}, threshold=1, clean="clean")
+    assert ("leakage" in result.problems, removed()) == (True, [["train", 0]] if goes else [])
     assert ("1 exact leak whose other columns" in " ".join(str(result).split())) != goes
-    audit({"train": train, "test": test}, clean="more", remove="near")
+    audit({"train": train, "test": test}, threshold=1, clean="more", remove="near")
     assert removed("more") == [["train", 0]]
 
 
@@ -380,8 +386,8 @@ ROWS = st.lists(st.tuples(st.sampled_from(TEXTS), st.sampled_from(["pos", "neg"]
 @pytest.mark.parametrize("name", FORMATS)
 @settings(max_examples=8, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(train=ROWS, test=ROWS)
-def test_a_clean_copy_differs_from_its_input_only_by_the_removed_rows(name, train, test, monkeypatch):
-    monkeypatch.setattr("shift140.flows.audit._encoders", lambda *_: None)  # the clean copy needs no comparison
+def test_a_clean_copy_differs_from_its_input_only_by_the_removed_rows(name, train, test, no_comparisons):
+    threshold = 0.75 if name == "csv" else 1  # the slow search for near copies is the same for every format
     frames = {}
     for seed, (split, rows) in enumerate({"train": train, "test": test}.items(), 7):
         rows = [*((text, "pos") for text in sentences(4, seed)), *rows]  # so that no split is left empty
@@ -397,7 +403,9 @@ def test_a_clean_copy_differs_from_its_input_only_by_the_removed_rows(name, trai
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write("data", frames)
         source = next(Path("data").glob("all.*"), "data")
-        audit(shutil.make_archive("data", "zip", "data") if name == "zip" else source, clean="clean")
+        audit(
+            shutil.make_archive("data", "zip", "data") if name == "zip" else source, threshold=threshold, clean="clean"
+        )
         gone = [position for part, position in removed() if part == "train"]
         write("expected", {"train": frames["train"].drop(gone), "test": frames["test"]})
         assert len(gone) == len(removed())

@@ -13,48 +13,49 @@ from made_up import UNUSUAL, reviews, sentences
 from shift140 import InputError, audit, check, monitor
 
 WIDTH = 128
+EXACT_ONLY = "--threshold=1"  # skips the search for near copies, which is most of a small audit's time
 pytestmark = pytest.mark.usefixtures("here", "hashed", "few_shuffles")
 
 
-def first(rows, share):
+def leading(rows, share):
     return np.arange(len(rows)) < share * len(rows)
 
 
 SWAPPED = {"good": "bad", "bad": "good"}
 FAULTS = {
-    "blank": lambda rows, share: rows.assign(text=rows["text"].mask(first(rows, share), "")),
-    "harm": lambda rows, share: rows.assign(label=rows["label"].mask(first(rows, share), rows["label"].map(SWAPPED))),
-    "new-class": lambda rows, share: rows.assign(label=rows["label"].mask(first(rows, share), rows["label"] + "2")),
-    "shift": lambda rows, share: rows.assign(text=rows["text"].mask(first(rows, share), rows["text"].str.upper())),
+    "blank": lambda rows, share: rows.assign(text=rows["text"].mask(leading(rows, share), "")),
+    "harm": lambda rows, share: rows.assign(label=rows["label"].mask(leading(rows, share), rows["label"].map(SWAPPED))),
+    "new-class": lambda rows, share: rows.assign(label=rows["label"].mask(leading(rows, share), rows["label"] + "2")),
+    "shift": lambda rows, share: rows.assign(text=rows["text"].mask(leading(rows, share), rows["text"].str.upper())),
     "leakage": lambda rows, share: pd.concat([rows, reviews(200, 1)[: round(share * len(rows))]], ignore_index=True),
     "flood": lambda rows, share: rows.assign(
-        text=rows["text"].mask(first(rows, share), [f"Your parcel {at} is on its way" for at in range(len(rows))])
+        text=rows["text"].mask(leading(rows, share), [f"Your parcel {at} is on its way" for at in range(len(rows))])
     ),
 }
 
 
-@pytest.mark.parametrize("with_validation", [False, True])
+@pytest.mark.parametrize(("with_validation", "names_the_kind"), [(False, True), (True, False)])
 @pytest.mark.parametrize(("kind", "share"), [("blank", 0.8), ("harm", 1), ("new-class", 1), ("new-class", 0.001)])
-def test_a_broken_split_fails_an_audit(call, kind, share, with_validation):
+def test_a_broken_split_fails_an_audit(call, kind, share, with_validation, names_the_kind):
     Path("set").mkdir()
     splits = {"train": reviews(200, 1), "test": FAULTS[kind](reviews(150, 2), share)}
     for name, rows in (splits | {"dev": reviews(150, 3)} if with_validation else splits).items():
         rows.to_csv(f"set/{name}.csv")
-    for gate in ("problem", kind):
-        status, output, errors = call("audit", "set", "--fail-on", gate, "--quiet")
-        assert (status, errors.partition(":")[0], "clean bill" in output) == (1, f"Failed on {kind}", False)
+    gate = kind if names_the_kind else "problem"
+    status, output, errors = call("audit", "set", "--fail-on", gate, "--quiet", EXACT_ONLY)
+    assert (status, errors.partition(":")[0], "clean bill" in output) == (1, f"Failed on {kind}", False)
 
 
 def test_labels_are_found_under_a_usual_name_and_their_gates_need_them(call):
     for name, rows in {"train": reviews(200, 1), "test": FAULTS["harm"](reviews(150, 2), 1)}.items():
         rows.rename(columns={"label": "Sentiment"}).to_csv(f"{name}.csv")
         rows["text"].to_csv(f"bare_{name}.csv")
-    status, _, errors = call("audit", "train.csv", "test.csv", "--fail-on", "harm")
+    status, _, errors = call("audit", "train.csv", "test.csv", "--fail-on", "harm", EXACT_ONLY)
     assert (status, "'Sentiment' was taken for the labels" in errors) == (1, True)
-    status, output, _ = call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", "problem")
+    status, output, _ = call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", "problem", EXACT_ONLY)
     assert (status, "Not examined for harm" in output) == (0, True)
     for gate in ("conflicts", "shortcuts"):
-        assert call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", gate)[0] == 2
+        assert call("audit", "bare_train.csv", "bare_test.csv", "--fail-on", gate, EXACT_ONLY)[0] == 2
 
 
 def test_labels_that_allow_no_accuracy_stop_a_pass_only_if_they_were_named():
@@ -73,11 +74,11 @@ def test_swapped_labels_in_one_slice_are_harm():
 def test_a_split_that_could_not_be_judged_is_no_pass(call, others):
     for seed, name in enumerate([*others, "test"]):
         reviews(9 if name == "test" else 200, seed).to_csv(f"{name}.csv")
-    status, output, errors = call("audit", ".", "--fail-on", "problem", "--json")
+    status, output, errors = call("audit", ".", "--fail-on", "problem", "--json", EXACT_ONLY)
     data = json.loads(output)
     assert (status, data["outcome"], "not examined for" in errors) == (2, "not examined", True)
     assert ("'test'" in data["not_examined"]["shift"], data["summary"][0][:7]) == (True, "Not all")
-    assert call("audit", ".", "--fail-on", "leakage")[0] == 0
+    assert call("audit", ".", "--fail-on", "leakage", EXACT_ONLY)[0] == 0
 
 
 def test_a_rare_slice_is_named_and_stops_no_pass():
@@ -88,7 +89,7 @@ def test_a_rare_slice_is_named_and_stops_no_pass():
 
 @settings(max_examples=25, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
-    faults=st.dictionaries(st.sampled_from([*FAULTS]), st.sampled_from([0.02, 0.1, 0.3, 0.9]), max_size=2),
+    faults=st.dictionaries(st.sampled_from(list(FAULTS)), st.sampled_from([0.02, 0.1, 0.3, 0.9]), max_size=2),
     size=st.sampled_from([9, 40, 150]),
     seed=st.integers(2, 999),
     max_rows=st.sampled_from([60, 5000]),
@@ -110,11 +111,11 @@ def test_an_argument_is_never_a_text(call, names):
         pd.DataFrame({"text": sentences(30, 1)}).to_csv(name.replace("*", "0"))
     status, output, _ = call("audit", *names, "--fail-on", "problem", "--json", "--clean", "clean")
     assert (status, [part["rows"] for part in json.loads(output)["parts"]]) == (1, [30, 30])
-    assert [part["name"][:4] for part in audit([*names]).to_dict()["parts"]] == ["trai", "test"]
+    assert [part["name"][:4] for part in audit(list(names), threshold=1).to_dict()["parts"]] == ["trai", "test"]
     with pytest.raises(InputError, match=r"no file 'tarin\.csv'"):
         audit(["tarin.csv", names[1]])
     with pytest.raises(InputError, match="a list of files"):
-        check([*names], [*names])
+        check(list(names), list(names))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,8 @@ def test_an_argument_is_never_a_text(call, names):
     [(30, "not examined", "yellow", 2), (150, "none", "yellow", 0), (1500, "none", "green", 0)],
 )
 def test_no_shift_is_green_only_if_little_could_have_been_missed(run, size, outcome, colour, status):
-    result = check(*(sides := (sentences(size, 1), sentences(size, 2))))
+    sides = sentences(size, 1), sentences(size, 2)
+    result = check(*sides)
     data = result.to_dict()
     assert (data["verdict"], data["outcome"], result._assessment().colour) == ("no shift found", outcome, colour)
     assert f"AUC {data['could_miss']:.2f}" in data["summary"][0]

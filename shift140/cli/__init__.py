@@ -5,9 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/program.ipynb #3051d5bd
-import atexit
-import gc
+# %% ../../nbs/cli/program.ipynb #8d327719
 import os
 import sys
 import traceback
@@ -21,6 +19,7 @@ from .. import __version__
 from . import checks, models, study
 from .flags import GateTrippedError
 from ..render.wording import as_typed, spelt_as_flags
+from ..study.runs.startup import collect_seldom
 from ..support.errors import InputError, first_line, visible
 
 # %% ../../nbs/cli/program.ipynb #576bcd5b
@@ -55,42 +54,33 @@ def _options(
     """Check whether two text datasets differ, and replicate the Sentiment140 study of Vargas et al. (2023)."""
 
 # %% ../../nbs/cli/program.ipynb #a22a4059
-_YOUNG_OBJECTS = 100_000  # between searches for cycles; at Python's 700, they take a quarter of the imports' time
-
-
 def main() -> None:
     """The `shift140` program."""
-    gc.set_threshold(_YOUNG_OBJECTS)
-    atexit.register(gc.freeze)  # so that Python does not search every module for cycles as it ends
+    collect_seldom()
     # Through the environment, so that papermill's kernels inherit them. A log file cannot redraw a bar.
     os.environ.setdefault("TQDM_MININTERVAL", "0.5" if sys.stderr.isatty() else "30")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")
-    commands = (signature(each.callback) for each in app.registered_commands if each.callback)
+    commands = [signature(command.callback) for command in app.registered_commands if command.callback]
+    # Messages then name an option as `--max-rows`, where Python's would say `max_rows`.
     with spelt_as_flags({name for command in commands for name in command.parameters}):
-        _run()
+        try:
+            app(prog_name="shift140")
+        except SystemExit as stop:  # Typer exits with 1 on a closed pipe
+            sys.exit(3 if stop.code == 1 else stop.code)
+        except GateTrippedError as tripped:
+            _fail(str(tripped), status=1)
+        except InputError as error:
+            _fail(visible(f"Error: {as_typed(str(error))}"), status=2)
+        except Exception as error:
+            _fail(visible(f"Failed with {type(error).__name__}: {first_line(error, 400)}"), status=3)
 
 
-def _run() -> None:
-    try:
-        app(prog_name="shift140")
-    except GateTrippedError as tripped:
-        with suppress(OSError):
-            print(tripped, file=sys.stderr)
-        sys.exit(1)
-    except SystemExit as stop:  # Typer exits with 1 on a closed pipe
-        sys.exit(3 if stop.code == 1 else stop.code)
-    except Exception as error:
-        is_input = isinstance(error, InputError)
-        message = (
-            f"Error: {as_typed(str(error))}"
-            if is_input
-            else f"Failed with {type(error).__name__}: {first_line(error, 400)}"
-        )
-        with suppress(OSError):
-            if os.environ.get("SHIFT140_DEBUG"):
-                traceback.print_exc()
-            print(visible(message), file=sys.stderr)
-        sys.exit(2 if is_input else 3)
+def _fail(message: str, status: int) -> None:
+    with suppress(OSError):  # a closed standard error must not change the status
+        if status != 1 and os.environ.get("SHIFT140_DEBUG"):
+            traceback.print_exc()
+        print(message, file=sys.stderr)
+    sys.exit(status)

@@ -4,15 +4,15 @@
 
 # %% auto #0
 __all__ = ['Command', 'FLAGS', 'Input', 'Current', 'AsJson', 'Out', 'Verbose', 'Rows', 'Quiet', 'Data', 'Device', 'EngineOption',
-           'Address', 'ANY', 'SMALL_SHIFT', 'OF_A_CHECK', 'OF_AN_AUDIT', 'with_options', 'Engine', 'cluster_for',
+           'Address', 'ANY', 'SMALL_SHIFT', 'CHECK_GATES', 'AUDIT_GATES', 'with_options', 'Engine', 'cluster_for',
            'emit', 'announce', 'show', 'require_writable', 'save_report', 'save_rows', 'GateTrippedError',
-           'fail_on_option', 'enforce']
+           'fail_on_option', 'enforce_gates']
 
 # %% ../../nbs/cli/flags.ipynb #70c4fc11
 import json
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from inspect import Parameter, signature
@@ -25,20 +25,21 @@ from ..flows.options import HELP, Help, Options, help_of
 from ..render.wording import ROUTINE, word
 from ..results.outcomes import Kind
 from ..support.errors import InputError, visible
-from ..support.parallel import Cluster, ray_cluster
 from ..support.progress import QUIET, say
 
 # %% ../../nbs/cli/flags.ipynb #7f0d6e78
 if TYPE_CHECKING:
     from shift140.inputs.dataset import Dataset
     from shift140.render.results import CheckResult, Result
+    from shift140.support.parallel import Cluster
 
 # %% ../../nbs/cli/flags.ipynb #cd4b112f
 Command = Callable[..., None]
 FLAGS = [name for name, about in HELP.items() if about.flag]
 
 
-def _flag(name: str, about: Help, default: Any) -> Parameter:
+def _as_parameter(name: str, about: Help, default: Any) -> Parameter:
+    """The parameter from which Typer makes an option's flag."""
     option = typer.Option("--" + name.replace("_", "-"), help=about.text, metavar=about.metavar, parser=about.parser)
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[about.flag, option])
 
@@ -49,7 +50,7 @@ def with_options(*names: str, of: type[Options] = Options, **defaults: Any) -> C
     def decorate(command: Any) -> Any:
         own = [each for each in signature(command).parameters.values() if each.kind is not Parameter.VAR_KEYWORD]
         helps = help_of(of)
-        flags = [_flag(name, helps[name], defaults.get(name, getattr(of, name))) for name in names]
+        flags = [_as_parameter(name, helps[name], defaults.get(name, getattr(of, name))) for name in names]
         command.__signature__ = signature(command).replace(parameters=own + flags)
         return command
 
@@ -98,6 +99,9 @@ Address = Annotated[
 
 
 def cluster_for(engine: Engine, address: str | None, device: str | None) -> "AbstractContextManager[Cluster | None]":
+    """A context that gives the Ray cluster, or None for local work."""
+    from shift140.support.parallel import ray_cluster
+
     if address and engine != Engine.RAY:
         raise InputError("--address names a Ray cluster; give --engine ray too.")
     return ray_cluster(address, device) if engine == Engine.RAY else nullcontext()
@@ -127,7 +131,8 @@ def show(result: "Result", as_json: bool, verbose: bool) -> None:
     if as_json:
         emit(json.dumps(result.to_dict(), indent=2) + "\n")
     else:
-        with (console := Console(force_jupyter=False)).capture() as shown:
+        console = Console(force_jupyter=False)
+        with console.capture() as shown:
             console.print(result._screen(verbose=verbose))
         emit(shown.get())
     notes = [note for note in result._notes if verbose or as_json or note.code not in ROUTINE]
@@ -135,42 +140,39 @@ def show(result: "Result", as_json: bool, verbose: bool) -> None:
         say(f"Warning: {visible(warning)}")
 
 
-def require_writable(
-    reference: str, current: str, options: dict[str, Any], rows: Path | None, report: Path | None = None
-) -> None:
-    """Refuse, before the work starts, an output that cannot be written or is one of the inputs."""
+def require_writable(sources: Sequence[Any], *, rows: Path | None = None, report: Path | None = None) -> None:
+    """Refuse, before the work starts, an output that cannot be written or is a file of one of the `sources`."""
     from shift140.inputs.sources import files_of
     from shift140.support.files import report_path, table_path
 
-    sources = (reference, current, options["labels"], options["current_labels"])
-    for path, check in ((rows, table_path), (report, report_path)):
+    for path, validate in ((rows, table_path), (report, report_path)):
         if path:
-            check(path, [file for source in sources for file in files_of(source)])
+            validate(path, [file for source in sources for file in files_of(source)])
 
 
 def save_report(result: "Result", path: Path | None) -> None:
+    """Write the report if `--out` was given, and say where."""
     if path:
         result.save(path)
         say(f"The report is in {visible(path)}")
 
 
 def save_rows(result: "CheckResult", path: Path | None) -> None:
+    """Write the rows' scores if `--rows` was given, and say where."""
     if path:
         result.save_rows(path)
         say(f"The rows are in {visible(path)}")
 
-# %% ../../nbs/cli/flags.ipynb #9912c0e7
-if TYPE_CHECKING:
-    from shift140.render.results import Result
-
 # %% ../../nbs/cli/flags.ipynb #7e1cebdc
-ANY, SMALL_SHIFT = "problem", "small-shift"
-OF_A_CHECK = (Kind.HARM, Kind.NEW_CLASS, Kind.BLANK, Kind.LEAKAGE, Kind.SHIFT, SMALL_SHIFT, ANY)
-OF_AN_AUDIT = (*OF_A_CHECK[:-1], Kind.SHORTCUTS, Kind.CONFLICTS, Kind.REPEATS, ANY)
+ANY = "problem"
+SMALL_SHIFT = "small-shift"
+_COMMON_GATES = (Kind.HARM, Kind.NEW_CLASS, Kind.BLANK, Kind.LEAKAGE, Kind.SHIFT, SMALL_SHIFT)
+CHECK_GATES = (*_COMMON_GATES, ANY)
+AUDIT_GATES = (*_COMMON_GATES, Kind.SHORTCUTS, Kind.CONFLICTS, Kind.REPEATS, ANY)
 
 
 class GateTrippedError(Exception):
-    """The one way to exit with 1."""
+    """A problem that `--fail-on` names was found. This is the one way to exit with 1."""
 
 
 def fail_on_option(gates: Collection[str]) -> Any:
@@ -180,9 +182,10 @@ def fail_on_option(gates: Collection[str]) -> Any:
     return Annotated[list[choices] | None, option]
 
 
-def enforce(gates: Collection[str], result: "Result") -> None:
+def enforce_gates(gates: Collection[str], result: "Result") -> None:
     """Raise unless the result has earned a pass from every gate."""
-    named, assessment = set(map(str, gates)), result._assessment()
+    named = set(map(str, gates))
+    assessment = result._assessment()
     if SMALL_SHIFT in named:
         named.add(Kind.SHIFT)
     tripped = {kind: text for kind, text in result.problems.items() if kind in named or ANY in named}

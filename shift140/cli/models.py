@@ -13,31 +13,14 @@ from typing import Annotated, Any
 import typer
 
 import shift140
-from shift140.cli.flags import (
-    FLAGS,
-    Address,
-    AsJson,
-    Current,
-    Engine,
-    EngineOption,
-    Input,
-    Quiet,
-    Rows,
-    Verbose,
-    announce,
-    cluster_for,
-    emit,
-    require_writable,
-    save_rows,
-    show,
-    with_options,
-)
+from . import flags
+from .flags import Address, AsJson, Current, Engine, EngineOption, Input, Quiet, Rows, Verbose, with_options
 from ..flows.options import Options
 from ..support.errors import Note, visible
 from ..support.progress import say
 
 # %% ../../nbs/cli/models.ipynb #138d86fb
-@with_options(*(name for name in FLAGS if name != "vector_column"), label_column="label")
+@with_options(*(name for name in flags.FLAGS if name != "vector_column"), label_column="label")
 def advise(
     reference: Input,
     current: Current,
@@ -59,13 +42,14 @@ def advise(
     """Run the check, then train and save a better model for the current set."""
     if options["labels"] and options["label_column"] == "label":  # the default gives way
         options["label_column"] = None
-    require_writable(reference, current, options, rows)
+    flags.require_writable([reference, current, options["labels"], options["current_labels"]], rows=rows)
     result = shift140.advise(
         reference, current, out=out, budget=budget, fine_tune=fine_tune, to_label=to_label, **options
     )
-    show(result, as_json, verbose)
-    save_rows(result, rows)
-    say(f"The {'report, the model and the rows to label are' if result.model else 'report is'} in {visible(out)}")
+    flags.show(result, as_json, verbose)
+    flags.save_rows(result, rows)
+    written = "The report, the model and the rows to label are" if result.model else "The report is"
+    say(f"{written} in {visible(out)}")
 
 # %% ../../nbs/cli/models.ipynb #33d9cc46
 @with_options("text_column", "role", "encoding", "device")
@@ -89,18 +73,21 @@ def predict(
 
     asked = wanted(Options(**options), keeps_all=keep_columns)
     inputs = [*files_of(file), model, *model.glob("*")]
-    target = out and writable_file(out, inputs)
+    target = writable_file(out, inputs) if out else None
     classifier = shift140.load_model(model, device=options["device"])
     dataset = read(file, "file", classifier.reading_.applied(asked))
-    announce(dataset)
+    flags.announce(dataset)
     answers = predictions(classifier, dataset)
     table = safe_csv(beside_columns(answers, dataset) if keep_columns else answers)
     if target:
         write_text(target, table)
     else:
-        emit(table)
+        flags.emit(table)
 
 # %% ../../nbs/cli/models.ipynb #79f845ef
+_WARNING_SHARE = 0.05  # of the texts; fewer that are truncated or foreign hardly move a test
+
+
 @with_options("text_column", "role", "encoding", "model", "max_length", "device", "precision")
 def embed(
     file: Input,
@@ -125,19 +112,20 @@ def embed(
     from shift140.support.files import writable_folder
 
     options = Options(no_text=no_text, **given)
-    files_of(file)
-    require_usable(folder := writable_folder(out.expanduser()), keep_column or ())
-    with cluster_for(engine, address, options.device) as cluster:
+    files_of(file)  # refuses a missing input before the folder is made
+    folder = writable_folder(out.expanduser())
+    require_usable(folder, keep_column or ())
+    with flags.cluster_for(engine, address, options.device) as cluster:
         dataset = read(file, "file", wanted(options, required=keep_column or ()))
-        announce(dataset)
-        manifest = embed_dataset(
-            dataset, folder, OnRay(cluster) if cluster else Local(options.device), options, shard_rows
-        )
-    cut, foreign = manifest.origin.cut, manifest.origin.foreign
-    for share, note in [(cut, Note("many cut", share=cut)), (foreign, Note("many foreign", share=foreign))]:
-        if share >= 0.05:
-            say(f"Warning: {word(note)}")
-    emit(visible(f"Rows in {out}: {manifest.rows:,}, of which {(~dataset.is_filled).sum():,} blank.") + "\n")
+        flags.announce(dataset)
+        embedder = OnRay(cluster) if cluster else Local(options.device)
+        manifest = embed_dataset(dataset, folder, embedder, options, shard_rows)
+    if manifest.origin.cut >= _WARNING_SHARE:
+        say(f"Warning: {word(Note('many cut', share=manifest.origin.cut))}")
+    if manifest.origin.foreign >= _WARNING_SHARE:
+        say(f"Warning: {word(Note('many foreign', share=manifest.origin.foreign))}")
+    n_blank = (~dataset.is_filled).sum()
+    flags.emit(visible(f"Rows in {out}: {manifest.rows:,}, of which {n_blank:,} blank.") + "\n")
 
 # %% ../../nbs/cli/models.ipynb #bdc8787d
 class CacheAction(StrEnum):
@@ -155,14 +143,14 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.SHOW) -
     from shift140.support.files import cache_folder
 
     contents = cache_contents()
-    count, size = sum(each.vectors for each in contents), sum(each.bytes for each in contents)
-    total = f"{count:,} vectors, {size / 1e6:,.1f} MB, in {visible(cache_folder())}"
+    n_vectors = sum(each.vectors for each in contents)
+    megabytes = sum(each.bytes for each in contents) / 1e6
+    total = f"{n_vectors:,} vectors, {megabytes:,.1f} MB, in {visible(cache_folder())}"
     if action == CacheAction.CLEAR:
         clear_cache()
-        emit(f"Cleared {total}\n")
+        flags.emit(f"Cleared {total}\n")
         return
-    rows = [(visible(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
-    table = (
-        tabulate(rows, ["Model", "Precision", "Vectors", "MB"], intfmt=",", floatfmt=",.1f") + "\n\n" if rows else ""
-    )
-    emit(f"{table}{total}\n")
+    if contents:
+        rows = [(visible(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
+        flags.emit(tabulate(rows, ["Model", "Precision", "Vectors", "MB"], intfmt=",", floatfmt=",.1f") + "\n\n")
+    flags.emit(f"{total}\n")

@@ -26,8 +26,11 @@ from ..support.errors import InputError
 from ..support.progress import progress_bar, say
 
 # %% ../../nbs/flows/embed.ipynb #2edbfa53
+_Columns = dict[str, list[str | None]]
+
+
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _lock(folder: Path) -> Iterator[None]:
     try:
         with FileLock(folder / ".lock").acquire(blocking=False):
             yield
@@ -37,14 +40,16 @@ def _alone_in(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def _checksum(columns: Iterable[Iterable[str | None]]) -> str:
+def _checksum(dataset: Dataset, kept: _Columns) -> str:
+    """The SHA-256 of the texts and the kept columns."""
     digest = hashlib.sha256()
-    for cell in chain.from_iterable(columns):
+    for cell in chain(dataset.compared.texts(), *kept.values()):
         digest.update((cell or "").encode() + b"\xff")
     return digest.hexdigest()
 
 
 def _require_same(begun: Manifest, asked: Manifest, folder: Path) -> None:
+    """Refuse to resume a folder that was begun with other columns, rows or settings."""
     if begun.columns != asked.columns:
         change = f"with the columns {', '.join(begun.columns)}"
     elif begun.checksum != asked.checksum:
@@ -63,49 +68,57 @@ def require_usable(folder: Path, kept: Iterable[str]) -> None:
     if taken := {ROW, TEXT, VECTOR}.intersection(map(str.casefold, kept)):
         raise InputError(f"The output has a column {min(taken)!r} of its own; leave it out of --keep-column.")
 
+# %% ../../nbs/flows/embed.ipynb #3a7365c3
+def _as_strings(dataset: Dataset, numbered: Mapping[str, list[str]]) -> _Columns:
+    """The dataset's other columns as strings, with the classes of the `numbered` ones as their numbers."""
+
+    def as_string(cell: Any, classes: list[str]) -> str | None:
+        if is_missing(cell):
+            return None
+        return well_formed(str(classes.index(cell) if cell in classes else cell))
+
+    columns = dataset.columns.items()
+    return {name: [as_string(cell, numbered.get(name, [])) for cell in cells] for name, cells in columns}
+
+
+def _kept_columns(dataset: Dataset, begun: Manifest | None) -> _Columns:
+    if begun and dataset.source.classes:
+        numbered = _as_strings(dataset, dataset.source.classes)
+        if begun.checksum == _checksum(dataset, numbered):
+            return numbered
+    return _as_strings(dataset, {})
+
 # %% ../../nbs/flows/embed.ipynb #3a9d084d
-_TRIED_ROWS = 1000  # enough to tell the share of texts that the model cuts to about three points
-
-
-def _kept(dataset: Dataset, numbered: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
-    def written(cell: Any, classes: list[str]) -> str | None:
-        return None if is_missing(cell) else well_formed(str(classes.index(cell) if cell in classes else cell))
-
-    return {name: [written(cell, numbered.get(name, [])) for cell in cells] for name, cells in dataset.columns.items()}
+_TRIAL_ROWS = 1000  # enough to tell the share of texts that the model truncates to about three points
 
 
 def embed_dataset(dataset: Dataset, folder: Path, engine: Local | OnRay, options: Options, shard_rows: int) -> Manifest:
-    """Write whichever shards the folder lacks."""
-    with _alone_in(folder):
-        begun, kept = read_manifest(folder), _kept(dataset, {})
-        if (
-            begun
-            and dataset.source.classes
-            and begun.checksum
-            == _checksum([dataset.compared.texts(), *_kept(dataset, dataset.source.classes).values()])
-        ):
-            kept = _kept(dataset, dataset.source.classes)  # the folder was begun with the classes' numbers
-        tried = dataset.take(np.random.default_rng(0).permutation(np.flatnonzero(dataset.is_filled))[:_TRIED_ROWS])
+    """Embed and write whichever shards the folder lacks."""
+    with _lock(folder):
+        begun = read_manifest(folder)
+        kept = _kept_columns(dataset, begun)
+        trial = dataset.take(np.random.default_rng(0).permutation(np.flatnonzero(dataset.is_filled))[:_TRIAL_ROWS])
         precision = options.precision or (begun.origin.precision if begun else None)
-        origin = engine.origin(str(options.model or DEFAULT_MODEL), options.max_length, precision, tried.texts())
-        columns = [ROW, *([] if options.no_text else [TEXT]), *kept, VECTOR]
-        asked = Manifest(
-            origin, len(dataset), shard_rows, columns, _checksum([dataset.compared.texts(), *kept.values()])
-        )
+        origin = engine.origin(str(options.model or DEFAULT_MODEL), options.max_length, precision, trial.texts())
+        columns = [ROW, *kept, VECTOR] if options.no_text else [ROW, TEXT, *kept, VECTOR]
+        asked = Manifest(origin, len(dataset), shard_rows, columns, _checksum(dataset, kept))
         if begun:
             _require_same(begun, asked, folder)
         else:
             asked.save(folder)
 
         manifest = begun or asked
-        paths, size = manifest.shards(folder), manifest.shard_rows
+        paths = manifest.shards(folder)
+        size = manifest.shard_rows
         spans = {number: slice(number * size, (number + 1) * size) for number in manifest.missing(folder)}
         say(f"{len(paths) - len(spans):,} of {len(paths):,} shards are done; embedding in {origin.precision}.")
-        shards = ((number, [*filter(None, dataset.take(span).texts())]) for number, span in spans.items())
+        shards = ((number, list(filter(None, dataset.take(span).texts()))) for number, span in spans.items())
         with progress_bar("Embedding", len(spans), "shard") as bar:
             for number, vectors in engine.embed(origin, shards):
-                rows = dataset.take(span := spans[number])
-                cells = ({} if options.no_text else {TEXT: rows.texts()}) | {name: kept[name][span] for name in kept}
+                span = spans[number]
+                rows = dataset.take(span)
+                texts = {} if options.no_text else {TEXT: rows.texts()}
+                cells = texts | {name: column[span] for name, column in kept.items()}
                 write_shard(paths[number], span.start + 1, rows.is_filled.tolist(), vectors, cells)
                 bar.update()
     return manifest

@@ -19,7 +19,8 @@ from .outcomes import MANY, Assessment, Kind, NotExamined, Problem, is_many
 from ..support.errors import Note, UserText
 
 # %% ../../nbs/results/audit.ipynb #7b4673e9
-AUDIT_SCHEMA, _SHOWN = 1, 6
+AUDIT_SCHEMA = 1  # the version of the JSON's keys
+_SHOWN = 6  # rows of a table that a page has room for
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ class Pair:
     reference: str
     current: str
     findings: Findings | None = None
-    adjusted_p_value: float | None = None
+    adjusted_p_value: float | None = None  # with Bonferroni's correction for the number of comparisons
     is_too_small: bool = True
 
     @property
     def verdict(self) -> str:
+        """The check's verdict, or `too small` if it found nothing in too few rows to judge."""
         if not self.findings or (self.is_too_small and self.findings.verdict == "no shift found"):
             return "too small"
         return self.findings.verdict
@@ -52,11 +54,11 @@ class Pair:
 
 @dataclass(frozen=True)
 class Worth:
-    """A model's accuracy on a part that has leaks, once it has learned from the earlier parts."""
+    """How far leaks inflate the accuracy on a part, for a model that is trained on the earlier parts."""
 
     part: str
     accuracy: float
-    accuracy_without: float | None  # the leaked rows
+    accuracy_without: float | None  # on the rows that are not leaked, if there are any
     accuracy_on_leaked: float
     rows: int  # that were scored
 
@@ -90,7 +92,7 @@ class Audit:
     repeats: pd.DataFrame
     conflicts: pd.DataFrame
     worth: list[Worth]
-    doubtful: pd.DataFrame  # with each row's `suggested` class and its `score`
+    doubtful: pd.DataFrame  # the label issues, with each row's `suggested` class and its `score`
     reviewed: int  # rows whose labels were scored
     shortcuts: list[Shortcut]
     excerpts: dict[tuple[str, int], UserText | None]  # by part and position
@@ -108,70 +110,81 @@ def examples_in(table: pd.DataFrame) -> pd.DataFrame:
     distinct = table.drop_duplicates(["kind", "other_part", "other_position"])
     return distinct.groupby("kind").head(_SHOWN // 2).sort_values("kind", kind="stable")
 
-# %% ../../nbs/results/audit.ipynb #c2f1dd54
-_SOME = 0.01  # of a part's rows; fewer near copies than this arise by chance
+# %% ../../nbs/results/audit.ipynb #fbe78ccd
+_CHANCE_SHARE = 0.01  # of a part's rows; fewer near copies than this arise by chance
 
 
-def _holds(audit: Audit, table: pd.DataFrame, share: float) -> bool:
-    """Whether a table lists that share of some part's rows."""
+def _covers(audit: Audit, table: pd.DataFrame, share: float) -> bool:
+    """Whether a table lists at least that share of some part's rows."""
     counts = table["part"].value_counts()
     return any(counts.get(part.name, 0) >= max(1, share * (part.rows - part.blank)) for part in audit.parts)
 
 
-def _own_problems(audit: Audit) -> list[Problem]:
-    def matter(table: pd.DataFrame) -> bool:
-        return bool((table["kind"] == "exact").any()) or _holds(audit, table, _SOME)
+def _exceeds_chance(audit: Audit, copies: pd.DataFrame) -> bool:
+    return bool((copies["kind"] == "exact").any()) or _covers(audit, copies, _CHANCE_SHARE)
 
-    is_leaky = _holds(audit, pd.concat([audit.leaks, audit.shared_groups]), MANY)
-    is_found = {
-        Problem(Kind.NEW_CLASS): any(part.new_classes for part in audit.parts),
-        Problem(Kind.BLANK): any(is_many(part.blank, part.rows) for part in audit.parts),
-        Problem(Kind.LEAKAGE, is_grave=is_leaky): matter(audit.leaks) or len(audit.shared_groups),
-        Problem(Kind.SHORTCUTS, is_grave=False): audit.shortcuts,
-        Problem(Kind.CONFLICTS, is_grave=False): matter(audit.conflicts),
-        Problem(Kind.REPEATS, is_grave=False): _holds(audit, audit.repeats.query("not differs"), _SOME),
-    }
-    return [problem for problem, found in is_found.items() if found]
+
+def _own_problems(audit: Audit) -> list[Problem]:
+    """The problems that come from reading every row, and not from a comparison."""
+    problems = []
+    if any(part.new_classes for part in audit.parts):
+        problems.append(Problem(Kind.NEW_CLASS))
+    if any(is_many(part.blank, part.rows) for part in audit.parts):
+        problems.append(Problem(Kind.BLANK))
+    if _exceeds_chance(audit, audit.leaks) or len(audit.shared_groups):
+        leaked = pd.concat([audit.leaks, audit.shared_groups])
+        problems.append(Problem(Kind.LEAKAGE, is_grave=_covers(audit, leaked, MANY)))
+    if audit.shortcuts:
+        problems.append(Problem(Kind.SHORTCUTS, is_grave=False))
+    if _exceeds_chance(audit, audit.conflicts):
+        problems.append(Problem(Kind.CONFLICTS, is_grave=False))
+    if _covers(audit, audit.repeats[~audit.repeats["differs"].to_numpy(bool)], _CHANCE_SHARE):
+        problems.append(Problem(Kind.REPEATS, is_grave=False))
+    return problems
 
 # %% ../../nbs/results/audit.ipynb #457ce319
-_Checked = list[tuple[Pair, Assessment | None]]
+_Assessed = list[tuple[Pair, Assessment | None]]
 
 
-def _checked(audit: Audit) -> _Checked:
+def _assess_pairs(audit: Audit) -> _Assessed:
     return [(pair, assess_check(pair.findings) if pair.findings else None) for pair in audit.pairs]
 
 
-def _deciding(audit: Audit, checked: _Checked) -> _Checked:
-    return [(pair, own) for pair, own in checked if audit.settings["by"] or pair.reference == audit.parts[0].name]
+def _deciding(audit: Audit, assessed: _Assessed) -> _Assessed:
+    return [(pair, check) for pair, check in assessed if audit.settings["by"] or pair.reference == audit.parts[0].name]
 
 
-def _unexamined_pairs(audit: Audit, deciding: _Checked) -> list[NotExamined]:
+def _unexamined_pairs(audit: Audit, deciding: _Assessed) -> list[NotExamined]:
+    """What the deciding comparisons could not examine, with one reason for each kind of problem."""
     if not audit.pairs:
         kinds = (Kind.HARM, Kind.NEW_CLASS, Kind.LEAKAGE, Kind.SHIFT)
         return [NotExamined(kind, Note("one part"), is_essential=False) for kind in kinds]
-    small, found = [], {}
     expects_harm = bool(audit.settings["label_column"]) and not audit.settings["by"]
+    too_small = []
+    found = {}
     for pair, check in deciding:
         own = {each.kind: each for each in check.not_examined} if check else {}
-        is_joined = pair.findings and pair.findings.joined >= MANY
-        if not is_joined and (Kind.SHIFT in own or pair.verdict == "too small"):
-            small.append(pair.current)
+        # If a stray quote joined many rows, the check's own reason is the better one.
+        has_joined_rows = pair.findings is not None and pair.findings.joined >= MANY
+        if not has_joined_rows and (Kind.SHIFT in own or pair.verdict == "too small"):
+            too_small.append(pair.current)
         for kind, each in own.items():
             if kind not in found or each.is_essential:
                 found[kind] = replace(each, is_essential=each.is_essential and (kind == Kind.SHIFT or expects_harm))
-    if small:
-        n_small = sum(part.rows for part in audit.parts if part.name in small)
-        are_splits = not audit.settings["by"] or any(stage(name) != 1 for name in small)
-        is_essential = are_splits or is_many(n_small, sum(part.rows for part in audit.parts))
-        found[Kind.SHIFT] = NotExamined(Kind.SHIFT, Note("parts too small", names=small), is_essential)
+    if too_small:
+        n_rows = sum(part.rows for part in audit.parts if part.name in too_small)
+        are_splits = not audit.settings["by"] or any(stage(name) != 1 for name in too_small)
+        is_essential = are_splits or is_many(n_rows, sum(part.rows for part in audit.parts))
+        found[Kind.SHIFT] = NotExamined(Kind.SHIFT, Note("parts too small", names=too_small), is_essential)
     return list(found.values())
 
 
 def _unexamined_labels(audit: Audit) -> list[NotExamined]:
+    """The problems that could not be sought for want of labels."""
     first, *others = audit.parts
-    is_trained_on = first.labelled and starts_with_training(first.name, audit.settings["by"])
+    has_training = first.labelled > 0 and starts_with_training(first.name, audit.settings["by"])
     found = []
-    if not (audit.reviewed and is_trained_on and any(part.labelled for part in others)):
+    if not (audit.reviewed and has_training and any(part.labelled for part in others)):
         found.append(NotExamined(Kind.SHORTCUTS, Note("needs labelled splits"), is_essential=False))
     if not any(part.labelled for part in audit.parts):
         found.append(NotExamined(Kind.CONFLICTS, Note("needs labels"), is_essential=False))
@@ -180,33 +193,34 @@ def _unexamined_labels(audit: Audit) -> list[NotExamined]:
 
 def could_miss(audit: Audit) -> float | None:
     """The AUC of the largest shift that a part which was examined could have hidden."""
-    judged = [
+    aucs = [
         pair.findings.could_miss
-        for pair, check in _deciding(audit, _checked(audit))
+        for pair, check in _deciding(audit, _assess_pairs(audit))
         if pair.findings and check and all(each.kind != Kind.SHIFT for each in check.not_examined)
     ]
-    return max(filter(None, judged), default=None)
+    return max(filter(None, aucs), default=None)
 
 
 def assess_audit(audit: Audit) -> Assessment:
-    """What an audit's findings amount to."""
-    checked = _checked(audit)
-    checks, deciding = [check for _, check in checked if check], _deciding(audit, checked)
+    """An audit's problems, and what it could not examine."""
+    assessed = _assess_pairs(audit)
+    checks = [check for _, check in assessed if check]
+    deciding = _deciding(audit, assessed)
     # Among more parts, a comparison has only samples of them, which cannot show that a class or a copy is absent.
-    sampled = {Kind.NEW_CLASS, Kind.LEAKAGE} if audit.settings["by"] or len(audit.parts) > 2 else set()
-    found = [problem for each in checks for problem in each.problems if problem.kind not in sampled]
+    unreliable = {Kind.NEW_CLASS, Kind.LEAKAGE} if audit.settings["by"] or len(audit.parts) > 2 else set()
+    found = [problem for each in checks for problem in each.problems if problem.kind not in unreliable]
     return Assessment(
         _own_problems(audit) + found,
         _unexamined_pairs(audit, deciding) + _unexamined_labels(audit),
-        is_sure=bool(deciding) and all(check and check.is_sure for _, check in deciding),
+        is_sure=bool(deciding) and all(check is not None and check.is_sure for _, check in deciding),
         has_small_shift=any(each.has_small_shift for each in checks),
     )
 
 # %% ../../nbs/results/audit.ipynb #19c7baf6
-def _pair(pair: Pair, checked: dict[str, Any]) -> dict[str, Any]:
-    names = {"reference": pair.reference, "current": pair.current, "verdict": pair.verdict}
-    found = {key: checked.get(key) for key in ("p_value", "effect", "could_miss", "harm")}
-    return names | {"adjusted_p_value": pair.adjusted_p_value} | found | {"changes": checked.get("changes", [])}
+def _pair_data(pair: Pair, check: dict[str, Any]) -> dict[str, Any]:
+    data = {key: getattr(pair, key) for key in ("reference", "current", "verdict", "adjusted_p_value")}
+    data |= {key: check.get(key) for key in ("p_value", "effect", "could_miss", "harm")}
+    return data | {"changes": check.get("changes", [])}
 
 
 def audit_data(audit: Audit, checks: list[dict[str, Any]]) -> dict[str, Any]:
@@ -216,7 +230,7 @@ def audit_data(audit: Audit, checks: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "schema": AUDIT_SCHEMA,
         "parts": audit.parts,
-        "pairs": [_pair(*each) for each in zip(audit.pairs, checks, strict=True)],
+        "pairs": [_pair_data(pair, check) for pair, check in zip(audit.pairs, checks, strict=True)],
         **{name: table.to_dict("records") for name, table in tables.items()},
         "leak_worth": audit.worth,
         "reviewed": audit.reviewed,

@@ -14,7 +14,7 @@ from ..support.errors import Note
 
 # %% ../../nbs/results/outcomes.ipynb #502f5465
 class Kind(StrEnum):
-    """What can be wrong."""
+    """The kinds of problem, the gravest first."""
 
     HARM = "harm"
     NEW_CLASS = "new-class"
@@ -29,7 +29,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    """Something that was found."""
+    """A problem that was found."""
 
     kind: Kind
     is_grave: bool = True
@@ -57,26 +57,28 @@ class NotExamined:
 
 @dataclass(frozen=True)
 class Assessment:
-    """What a result amounts to."""
+    """The problems of a result and what it could not examine, from which its outcome and colour follow."""
 
     problems: list[Problem]
     not_examined: list[NotExamined]
-    is_sure: bool
-    has_small_shift: bool = False
+    is_sure: bool  # that no more than a small shift could have been missed
+    has_small_shift: bool = False  # which is no problem, but has a gate of its own
 
     @property
     def kinds(self) -> list[Kind]:
-        """Those of the problems, the gravest first."""
+        """The kinds of problem that were found, the gravest first."""
         return [kind for kind in Kind if any(problem.kind == kind for problem in self.problems)]
 
     @property
     def outcome(self) -> Outcome:
+        """`problem` if there is one; `not examined` if something essential was not; or else `none`."""
         if self.problems:
             return "problem"
         return "not examined" if any(each.is_essential for each in self.not_examined) else "none"
 
     @property
     def colour(self) -> Literal["red", "yellow", "green"]:
+        """Red for a grave problem, green for a sure pass, and yellow for all between."""
         if any(problem.is_grave for problem in self.problems):
             return "red"
         return "green" if self.outcome == "none" and self.is_sure else "yellow"
