@@ -12,6 +12,7 @@ from playwright.sync_api import sync_playwright
 import shift140
 
 PICTURE = Path(__file__).resolve().parents[1] / "nbs" / "images" / "check.png"
+HIDDEN = ".rows, details, #picked, .changes > :nth-child(n + 4), .changes + p"  # quotes, later changes, small print
 
 
 def main(archive: Annotated[Path, typer.Argument(help="Sentiment140's zip.")]) -> None:
@@ -23,9 +24,7 @@ def main(archive: Annotated[Path, typer.Argument(help="Sentiment140's zip.")]) -
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1080, "height": 1000}, device_scale_factor=1.5)
         page.goto(Path(folder, "report.html").as_uri())
-        page.add_style_tag(
-            content=".rows, details, #picked, .changes > :nth-child(n + 4), .changes + p { display: none }"
-        )
+        page.add_style_tag(content=f"{HIDDEN} {{ display: none }}")
         bottom = page.locator("h2").nth(1).bounding_box()["y"]
         page.screenshot(path=PICTURE, clip={"x": 0, "y": 0, "width": 1080, "height": bottom - 16})
 

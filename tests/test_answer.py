@@ -1,16 +1,23 @@
-"""The summary, the changes, each row's score, the gates and the seed."""
+"""The summary, the changes, each row's score, the gates, the seed, and the formats of a report."""
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from made_up import UNUSUAL, USUAL, reviews, sentences
+from markdown_it import MarkdownIt
 from sklearn.metrics import roc_auc_score
 
 from shift140 import InputError, check, shift_test
+from shift140.explain.changes import Change
+from shift140.explain.explanation import Point
+from shift140.inputs.pool import Quote
+from shift140.render import document as blocks
+from shift140.support.errors import UserText
 
 WIDTH = 128
 pytestmark = pytest.mark.usefixtures("hashed", "few_shuffles")
@@ -73,7 +80,8 @@ def test_shares_say_when_they_count_distinct_texts():
 
 def test_every_row_has_a_score_and_its_change_even_outside_the_sample(tmp_path):
     current = [*sentences(300, 2), "", *(f"={text.upper()}" for text in sentences(100, 3))]
-    result, is_planted = check(sentences(200, 1), current, max_rows=100), np.arange(401) > 300
+    result = check(sentences(200, 1), current, max_rows=100)
+    is_planted = np.arange(401) > 300
     assert np.isnan(result.scores).tolist() == [not text for text in current]
     assert roc_auc_score(np.delete(is_planted, 300), np.delete(result.scores, 300)) > 0.99
 
@@ -81,14 +89,15 @@ def test_every_row_has_a_score_and_its_change_even_outside_the_sample(tmp_path):
         result.save_rows(tmp_path / name)
     rows, safe = pd.read_parquet(tmp_path / "rows.parquet"), pd.read_csv(tmp_path / "rows.csv")
     assert (rows["text"].tolist(), safe["text"][301]) == (current, "'" + current[301])
-    assert rows["row"].tolist() == (rows["position"] + 1).tolist() == [*range(1, 402)]
+    assert rows["row"].tolist() == (rows["position"] + 1).tolist() == list(range(1, 402))
     assert rows["change"].notna().tolist() == safe["change"].notna().tolist() == is_planted.tolist()
     assert np.allclose(safe["score"], result.scores, equal_nan=True)
 
 
 def test_a_repeated_text_is_a_change_with_all_its_rows(tmp_path):
     notices = [f"Your parcel number {number} is on its way to you now" for number in range(90)]
-    (result := check(sentences(300, 1), notices + sentences(210, 2))).save_rows(tmp_path / "rows.csv")
+    result = check(sentences(300, 1), notices + sentences(210, 2))
+    result.save_rows(tmp_path / "rows.csv")
     (first,) = result.to_dict()["changes"]
     assert (first["kind"], first["current"], first["name"][:22]) == ("repeat", 0.3, 'copies of "Your parcel')
     assert pd.read_csv(tmp_path / "rows.csv")["change"].notna().tolist() == [True] * 90 + [False] * 210
@@ -194,3 +203,37 @@ def test_too_few_rows_say_how_many_would_settle_it():
     assert f"about {data['rows_to_settle']:,} rows a side" in data["summary"][0]
     enough = check(*(sentences(data["rows_to_settle"], seed) for seed in (1, 2))).to_dict()
     assert (enough["rows_to_settle"], enough["could_miss"]) == (None, pytest.approx(0.6, abs=0.05))
+
+
+def test_every_block_keeps_text_inert_in_every_format():
+    text = "<kbd>[blink]\x1b@ann|[a](b)"
+    quotes = [Quote("current", 1, UserText(text))] * 2
+    change = Change("word", "", [UserText(text)], 0.1, 0.5, (0, 0.2), (0.4, 0.6), quotes)
+    in_every_format = [
+        text,
+        blocks.Bold(text),
+        blocks.Bullets([text]),
+        blocks.Table([text], [[blocks.Cell(text, "red")]]),
+        blocks.Facts([blocks.Fact(text, [text], text)]),
+        blocks.Changes([change]),
+    ]
+    on_the_page = [
+        blocks.SmallPrint(text),
+        blocks.Picture(text, lambda: ""),
+        blocks.Map([Point("current", 1, UserText(text), 0, 0, [0])]),
+    ]
+    document = blocks.Document(
+        headline=text,
+        tone="red",
+        sentences=[text],
+        findings=[("key", text)],
+        next_step=blocks.Command(text, text),
+        sections=[blocks.Section("key", text, [blocks.Columns(in_every_format, on_the_page)])],
+    )
+    screen = blocks.as_text(blocks.to_terminal(document, verbose=True))
+    markdown = MarkdownIt("gfm-like", {"linkify": False}).render(blocks.to_markdown(document))
+    page = blocks.to_page(document)
+    assert "\x1b" not in screen + markdown + page
+    assert "<kbd>" not in markdown + page
+    assert screen.count("<kbd>[blink]") == markdown.count("[a](b)") == 15
+    assert "@ann" not in re.sub(r"(?s)<code>.*?</code>", "", markdown)  # a mention in code notifies nobody

@@ -35,7 +35,8 @@ def result(example):
 @pytest.fixture(params=[("report.html", 1280), ("report.html", 360), ("notebook.html", 800)], ids=str)
 def frame(request, browser, result, tmp_path):
     """The open page. When the test ends, it must have loaded nothing, raised nothing and stayed within its width."""
-    (name, width), requests, errors = request.param, [], []
+    name, width = request.param
+    requests, errors = [], []
     result.save(tmp_path / "report.html")
     (tmp_path / "notebook.html").write_text(f'<meta charset="utf-8">{result._repr_html_()}', encoding="utf-8")
     page = browser.new_page(viewport={"width": width, "height": 800})
@@ -54,7 +55,7 @@ def test_the_first_screen_has_the_summary_and_the_first_change(frame, result):
 
 
 def test_hostile_text_stays_text(frame):
-    assert HOSTILE[0] in frame.locator("q").all_inner_texts()
+    assert f"reference row 121: {HOSTILE[0]}" in frame.locator("td").all_inner_texts()
     for text in HOSTILE:
         frame.locator("circle", has_text=text[:200]).first.hover(force=True)
         expect(frame.locator("#picked")).to_contain_text(text[:200])
@@ -63,13 +64,16 @@ def test_hostile_text_stays_text(frame):
 
 
 def test_the_keyboard_lights_up_a_change_and_reads_its_points(frame, result):
-    keyboard, button, caption = frame.page.keyboard, frame.locator("button").first, frame.locator("#picked")
+    keyboard = frame.page.keyboard
+    button = frame.locator("button").first
+    caption = frame.locator("#picked")
     keyboard.press("Tab")
     expect(button).to_be_focused()
     keyboard.press("Enter")
     expect(button).to_have_attribute("aria-pressed", "true")
-    change, read = result.to_dict()["changes"][0], set()
+    change = result.to_dict()["changes"][0]
     assert frame.locator(".member.current").count() == round(change["current"] * result.to_dict()["current"]["used"])
+    read = set()
     for _ in range(3):
         keyboard.press("ArrowRight")
         read.add(caption.inner_text().partition(": ")[2])
