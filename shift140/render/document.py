@@ -246,8 +246,8 @@ def to_terminal(document: Document, *, verbose: bool) -> Group:
     if verbose:
         body = []
         for section in document.sections_in("terminal"):
-            first, *others = map(_terminal_block, _text_blocks(section.blocks))
-            body += [Group(_text(section.title, "bold underline"), first), *others]
+            blocks = list(map(_terminal_block, _text_blocks(section.blocks)))
+            body += [Group(_text(section.title, "bold underline"), *blocks[:1]), *blocks[1:]]
     if document.next_step:
         body.append(_terminal_block(document.next_step))
     for part in body:
