@@ -8,7 +8,7 @@ __all__ = ['REMEDIES', 'harm_sentences', 'class_sentences', 'harm_blocks', 'mode
 
 # %% ../../nbs/render/advice.ipynb #725e7f63
 from ..advice.choice import Advice
-from ..advice.harm import Harm, Kinds
+from ..advice.harm import Harm, ShiftKinds
 from ..advice.remedies import ROUND, Gain
 from .document import Block, Bold, Bullets, Cell, Columns, Picture, SmallPrint, Table
 from .wording import p_text, percent, quoted_name, word
@@ -97,7 +97,7 @@ def _class_blocks(harm: Harm) -> list[Block]:
     return [*_macro_f1_sentences(harm), Columns([Table(header, rows), SmallPrint(key)], beside)]
 
 # %% ../../nbs/render/advice.ipynb #097d6e15
-def _shift_kinds_block(kinds: Kinds, findings: Findings) -> Columns:
+def _shift_kinds_block(kinds: ShiftKinds, findings: Findings) -> Columns:
     def evidence(p_value: float) -> str:
         outcome = "changed" if p_value <= findings.settings.alpha else "no change found"
         return f"{outcome}, {p_text(p_value, findings.settings.permutations)}"
