@@ -11,9 +11,9 @@ import typer
 from harness import ALPHA, PERMUTATIONS, RESULTS, Bench, kept, trial_pool
 from shifts import TRIALS, Shift, generate
 
-from shift140.detect.permutation import draw_splits, split_p_values, surprise
-from shift140.detect.shift_test import fixed_generator, significance
-from shift140.detect.statistics import STATISTICS, score_splits, statistics_of
+from shift140.detect.permutation import draw_splits, fixed_generator, inverse_p_values, split_p_values
+from shift140.detect.shift_test import permutation_test
+from shift140.detect.statistics import STATISTICS, prepare_statistics, score_splits
 
 NAMES = [name for name in STATISTICS if name != "classes"]  # which needs labels, and is measured by carryover.py
 NAMED = {"shipped": np.ones(len(NAMES))} | {f"without {name}": np.not_equal(NAMES, name) for name in NAMES}
@@ -27,11 +27,12 @@ def alarms_by_weighting(shift: Shift) -> dict[str, Any]:
     for trial in range(TRIALS):
         sample = bench.sample(trial_pool(shift.at(trial), trial), rng := fixed_generator())
         splits = draw_splits(sample.units.is_current, PERMUTATIONS, rng)
-        scores = score_splits(statistics_of(sample, np.zeros(len(splits), bool)), splits)
-        surprises = [surprise(scores[name]) if name in scores else np.zeros(splits.shape[1]) for name in NAMES]
-        alarms += [split_p_values(merged)[0] <= ALPHA for merged in roots @ np.sqrt(surprises)]  # as joint_p_value does
+        scores = score_splits(prepare_statistics(sample), splits)
+        inverses = [inverse_p_values(scores[name]) if name in scores else np.zeros(splits.shape[1]) for name in NAMES]
+        alarms += [split_p_values(merged)[0] <= ALPHA for merged in roots @ np.sqrt(inverses)]  # as joint_p_value does
         if shift.kind == "class mix":
-            one_view += significance(replace(sample, second=None), PERMUTATIONS, rng).p_value <= ALPHA
+            first_only = replace(sample, features=replace(sample.features, second=None))
+            one_view += permutation_test(first_only, PERMUTATIONS, rng).p_value <= ALPHA
     return {"alarms": alarms.tolist(), "one view": one_view if shift.kind == "class mix" else None}
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from cases import Case
 
 import shift140
+from shift140.detect.permutation import fixed_generator, permutations_for, seeded
 from shift140.detect.sample import Sample, draw_sample
-from shift140.detect.shift_test import fixed_generator, permutations_for, seeded, significance
+from shift140.detect.shift_test import permutation_test
 from shift140.encode.reader import Reader
 from shift140.encode.stored import Encoding
 from shift140.flows.encoders import open_encoders
@@ -51,7 +52,7 @@ class Bench:
 
     def alarms(self, pool: Pool, seed: int) -> bool:
         sample = self.sample(pool, rng := fixed_generator())
-        return significance(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
+        return permutation_test(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
 
 
 def pool_of(reference: Sequence[str], current: Sequence[str], groups: list[str | None] | None = None) -> Pool:

@@ -15,13 +15,14 @@ from shifts import generate
 from sklearn.linear_model import RidgeCV
 
 import shift140
+from shift140.detect.features import RowFeatures
 from shift140.detect.intervals import AucEstimate
 from shift140.detect.sample import Sample, Units
 from shift140.detect.shift_test import PENALTIES, effect_size
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
-from shift140.explain.repeats import changed_templates, with_templates
+from shift140.explain.repeats import changed_templates, sample_templates
 from shift140.inputs.pool import Pool
 
 TRIALS, APART_TRIALS, INTERVALS = 1000, 200, 200
@@ -59,7 +60,7 @@ def false_alarms(texts: list[str], draw: Draw, trials: int = TRIALS) -> dict[str
     for trial in range(trials):
         pool = draw(rng := np.random.default_rng([1, trial]))
         by_p += (is_shifted := bench.alarms(pool, trial))
-        by_verdict += is_shifted or bool(changed_templates(pool, with_templates(pool, rng), ALPHA)[0])
+        by_verdict += is_shifted or bool(changed_templates(pool, sample_templates(pool, rng), ALPHA)[0])
     return {"trials": trials, "by p": by_p, "by verdict": by_verdict}
 
 
@@ -98,7 +99,7 @@ def normal_intervals(sizes: tuple[int, int], width: int, gap: float) -> dict[str
     for _ in range(INTERVALS):
         is_current, vectors = rng.permutation(rows) >= sizes[0], rng.normal(size=(len(rows), width)).astype(np.float32)
         vectors[is_current, 0] += gap
-        effects.append(effect_size(Sample(Units(rows, rows, is_current, {}), [], vectors), rng))
+        effects.append(effect_size(Sample(Units.singles(is_current), RowFeatures(vectors)), rng))
         direction = RidgeCV(PENALTIES).fit(vectors / np.sqrt(width), is_current).coef_
         fitted.append(stats.norm.cdf(gap * direction[0] / np.linalg.norm(direction) / np.sqrt(2)))
     return _held(effects, {"best": stats.norm.cdf(gap / np.sqrt(2)), "fitted": np.array(fitted)})

@@ -93,7 +93,8 @@ def hashed(monkeypatch, request):
 @pytest.fixture
 def few_shuffles(monkeypatch):
     """For tests that need a check, and no p-value below 0.01."""
-    monkeypatch.setattr("shift140.flows.check.permutations_for", lambda alpha: 99)
+    for flow in ("test", "check"):
+        monkeypatch.setattr(f"shift140.flows.{flow}.permutations_for", lambda alpha: 99)
 
 
 @pytest.fixture

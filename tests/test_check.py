@@ -22,7 +22,7 @@ from shift140.detect.shift_test import effect_size
 from shift140.encode.encoder import Encoder
 from shift140.encode.reader import Reader
 from shift140.encode.stored import Encoding
-from shift140.explain.repeats import changed_templates, with_templates
+from shift140.explain.repeats import changed_templates, sample_templates
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
 from shift140.render import results as result_module
@@ -36,7 +36,7 @@ def test_no_shift_explains_nothing_and_says_what_it_could_miss(hashed):
     few, many = (check(sentences(count, 1), sentences(count, 2)) for count in (15, 300))
     data = many.to_dict()
     assert (few.verdict, many.verdict, data["formatting_only"]) == ("no shift found", "no shift found", None)
-    assert data["words"] == data["surface"] == data["topics"] == data["novel_rows"] == data["changes"] == []
+    assert data["surface"] == data["changes"] == []
     assert data["effect"]["high"] <= data["could_miss"] < 0.75 < few.to_dict()["could_miss"]
     assert "could have been missed" in repr(many)
     assert many.p_value == shift_test(sentences(300, 1), sentences(300, 2)).p_value
@@ -65,9 +65,10 @@ def test_a_new_topic_is_a_shift_and_a_trace_of_one_is_small(hashed):
     trace, topic = with_topic(14), with_topic(42)
     assert (trace["verdict"], topic["verdict"]) == ("small shift", "shift")
     assert topic["effect"]["high"] < 0.6
-    found = topic["topics"][0]
-    assert (found["change"], found["current"]) == ("new", pytest.approx(0.06, abs=0.005))
-    assert {*found["words"], topic["words"][0]["name"]} <= set(UNUSUAL)
+    found = topic["changes"][0]
+    assert (trace["new_topic"], topic["new_topic"]) == (False, True)
+    assert (found["kind"], found["current"]) == ("topic", pytest.approx(0.06, abs=0.005))
+    assert set(" ".join(found["words"]).split()) <= set(UNUSUAL)
     assert all(2 <= row["row"] <= 43 for row in found["examples"])
     assert topic["retests"]["normalised"]["shifted"]
 
@@ -118,7 +119,7 @@ def test_heavy_tailed_bursts_seldom_pass_for_a_template():
         sizes = rng.zipf(2.2, 180).clip(max=300)
         rows = np.repeat(texts, sizes).tolist()
         pool = Pool(read(rows[: sizes[:120].sum()], "reference"), read(rows[sizes[:120].sum() :], "current"))
-        found += bool(changed_templates(pool, with_templates(pool, rng), 0.05)[0])
+        found += bool(changed_templates(pool, sample_templates(pool, rng), 0.05)[0])
     assert found <= 2
 
 
@@ -140,7 +141,7 @@ def test_order_index_and_blanks_change_no_statistic(hashed):
     plain = check(reference, current, max_rows=50).to_dict()
     shuffled = pd.Series([*reference, None, np.nan, pd.NA, "", "  "]).sample(frac=1, random_state=0)
     messy = check(shuffled, pd.DataFrame({"text": current[::-1]}), max_rows=50).to_dict()
-    for key in ("p_value", "effect", "retests", "words", "surface", "repeats", "warnings"):
+    for key in ("p_value", "effect", "retests", "surface", "repeats", "warnings"):
         assert messy[key] == plain[key]
     assert [messy["reference"][key] for key in ("rows", "blank", "used")] == [165, 5, 50]
 

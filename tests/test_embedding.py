@@ -104,7 +104,7 @@ def test_a_check_of_embedded_folders_is_that_of_the_files(call, embedded_texts):
     both = check("p", "m", **options).to_dict()
     assert not embedded_texts
     one = check("p", "m.csv", **options).to_dict()
-    for key in ("p_value", "effect", "words", "topics", "novel_rows", "harm"):
+    for key in ("p_value", "effect", "changes", "harm"):
         assert both[key] == one[key] == expected[key]
     assert one["retests"] == expected["retests"]
     assert (both["formatting_only"], both["reference"]["blank"], both["settings"]["precision"]) == (None, 1, "int8")

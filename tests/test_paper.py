@@ -177,7 +177,7 @@ def run(hub, example, tmp_path_factory):
         patch.setenv("SHIFT140_CACHE", str(folder / "cache"))
         patch.setitem(PROFILES, "paper", SHRUNK)  # the claims look the profile up by its name
         patch.setattr(surface, "_PARTNERS", len(run.p))  # a size that is not in the profile
-        patch.setattr("shift140.flows.check.permutations_for", lambda alpha: 99)
+        patch.setattr("shift140.flows.test.permutations_for", lambda alpha: 99)
         # Four new processes would each import torch. The smoke profile in test_package.py starts real ones.
         patch.setattr(cost, "ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
         wanted = select(SHRUNK)

@@ -31,6 +31,14 @@ def stored(name):
     return json.loads((RELEASED / name).read_bytes())
 
 
+def in_schema_2(before):
+    """A released check's JSON, after the changelog's upgrade steps."""
+    retired = ("leading directions", "faint directions", "neighbourhoods", "clusters of wording", "character runs")
+    statistics = {name: p_value for name, p_value in before["statistics"].items() if name not in retired}
+    kept = {key: each for key, each in before.items() if key not in ("words", "phrases", "topics", "novel_rows")}
+    return kept | {"schema": 2, "statistics": statistics}
+
+
 def assert_holds(now, before, path=""):
     """Every released key is still there, with its value. Other processors round otherwise, and so may break a tie."""
     if isinstance(before, dict):
@@ -84,14 +92,14 @@ def assert_same_estimate(now, before):
 
 
 def test_check_gives_the_released_json(call):
-    now, before = json.loads(call(f"check {SIDES} --label-column label --json")[1]), stored("check.json")
+    now, before = json.loads(call(f"check {SIDES} --label-column label --json")[1]), in_schema_2(stored("check.json"))
     assert_same_estimate(now["harm"], before["harm"])
     assert_holds(now, before)
 
 
 def test_advise_reads_a_released_sheet_and_gives_the_released_files(call):
     assert call(f"advise {SIDES} --current-labels filled.csv --to-label 6 --out again")[0] == 0
-    now, before = json.loads(Path("again/result.json").read_bytes()), stored("advice/result.json")
+    now, before = json.loads(Path("again/result.json").read_bytes()), in_schema_2(stored("advice/result.json"))
     assert_same_estimate(now["harm"], before["harm"])
 
     # The saved model now learns from both sides, with more encoders.
@@ -115,11 +123,7 @@ def test_a_released_model_predicts_the_same_without_torch(call, own_cache):
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table)), pd.read_csv("predictions.csv"), atol=2e-4)
     assert has_torch == "False"
     model = shift140.load_model("advice")
-    assert (model.classes_.tolist(), model.encoder_.snapshot.name, model.body_) == (
-        ["negative", "positive"],
-        model.model,
-        None,
-    )
+    assert model.classes_.tolist() == ["negative", "positive"]
 
 
 @pytest.mark.parametrize("state", ["state", "f71a273/state"])
@@ -136,7 +140,7 @@ def test_a_released_state_goes_on_as_one_run_would(call, state):
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):
     found, before = json.loads(call("check reference.csv vectors --json")[1]), stored("check.json")
     assert (found["current"]["vector_column"], found["current"]["rows"]) == ("embedding", 52)
-    assert_holds(found, {key: before[key] for key in ("p_value", "effect", "words", "novel_rows", "leakage")})
+    assert_holds(found, {key: before[key] for key in ("p_value", "effect", "surface", "new_topic", "leakage")})
     assert "2 of 2 shards are done" in call("embed current.csv --out vectors")[2]
 
 

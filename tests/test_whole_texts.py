@@ -13,7 +13,7 @@ from scipy import stats
 import shift140
 from shift140 import check, shift_test
 from shift140.detect.sample import draw_sample
-from shift140.detect.shift_test import significance
+from shift140.detect.shift_test import permutation_test
 from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
 from shift140.encode.reader import Reader
@@ -123,7 +123,7 @@ def test_words_and_near_copies_are_found_in_a_script_without_spaces(hashed):
     texts = ["".join(rng.choice(letters, 16)) for _ in range(300)]
     current = [f"{text[:8]}退款{text[10:]}" for text in texts[200:240]] + texts[240:]
     data = check(texts[:200], [*current, f"{texts[0][:7]}足球{texts[0][9:]}"], model=shift140.DEFAULT_MODEL).to_dict()
-    assert (data["changes"][0]["words"], data["words"][0]["name"]) == (["退款"], "退款")
+    assert data["changes"][0]["words"] == ["退款"]
     assert data["leakage"]["near_copies"] == 1
 
 
@@ -134,7 +134,7 @@ def labelled_p_values(rng, share):
     reference, current = read(vectors[:300], "reference"), read(vectors[300:], "current")
     pools = Pool(replace(reference, labels=classes[:300].astype(str).astype(object)), current), Pool(reference, current)
     return [
-        significance(draw_sample(pool, Reader(None), 5000, rng), 39, rng).p_value
+        permutation_test(draw_sample(pool, Reader(None), 5000, rng), 39, rng).p_value
         for pool in pools[: 1 + (share != 0.5)]
     ]
 

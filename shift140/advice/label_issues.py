@@ -17,8 +17,8 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.neighbors import NearestNeighbors
 
 from .rows import FOLDS, stratified_group_folds
+from ..detect.features import Writing
 from ..detect.geometry import Vectors, at_unit_variance, sketch, unit_rows
-from ..detect.lexical import Writing
 from ..detect.shift_test import PENALTIES
 
 # %% ../../nbs/advice/label_issues.ipynb #1376a378

@@ -15,8 +15,9 @@ from scipy import special
 
 # %% ../../nbs/detect/intervals.ipynb #c65497ff
 def jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
-    """The variance of the values' mean, and its degrees of freedom."""
-    cluster, centred = np.unique(clusters, return_inverse=True)[1], np.asarray(values) - np.asarray(values).mean()
+    """The cluster jackknife's variance of the values' mean, and its degrees of freedom."""
+    cluster = np.unique(clusters, return_inverse=True)[1]
+    centred = np.asarray(values) - np.asarray(values).mean()
     sizes = np.bincount(cluster)
     if len(sizes) < 2:
         return np.inf, 1
@@ -25,23 +26,26 @@ def jackknife(values: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
 
 # %% ../../nbs/detect/intervals.ipynb #26404f23
 def wilson(share: float, size: float, freedom: float) -> tuple[float, float]:
-    """The 95% interval of a share of `size` independent rows."""
+    """Wilson's (1927) 95% score interval for a share of `size` independent rows."""
     ratio = special.stdtrit(freedom, 0.975) ** 2 / max(size, 1e-9)  # a size of 0 gives the interval from 0 to 1
     centre = (share + ratio / 2) / (1 + ratio)
     margin = np.sqrt(ratio * share * (1 - share) + ratio**2 / 4) / (1 + ratio)
     return float(np.clip(centre - margin, 0, share)), float(np.clip(centre + margin, share, 1))
 
 # %% ../../nbs/detect/intervals.ipynb #b262307a
-_HALF_TRUST = 5
+_HALF_TRUST = 5  # rows of the rarer outcome, at which half of the gain counts; set by hand
 
 
 def prediction_powered_share(
     outcomes: NDArray[Any], is_known: NDArray[np.bool_], guesses: NDArray[Any], clusters: NDArray[Any]
 ) -> tuple[float, float, float]:
-    """The share of all rows whose outcome is 1, with its 95% interval, when only a random part's are known."""
-    known, few, others = outcomes[is_known].astype(float), guesses[is_known], guesses[~is_known]
+    """PPI++ (Angelopoulos et al. 2023): the share of outcomes that are 1 and its 95% interval, from a random few."""
+    known = outcomes[is_known].astype(float)
+    few, others = guesses[is_known], guesses[~is_known]
     plain, freedom = jackknife(known, clusters[is_known])
-    share, variance, varies = known.mean(), plain, 0 < plain < np.inf
+    share = known.mean()
+    variance = plain
+    varies = 0 < plain < np.inf
     if varies and few.var() > 0 and len(np.unique(clusters[~is_known])) > 1:
         slope = np.clip(np.cov(known, few)[0, 1] / guesses.var(), 0, 1) * (~is_known).mean()
         share = np.clip(share + slope * (others.mean() - few.mean()), 0, 1)
@@ -53,7 +57,7 @@ def prediction_powered_share(
     return float(share), *wilson(float(share), size, freedom)
 
 # %% ../../nbs/detect/intervals.ipynb #4514d02b
-def _wins(scores: NDArray[Any], rivals: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
+def _share_below(scores: NDArray[Any], rivals: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
     """For each score, the weighted share of rivals below it. A tie counts as half."""
     order = rivals.argsort()
     shares = np.append(0, weights[order].cumsum()) / weights.sum()
@@ -64,13 +68,13 @@ def _wins(scores: NDArray[Any], rivals: NDArray[Any], weights: NDArray[Any]) -> 
 def placements(scores: NDArray[Any], is_second: NDArray[np.bool_], weights: NDArray[Any]) -> NDArray[np.float64]:
     """For each row, the weighted share of the other set against which it is ranked the right way round."""
     placed = np.empty(len(scores))
-    placed[~is_second] = 1 - _wins(scores[~is_second], scores[is_second], weights[is_second])
-    placed[is_second] = _wins(scores[is_second], scores[~is_second], weights[~is_second])
+    placed[~is_second] = 1 - _share_below(scores[~is_second], scores[is_second], weights[is_second])
+    placed[is_second] = _share_below(scores[is_second], scores[~is_second], weights[~is_second])
     return placed
 
 # %% ../../nbs/detect/intervals.ipynb #2cf0c25a
 def delong_variance(placed: NDArray[np.float64], is_second: NDArray[np.bool_]) -> float:
-    """The sampling variance of an AUC, from its placements."""
+    """The sampling variance of an AUC, from its placements (DeLong et al. 1988)."""
     return float(sum(side.var(ddof=1) / len(side) for side in (placed[~is_second], placed[is_second])))
 
 

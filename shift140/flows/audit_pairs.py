@@ -14,21 +14,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..detect.shift_test import fixed_generator
-from .check import Shared, run_check
+from ..advice.harm import corrected
+from ..detect.permutation import fixed_generator
+from .check import add_costs, collect_findings, detect_shift, estimate_harm, list_changes
 from .encoders import Encoders
 from .options import Options
-from .sides import encoding_of
+from .test import start_comparison
 from ..inputs.dataset import Dataset
 from ..inputs.pool import Collection, Pool, shuffled
 from ..results.audit import Pair
+from ..results.check import Findings
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
 # %% ../../nbs/flows/audit_pairs.ipynb #2850a006
 REST = "the rest"
 Sides = tuple[pd.DataFrame, pd.DataFrame]
-_SLICES_TOGETHER, _LEAST_SLICE, _LEAST_REST, _FEWEST_UNITS = 4, 200, 1000, 10
+_SLICES_TOGETHER = 4  # times `max_rows`, which bounds the texts to embed
+_LEAST_SLICE = 200  # rows; enough to find a broad shift
+_LEAST_REST = 1000  # rows; they are embedded already, and add power
+_FEWEST_UNITS = 10  # on a side; with fewer, only a gross shift can be found
 
 
 @dataclass(frozen=True)
@@ -41,26 +46,28 @@ class Planned:
 
     @property
     def is_too_small(self) -> bool:
+        """Whether a side has too few distinct rows or groups to be judged."""
         return any(side["group"].nunique() < _FEWEST_UNITS for side in self.rows)
 
     @property
     def is_tested(self) -> bool:
+        """A slice is if it can be judged, and a split if it has any rows."""
         return not self.is_too_small if self.names[0] == REST else all(map(len, self.rows))
 
 
-def _sides(table: pd.DataFrame, n_parts: int, max_rows: int, *, is_sliced: bool) -> list[Sides]:
+def _first_rows(table: pd.DataFrame, n_parts: int, max_rows: int, *, is_sliced: bool) -> list[Sides]:
     """For each comparison, the first rows of each side."""
     heads = table[["part", "position", "group"]].groupby("part").head(max_rows)  # which hold those of any rest too
     most = min(max_rows, max(_LEAST_SLICE, _SLICES_TOGETHER * max_rows // n_parts)) if is_sliced else max_rows
     own = [heads[heads["part"] == at].head(most) for at in range(n_parts)]
     if not is_sliced:
-        return [*combinations(own, 2)]
+        return list(combinations(own, 2))
     sizes = (min(max_rows, max(_LEAST_REST, 2 * len(each))) for each in own)
     return [(heads[heads["part"] != at].head(size), own[at]) for at, size in enumerate(sizes)]
 
 
 def plan(rows: Collection, family: NDArray[np.intp], max_rows: int, *, is_sliced: bool) -> list[Planned]:
-    """Every comparison."""
+    """Every comparison of an audit, with the rows of both its sides."""
     if len(rows.names) == 2 and not is_sliced:
         first, second = (rows.table[rows.table["part"] == at] for at in (0, 1))
         return [Planned((rows.names[0], rows.names[1]), (first, second), (first, second))]
@@ -68,32 +75,40 @@ def plan(rows: Collection, family: NDArray[np.intp], max_rows: int, *, is_sliced
     distinct = every.drop_duplicates("family")
     distinct = distinct.assign(turn=distinct.groupby("group").cumcount()).sort_values(["turn", "group"])
     names = [(REST, name) for name in rows.names] if is_sliced else combinations(rows.names, 2)
-    sides = (_sides(table, len(rows.names), max_rows, is_sliced=is_sliced) for table in (distinct, every))
+    sides = (_first_rows(table, len(rows.names), max_rows, is_sliced=is_sliced) for table in (distinct, every))
     return [Planned(*each) for each in zip(names, *sides, strict=True)]
 
-# %% ../../nbs/flows/audit_pairs.ipynb #a3f5cbfb
-_LEAST_ALPHA = 0.0001
+# %% ../../nbs/flows/audit_pairs.ipynb #27b5942b
+_LEAST_ALPHA = 0.0001  # which takes 9,999 shuffles
+_View = Callable[[pd.DataFrame], Dataset]
 
 
-def compare_all(
-    planned: list[Planned], dataset: Callable[[pd.DataFrame], Dataset], encoders: Encoders | None, options: Options
-) -> list[Pair]:
-    """Check each pair that is large enough. `dataset` gives a view of some rows."""
-    n_tests, pairs = sum(each.is_tested for each in planned), []
+def _check_pair(pair: Planned, view: _View, encoders: Encoders, options: Options, n_tests: int) -> Findings:
+    reference, current = map(view, pair.rows)
+    is_labelled = reference.labels is not None and any(reference.labels)
+    options = replace(options, alpha=options.alpha / n_tests, label_column="label" if is_labelled else None)
+    comparison = start_comparison(Pool(reference, current), encoders, options)
+    detection = detect_shift(comparison, Pool(*map(view, pair.repeating)))
+    estimate = estimate_harm(comparison)
+    if estimate.harm and estimate.judged:
+        estimate = replace(estimate, harm=corrected(estimate.harm, estimate.judged.reference, n_tests))
+    found = add_costs(list_changes(detection), comparison, estimate)
+    return collect_findings(reference, current, detection, found, estimate)
+
+
+def compare_all(planned: list[Planned], view: _View, encoders: Encoders | None, options: Options) -> list[Pair]:
+    """Check each pair that is large enough, with Bonferroni's correction. `view` gives the dataset of some rows."""
+    n_tests = sum(each.is_tested for each in planned)
     if n_tests and options.alpha / n_tests < _LEAST_ALPHA:
         raise InputError(f"{n_tests} comparisons need an alpha of at least {n_tests * _LEAST_ALPHA:g}; raise --alpha.")
+    pairs = []
     with progress_bar("Comparing", n_tests, "pair") as bar:
         for each in planned:
             if not (each.is_tested and encoders):
                 pairs.append(Pair(*each.names))
                 continue
-            reference, current = map(dataset, each.rows)
-            is_labelled = reference.labels is not None and any(reference.labels)
-            own = replace(options, alpha=options.alpha / n_tests, label_column="label" if is_labelled else None)
-            shared = Shared(encoders, Pool(*map(dataset, each.repeating)), n_tests)
-            findings = run_check(reference, current, encoding_of(options), own, shared=shared).findings
-            pairs.append(
-                Pair(*each.names, findings, min(1.0, round(n_tests * findings.test.p_value, 12)), each.is_too_small)
-            )
+            findings = _check_pair(each, view, encoders, options, n_tests)
+            adjusted = min(1.0, round(n_tests * findings.test.p_value, 12))
+            pairs.append(Pair(*each.names, findings, adjusted, each.is_too_small))
             bar.update()
     return pairs

@@ -29,7 +29,9 @@ def with_groups(side: Dataset, ids: Any, name: str, column: str | None = None) -
 
 
 def with_labels(side: Dataset, given: Any, name: str, options: Options) -> Dataset:
-    column, is_file = options.label, isinstance(given, str | Path)
+    """The side, with the labels that were given as `name`, or else are in its column of labels."""
+    column = options.label
+    is_file = isinstance(given, str | Path)
     labels = np.full(len(side), None) if is_file or given is None else given
     if column and column in side.columns and (is_file or given is None):
         labels, name = side.columns[column], side.source.name or column
@@ -37,45 +39,44 @@ def with_labels(side: Dataset, given: Any, name: str, options: Options) -> Datas
     return with_label_file(side, given, options.encoding) if is_file else side
 
 
-def _labelled(first: Dataset, second: Dataset, options: Options) -> tuple[Dataset, Dataset]:
+def _label_both(first: Dataset, second: Dataset, options: Options) -> tuple[Dataset, Dataset]:
     column = options.label or ""
     first = with_labels(first, options.labels, "labels", options)
     second = with_labels(second, options.current_labels, "current_labels", options)
     assert first.labels is not None and second.labels is not None  # noqa: PT018
-    classes = first.source.classes.get(column), second.source.classes.get(column)
-    before, first_notes = numbered_like(first.labels, classes[0] or classes[1] or [])
-    if first_notes and not classes[0] and classes[1]:
-        first = replace(first, source=replace(first.source, classes={column: classes[1]}))
-    now, second_notes = numbered_like(second.labels, classes[1] or classes[0] or [])
+    first_names = first.source.classes.get(column, [])
+    second_names = second.source.classes.get(column, [])
+    before, first_notes = numbered_like(first.labels, first_names or second_names)
+    if first_notes and second_names and not first_names:
+        first = replace(first, source=replace(first.source, classes={column: second_names}))
+    now, second_notes = numbered_like(second.labels, second_names or first_names)
     before, now, notes = reconciled(before, now, no_text=options.no_text)
     notes += first_notes + second_notes
     if column in second.columns and not any(now):
         notes.append(Note("no current labels", column=column))
-    first, second = replace(first, labels=before), replace(second, labels=now).noting(*notes)
-    if columns := names(options.probability_column):
+    first = replace(first, labels=before)
+    second = replace(second, labels=now).noting(*notes)
+
+    columns = names(options.probability_column)
+    if columns:
         return with_probabilities(first, columns, "reference"), with_probabilities(second, columns, "current")
-    if predicted := names(options.prediction_column):
+    predicted = names(options.prediction_column)
+    if predicted:
         confidence = next(iter(names(options.confidence_column)), None)
-        return with_predictions(first, second, predicted[0], confidence, classes[0] or classes[1] or [])
+        return with_predictions(first, second, predicted[0], confidence, first_names or second_names)
     return first, second
 
 # %% ../../nbs/flows/sides.ipynb #60418543
 def encoding_of(options: Options) -> Encoding:
     """The options that say how to embed."""
-    return Encoding(
-        str(options.model) if options.model else None, options.max_length, options.precision, options.device
-    )
+    model = str(options.model) if options.model else None
+    return Encoding(model, options.max_length, options.precision, options.device)
 
 
 def wanted(options: Options, **more: Any) -> Wanted:
     """The options that say which texts to read."""
-    return Wanted(
-        names(options.text_column),
-        roles=names(options.role),
-        encoding=options.encoding,
-        no_text=options.no_text,
-        **more,
-    )
+    roles = names(options.role)
+    return Wanted(names(options.text_column), roles=roles, encoding=options.encoding, no_text=options.no_text, **more)
 
 
 def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset, Dataset]:
@@ -83,9 +84,8 @@ def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset,
     needed = [name for columns in others for name in names(columns)]
     fields = wanted(options, required=needed, label=options.label, vector=options.vector_column or True)
     first = read(reference, "reference", replace(fields, required=needed + names(options.label)))
-    second = read(
-        current, "current", replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
-    )
+    fields = replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
+    second = read(current, "current", fields)
     if all(any(note.code == "no roles" for note in side.notes) for side in (first, second)):
         raise InputError("Neither input is a chat whose turns have roles; leave out --role.")
     return first, second
@@ -105,4 +105,6 @@ def open_sides(
     first = with_groups(first, options.groups, "groups", options.group_column)
     second = with_groups(second, options.current_groups, "current_groups", options.group_column)
     first, second = with_contexts(first, second)
-    return *(_labelled(first, second, options) if options.has_labels else (first, second)), encoding
+    if options.has_labels:
+        first, second = _label_both(first, second, options)
+    return first, second, encoding

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Estimate', 'Estimator', 'estimator_for']
 
-# %% ../../nbs/monitoring/accuracy.ipynb #8a0be186
+# %% ../../nbs/monitoring/accuracy.ipynb #a27b9808
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,54 +27,58 @@ from shift140.advice.label_free import (
 )
 from ..advice.own_model import in_class_order, match_outputs
 from ..advice.rows import Rows, Task, held_out
-from ..detect.features import RowFeatures
 from ..detect.intervals import wilson
 from ..inputs.labels import spelt_like
+from .batches import StreamRows
 from ..results.monitor import Accuracy
 from ..support.errors import Note
 from ..train.probe import fit_probe
 
 # %% ../../nbs/monitoring/accuracy.ipynb #a14dede5
-Estimate = Callable[[RowFeatures, float], Accuracy | None]  # from a window's rows and its effect size
-_Model = Callable[[RowFeatures], NDArray[np.float64]]
-_FEWEST_LABELS, _UNSEEN = 10, 2**30
+Estimate = Callable[[StreamRows, float], Accuracy | None]  # from a window's rows and its effect size
+_Model = Callable[[StreamRows], NDArray[np.float64]]
+_FEWEST_LABELS = 10  # with fewer, a measured accuracy says less than an estimate
+_UNSEEN = 2**30  # stands for a class that the reference lacks, so no prediction matches it
 
 
-def _rows(traces: RowFeatures, classes: list[str]) -> Rows:
-    assert traces.labels is not None
-    numbers, count = {name: at for at, name in enumerate(classes)}, len(traces)
-    labels = np.array(
-        [-1 if name is None else numbers.get(name, _UNSEEN) for name in spelt_like(traces.labels, classes)]
+def _labelled_rows(window: StreamRows, classes: list[str]) -> Rows:
+    assert window.labels is not None
+    numbers = {None: -1} | {name: at for at, name in enumerate(classes)}
+    labels = np.array([numbers.get(name, _UNSEEN) for name in spelt_like(window.labels, classes)])
+    texts = np.full(len(window), "", object)
+    is_uniform = np.ones(len(window), bool)
+    vectors = window.features.vectors
+    return Rows(np.arange(len(window)), texts, vectors, labels, window.keys, window.keys, is_uniform, labels >= 0)
+
+
+def _calibrate(held: NDArray[Any], labels: NDArray[Any], model: _Model) -> tuple[NDArray[np.float64], _Model]:
+    inverse_temperature = fit_inverse_temperature(held, labels)
+    return temperature_scaled(held, inverse_temperature), lambda window: temperature_scaled(
+        model(window), inverse_temperature
     )
-    texts, is_uniform = np.full(count, "", object), np.ones(count, bool)
-    return Rows(np.arange(count), texts, traces.vectors, labels, traces.keys, traces.keys, is_uniform, labels >= 0)
 
 
-def _calibrated(held: NDArray[Any], labels: NDArray[Any], model: _Model) -> tuple[NDArray[np.float64], _Model]:
-    sharpness = fit_inverse_temperature(held, labels)
-    return temperature_scaled(held, sharpness), lambda traces: temperature_scaled(model(traces), sharpness)
-
-
-def _probe(task: Task, reference: RowFeatures, view: str) -> tuple[NDArray[np.float64], _Model]:
+def _fit_probe(task: Task, reference: StreamRows, view: str) -> tuple[NDArray[np.float64], _Model]:
     """A probe's held-out answers for the reference, and what answers for other rows."""
-    rows = replace(task.reference, vectors=getattr(reference, view))
-    probe, held = fit_probe(rows.vectors, rows.labels, task.n_known), held_out(Task(rows, rows[:1], task.classes))[0]
-    return _calibrated(held, rows.labels, lambda traces: probe(getattr(traces, view)))
+    rows = replace(task.reference, vectors=getattr(reference.features, view))
+    probe = fit_probe(rows.vectors, rows.labels, task.n_known)
+    held = held_out(Task(rows, rows[:1], task.classes))[0]
+    return _calibrate(held, rows.labels, lambda window: probe(getattr(window.features, view)))
 
 
-def _own(task: Task, reference: RowFeatures, outputs: list[str]) -> tuple[NDArray[np.float64], _Model, list[Note]]:
+def _own_model(task: Task, reference: StreamRows, outputs: list[str]) -> tuple[NDArray[np.float64], _Model, list[Note]]:
     matched, notes = match_outputs(task, pd.DataFrame(reference.answers, columns=outputs))
 
-    def model(traces: RowFeatures) -> NDArray[np.float64]:
-        return in_class_order(task, pd.DataFrame(traces.answers, columns=outputs), matched)
+    def model(window: StreamRows) -> NDArray[np.float64]:
+        return in_class_order(task, pd.DataFrame(window.answers, columns=outputs), matched)
 
-    return *_calibrated(model(reference), task.reference.labels, model), [*notes, Note("own model")]
+    return *_calibrate(model(reference), task.reference.labels, model), [*notes, Note("own model")]
 
 
-def _confidence(traces: RowFeatures, _: float) -> Accuracy | None:
-    return (
-        None if traces.answers is None else Accuracy(float(traces.answers.max(axis=1).mean()), None, None, "confidence")
-    )
+def _confidence(window: StreamRows, _: float) -> Accuracy | None:
+    if window.answers is None:
+        return None
+    return Accuracy(float(window.answers.max(axis=1).mean()), None, None, "confidence")
 
 # %% ../../nbs/monitoring/accuracy.ipynb #20b07ea7
 @dataclass(frozen=True)
@@ -86,28 +90,34 @@ class Estimator:
     notes: list[Note]
 
 
-def estimator_for(reference: RowFeatures, outputs: list[str]) -> Estimator:
+def estimator_for(reference: StreamRows, outputs: list[str]) -> Estimator:
     """From a reference's rows, and the names of the columns of any `answers`."""
     if reference.labels is None:
         return Estimator(_confidence, None, [Note("uncalibrated")] if outputs else [])
     reference = reference[np.flatnonzero(pd.notna(reference.labels))]
-    rows = _rows(reference, classes := pd.unique(reference.labels).tolist())
+    classes = pd.unique(reference.labels).tolist()
+    rows = _labelled_rows(reference, classes)
     task = Task(rows, rows[:0], classes)
-    if reason := obstacle(task) or (None if outputs else too_few_examples(task)):
+    reason = obstacle(task) or (None if outputs else too_few_examples(task))
+    if reason:
         return Estimator(_confidence, None, [reason])
-    held, model, notes = _own(task, reference, outputs) if outputs else (*_probe(task, reference, "vectors"), [])
+    held, model, notes = (
+        _own_model(task, reference, outputs) if outputs else (*_fit_probe(task, reference, "vectors"), [])
+    )
     before = Answers(rows, held, np.zeros(len(rows)))
-    second = None if reference.second is None else _probe(task, reference, "second")
+    second = None if reference.features.second is None else _fit_probe(task, reference, "second")
 
-    def estimate(traces: RowFeatures, auc: float) -> Accuracy | None:
-        now = Answers(_rows(traces, classes), model(traces), np.zeros(len(traces)))
-        if len(known := now.is_right[now.rows.is_scored]) >= max(_FEWEST_LABELS, len(traces) / 2):
+    def estimate(window: StreamRows, auc: float) -> Accuracy | None:
+        now = Answers(_labelled_rows(window, classes), model(window), np.zeros(len(window)))
+        known = now.is_right[now.rows.is_scored]
+        if len(known) >= max(_FEWEST_LABELS, len(window) / 2):
             return Accuracy(float(known.mean()), *wilson(float(known.mean()), len(known), np.inf), "measured")
-        if len(traces) < FEWEST_ROWS or overlap(rows, now.rows) < LEAST_OVERLAP:
+        if len(window) < FEWEST_ROWS or overlap(rows, now.rows) < LEAST_OVERLAP:
             return None
-        opinion = (
-            second_opinion(before, [backing(second[0], before), backing(second[1](traces), now)]) if second else None
-        )
+        opinion = None
+        if second:
+            second_held, second_model = second
+            opinion = second_opinion(before, [backing(second_held, before), backing(second_model(window), now)])
         return Accuracy(*replace(guess(before, now, opinion), apart=max(0, 2 * auc - 1)).bounds(), "label-free")
 
     return Estimator(estimate, float(before.is_right.mean()), label_notes(task, before, bool(outputs), classes) + notes)

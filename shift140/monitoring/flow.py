@@ -5,163 +5,213 @@
 # %% auto #0
 __all__ = ['monitoring']
 
-# %% ../../nbs/monitoring/flow.ipynb #e3dd951b
+# %% ../../nbs/monitoring/flow.ipynb #bf763726
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from ..flows.encoders import Encoders
+from ..detect.features import RowFeatures
+from ..encode.encoder import vocabulary
+from ..encode.reader import Reader, view_of
+from ..flows.encoders import Encoders, open_encoders
 from ..flows.options import MonitorOptions
+from ..flows.sides import encoding_of
 from ..inputs.dataset import Dataset
-from .accuracy import Estimator, estimator_for
-from shift140.monitoring.intake import (
-    Arrivals,
-    Tracer,
-    arrivals_of,
-    first_encoders,
-    now,
-    open_stream,
-    origins_of,
-    require_same,
-    same_encoders,
-)
-from shift140.monitoring.state import (
-    OWN_START,
-    MonitorState,
-    Span,
-    add_to_reference,
-    add_window,
-    announce,
-    forget_texts,
-    remembered,
-    set_reference,
-)
-from .windows import Every, read_every
+from ..inputs.embedded import Origin
+from ..inputs.pool import Pool, table_of
+from .accuracy import Estimator
+from .batches import Batch, StreamRows, bottom_k, measure_rows
+from .history import OWN_REFERENCE_ROWS, History, OpenWindow, WindowCloser, announce
+from .intake import Inputs, NewRows, now, read_inputs, receive_rows, require_same
+from .state import MonitorState, Setup, open_state
+from .windows import WindowLength, parse_window_length
 from ..render.monitor import MonitorResult
 from ..results.monitor import Intake, Reference, Timeline
-from ..support.errors import InputError
+from ..support.errors import InputError, Note
 from ..support.progress import progress_bar
 
-# %% ../../nbs/monitoring/flow.ipynb #559639da
+# %% ../../nbs/monitoring/flow.ipynb #bc775aa8
 @contextmanager
-def monitoring(data: Any, reference: Any, state: Path | None, options: MonitorOptions) -> Iterator[MonitorResult]:
-    """Take in a stream's new rows."""
-    every, has_state = _every(options), state is not None
-    with remembered(state) as memory:
-        first_new = len(memory.windows)
+def monitoring(data: Any, reference: Any, folder: Path | None, options: MonitorOptions) -> Iterator[MonitorResult]:
+    """Take in a stream's new rows, with the state in `folder` if there is one."""
+    every = _window_length(options)
+    has_state = folder is not None
+    with open_state(folder) as state:
         if options.no_text:
-            forget_texts(memory)
-        rows, normal, n_blank = open_stream(data, reference, options, memory, has_state=has_state)
-        require_same(memory, options, every, rows, normal)
-        arrived = arrivals_of(memory, rows, options, every, has_state=has_state) if rows else None
-        encoders = _encoders(memory, normal or (arrived.rows.take(slice(OWN_START)) if arrived else None), options)
-        if normal and not memory.normal:
-            _take_reference(memory, normal, encoders, options)
+            state.forget_texts()
+        inputs = read_inputs(data, reference, options, state, has_state=has_state)
+        require_same(state.setup, options, every, inputs)
+        new = receive_rows(state, inputs.stream, options, every, has_state=has_state) if inputs.stream else None
+        encoders = _open_encoders(state, inputs, new, options)
+        closer = WindowCloser(options, encoders.reader.vocabulary if encoders else (), state.setup.outputs)
 
-        closer = _Closer(options, encoders.reader.vocabulary if encoders else ())
-        for span in _spans(arrived, every, encoders, options) if arrived else ():
-            if memory.open and memory.open.key != span.key:
-                closer.close(memory)
-            memory.open = memory.open.extended(span, options.max_rows) if memory.open else span
-            if every.unit == "rows" and memory.open.rows == every.count:
-                closer.close(memory)
+        history = state.history
+        if inputs.reference and not history.reference_batch:
+            history = _with_reference(history, inputs.reference, encoders, options)
+        if new:
+            history = _add_rows(history, new, every, encoders, closer)
+        # The open window is closed only for this report, since more of its rows may come.
+        shown = history
+        if history.open:
+            shown = closer.close(history, is_over=every.unit != "rows" and every.start(history.open.key + 1) <= now())
+        new_alarms, history = announce(history, shown)
 
-        # The open window is reported from a copy, since more of its rows may come.
-        shown = replace(memory, windows=[*memory.windows], alarms=[*memory.alarms])
-        if shown.open:
-            closer.close(shown, is_over=every.unit != "rows" and every.start(shown.open.key + 1) <= now())
-        new = announce(memory, shown)
-
-        sides, estimator = [*filter(None, (normal, rows))], closer.fit(shown) if shown.windows else None
-        notes = [
-            note
-            for each in (*sides, arrived, encoders, encoders and encoders.first, estimator)
-            if each
-            for note in each.notes
-        ]
-        about = replace(shown.reference, accuracy=estimator.reference if estimator else None)
-        intake, settings = arrived.intake if arrived else Intake(blank=n_blank), _settings(options, memory)
-        is_pending = any(alarm.window > memory.announced for alarm in shown.alarms)
+        estimator = closer.estimator(shown) if shown.windows else None
         timeline = Timeline(
-            shown.windows, shown.alarms, new, about, intake, notes, settings, is_pending, first_new, has_state
+            windows=shown.windows,
+            alarms=shown.alarms,
+            new_alarms=new_alarms,
+            reference=replace(shown.reference, accuracy=estimator.reference if estimator else None),
+            rows=new.intake if new else Intake(blank=inputs.n_blank),
+            notes=_notes(inputs, new, encoders, estimator),
+            settings=_settings(options, state.setup),
+            is_pending=any(alarm.window > history.announced for alarm in shown.alarms),
+            first_new=len(state.history.windows),
+            has_state=has_state,
         )
-        yield MonitorResult(timeline, tuple(file for side in sides for file in side.source.files))
+        state.history = history
+        yield MonitorResult(timeline, tuple(file for side in inputs.sides for file in side.source.files))
 
-# %% ../../nbs/monitoring/flow.ipynb #88a48617
-def _every(options: MonitorOptions) -> Every:
+
+def _window_length(options: MonitorOptions) -> WindowLength:
     usual = 100 if options.time_column is None else "1d"
-    every = read_every(usual if options.every is None else options.every, str(options.timezone))
+    every = parse_window_length(usual if options.every is None else options.every, str(options.timezone))
     if every.unit != "rows" and options.time_column is None:
         raise InputError("Windows of time need each row's time; give time_column, or give every a number of rows.")
     return every
 
+# %% ../../nbs/monitoring/flow.ipynb #b14281a0
+_AS_FOR_ROWS = 1000  # about what one test pools
 
-def _encoders(memory: MonitorState, rows: Dataset | None, options: MonitorOptions) -> Encoders | None:
-    """The first run that has rows chooses them."""
-    if memory.normal or memory.open or not rows:
-        return same_encoders(memory.origins, options)
-    encoders = first_encoders(rows, options)
-    memory.origins, memory.outputs = origins_of(encoders), [*rows.probabilities]
+
+def _open_encoders(
+    state: MonitorState, inputs: Inputs, new: NewRows | None, options: MonitorOptions
+) -> Encoders | None:
+    rows = inputs.reference or (new.rows.take(slice(OWN_REFERENCE_ROWS)) if new else None)
+    if state.history.reference_batch or state.history.open or not rows:
+        return _reopen_encoders(state.setup.origins, options)
+    state.setup.outputs = list(rows.probabilities)
+    if rows.stored_vectors:
+        return None
+    encoding = encoding_of(options).following(rows.source.origin)
+    encoders = open_encoders(Pool(rows, rows.take(slice(0))), encoding, n_rows=_AS_FOR_ROWS)
+    state.setup.origins = tuple(each.origin for each in (encoders.first, encoders.second) if each)
     return encoders
 
 
-def _take_reference(memory: MonitorState, normal: Dataset, encoders: Encoders | None, options: MonitorOptions) -> None:
-    rows = normal.take(normal.is_filled)
-    tracer = Tracer(rows, -1 - rows.positions, encoders, options.no_text)
-    (batch,) = tracer.batches([np.arange(len(rows))], 2 * options.max_rows)
-    set_reference(memory, batch, Reference(normal.source.name, len(rows), None, is_whole=True))
+def _reopen_encoders(origins: tuple[Origin, ...], options: MonitorOptions) -> Encoders | None:
+    if not origins:
+        return None
+    encoding = encoding_of(options)
+    first = encoding.open(origins[0])
+    second = encoding.open(origins[1]) if len(origins) > 1 else None
+    by_passages = origins[0].max_length is None
+    reader = Reader(first.embed, by_passages, view_of(second).embed if second else None, vocabulary(first))
+    return Encoders(reader, first, second)
+
+# %% ../../nbs/monitoring/flow.ipynb #534ecc5e
+_ROWS_AT_ONCE = 2000  # enough to keep the encoder's batches full
 
 
-def _spans(arrived: Arrivals, every: Every, encoders: Encoders | None, options: MonitorOptions) -> Iterator[Span]:
-    keys, firsts = np.unique(arrived.keys, return_index=True)
-    windows = np.split(np.arange(len(arrived.keys)), firsts[1:]) if len(keys) else []
-    batches = Tracer(arrived.rows, arrived.numbers, encoders, options.no_text).batches(windows, options.max_rows)
-    with progress_bar("Watching", len(windows), "window") as bar:
-        for key, rows, batch in zip(keys.tolist(), windows, batches, strict=True):
-            if arrived.moments is None:
-                yield Span(key, int(arrived.numbers[rows[0]]) - 1, int(arrived.numbers[rows[-1]]), batch)
-            else:
-                ends = (
-                    arrived.moments[rows[[0, -1]]].tolist()
-                    if every.unit == "rows"
-                    else map(every.start, (key, key + 1))
-                )
-                start, end = map(every.shown, ends)
-                yield Span(key, start, end, batch)
-            bar.update()
+@dataclass(frozen=True)
+class _Sampler:
+    """Rows that are not blank, and what it takes to measure them."""
 
+    rows: Dataset
+    numbers: NDArray[np.int64]
+    encoders: Encoders | None  # None if the rows came with their vectors
+    no_text: bool
 
-class _Closer:
-    """Closes windows, and fits what estimates their accuracy when the first one needs it."""
-
-    def __init__(self, options: MonitorOptions, vocabulary: tuple[str, ...]) -> None:
-        self.options, self.vocabulary = options, vocabulary
-        self.estimator: Estimator | None = None
-
-    def fit(self, memory: MonitorState) -> Estimator | None:
-        if not self.estimator and memory.normal and memory.reference.is_whole:
-            self.estimator = estimator_for(memory.normal.thinned(self.options.max_rows).traces, memory.outputs)
-        return self.estimator
-
-    def close(self, memory: MonitorState, *, is_over: bool = True) -> None:
-        span, memory.open = memory.open, None
-        assert span
-        if estimator := self.fit(memory):
-            add_window(memory, span, self.options, estimator, self.vocabulary, is_over=is_over)
+    def _measure(self, at: NDArray[np.intp], keys: NDArray[np.uint64], contents: NDArray[np.uint64]) -> StreamRows:
+        some = self.rows.take(at)
+        given = np.array([some.stored_vectors.rows[each] for each in some.positions] if some.stored_vectors else [])
+        if some.stored_texts:
+            texts = some.texts()
+            rows = measure_rows(
+                keys, contents, texts, self.encoders.reader if self.encoders else Reader(lambda _: given)
+            )
+            rows = replace(rows, texts=None if self.no_text else np.array(texts, object))
         else:
-            add_to_reference(memory, span, self.options.max_rows)
+            rows = StreamRows(keys, contents, RowFeatures(given.astype(np.float32)))
+        labels = None if some.labels is None else np.where(pd.isna(some.labels), np.array(None), some.labels)
+        answers = np.column_stack(list(some.probabilities.values())) if some.probabilities else None
+        return replace(rows, numbers=self.numbers[at], labels=labels, answers=answers)
+
+    def batches(self, windows: list[NDArray[np.intp]], most: int) -> Iterator[Batch]:
+        """A batch for the rows at each of some lists of places."""
+        table = table_of(self.rows)
+        keys = table["copy"].where(table["is_alone"], table["group"]).to_numpy()
+        contents = table["content"].to_numpy()
+        drawn = [places[bottom_k(keys[places], contents[places], most)] for places in windows]
+        turns = np.cumsum([len(kept) for kept in drawn]) // _ROWS_AT_ONCE
+        for turn in np.unique(turns):
+            together = np.flatnonzero(turns == turn)
+            sampled = np.concatenate([drawn[at] for at in together])
+            measured = self._measure(sampled, keys[sampled], contents[sampled])
+            owners = np.repeat(together, [len(drawn[at]) for at in together])
+            for at in together:
+                yield Batch(*np.unique(keys[windows[at]], return_counts=True), measured[np.flatnonzero(owners == at)])
 
 
-def _settings(options: MonitorOptions, memory: MonitorState) -> dict[str, Any]:
+def _with_reference(history: History, given: Dataset, encoders: Encoders | None, options: MonitorOptions) -> History:
+    rows = given.take(given.is_filled)
+    sampler = _Sampler(rows, -1 - rows.positions, encoders, options.no_text)
+    (batch,) = sampler.batches([np.arange(len(rows))], 2 * options.max_rows)
+    return history.with_reference(batch, Reference(given.source.name, len(rows), None, is_whole=True))
+
+# %% ../../nbs/monitoring/flow.ipynb #e895840c
+def _bounds(new: NewRows, places: NDArray[np.intp], every: WindowLength) -> tuple[str | int, str | int]:
+    """Where the window of some new rows starts and ends: as times, or as positions in the stream."""
+    first, last = places[0], places[-1]
+    if new.moments is None:
+        return int(new.numbers[first]) - 1, int(new.numbers[last])
+    if every.unit == "rows":
+        return every.format(int(new.moments[first])), every.format(int(new.moments[last]))
+    key = int(new.keys[first])
+    return every.format(every.start(key)), every.format(every.start(key + 1))
+
+
+def _add_rows(
+    history: History, new: NewRows, every: WindowLength, encoders: Encoders | None, closer: WindowCloser
+) -> History:
+    options = closer.options
+    keys, firsts = np.unique(new.keys, return_index=True)
+    windows = np.split(np.arange(len(new.keys)), firsts[1:]) if len(keys) else []
+    batches = _Sampler(new.rows, new.numbers, encoders, options.no_text).batches(windows, options.max_rows)
+    with progress_bar("Watching", len(windows), "window") as bar:
+        for key, places, batch in zip(keys.tolist(), windows, batches, strict=True):
+            if history.open and history.open.key != key:
+                history = closer.close(history)
+            history = history.with_rows(OpenWindow(key, *_bounds(new, places, every), batch), options.max_rows)
+            if every.unit == "rows" and history.open and history.open.n_rows == every.count:
+                history = closer.close(history)
+            bar.update()
+    return history
+
+
+def _notes(inputs: Inputs, new: NewRows | None, encoders: Encoders | None, estimator: Estimator | None) -> list[Note]:
+    notes = [note for side in inputs.sides for note in side.notes]
+    if new:
+        notes += new.notes
+    if encoders:
+        notes += encoders.notes + encoders.runtime_notes
+    if estimator:
+        notes += estimator.notes
+    return notes
+
+
+def _settings(options: MonitorOptions, setup: Setup) -> dict[str, Any]:
     plain = ("time_column", "timezone", "false_alarm_every", "min_effect", "max_rows", "seed", "no_text")
-    models = dict(zip(("model", "second_model"), [*(each.model for each in memory.origins), None, None], strict=False))
+    models = dict(zip(("model", "second_model"), [*(each.model for each in setup.origins), None, None], strict=False))
     return (
         {name: np.array(getattr(options, name)).tolist() for name in plain}
         | models
-        | {"every": memory.fixed["--every"], "version": version("shift140")}
+        | {"every": setup.fixed["--every"], "version": version("shift140")}
     )

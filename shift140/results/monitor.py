@@ -6,7 +6,7 @@
 __all__ = ['Status', 'MONITOR_SCHEMA', 'Accuracy', 'Window', 'Trend', 'Alarm', 'Reference', 'Intake', 'Timeline',
            'assess_timeline', 'timeline_data']
 
-# %% ../../nbs/results/monitor.ipynb #8b95c0ad
+# %% ../../nbs/results/monitor.ipynb #c4263527
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -92,6 +92,7 @@ class Intake:
 
     @property
     def total(self) -> int:
+        """How many rows the input had."""
         return self.new + self.seen + self.late + self.no_time + self.blank
 
 
@@ -115,10 +116,12 @@ _FEWEST_ROWS = 10  # that are blank or left out; one row may be a tenth of a sho
 
 
 def _not_examined(timeline: Timeline) -> list[NotExamined]:
-    found, rows, latest = [], timeline.rows, timeline.windows[timeline.first_new :]
+    found = []
+    rows = timeline.rows
+    latest = timeline.windows[timeline.first_new :]
     # A quiet window is tested together with the next one that is.
     statuses = [window.status for window in latest if window.status != "open"]
-    n_untested = statuses.count("settling") + len([*takewhile("waited".__eq__, reversed(statuses))])
+    n_untested = statuses.count("settling") + len(list(takewhile(lambda each: each == "waited", reversed(statuses))))
     if all(window.status != "tested" for window in timeline.windows):
         found.append(NotExamined(Kind.ALARM, Note("no window"), is_essential=not timeline.has_state))
     elif n_untested:
@@ -132,7 +135,8 @@ def _not_examined(timeline: Timeline) -> list[NotExamined]:
 
 def assess_timeline(timeline: Timeline) -> Assessment:
     """What one run of a monitor amounts to."""
-    problems, not_examined = [Problem(Kind.ALARM)] if timeline.new_alarms else [], _not_examined(timeline)
+    not_examined = _not_examined(timeline)
+    problems = [Problem(Kind.ALARM)] if timeline.new_alarms else []
     if timeline.rows.blank >= _FEWEST_ROWS and is_many(timeline.rows.blank, timeline.rows.total):
         problems.append(Problem(Kind.BLANK))
     return Assessment(problems, not_examined, is_sure=not (timeline.alarms or not_examined))
@@ -147,8 +151,5 @@ def timeline_data(timeline: Timeline, name: Callable[[Change], str]) -> dict[str
         vars(alarm) | {"changes": [change_data(each, name(each)) for each in alarm.changes]}
         for alarm in timeline.alarms
     ]
-    return (
-        {"schema": MONITOR_SCHEMA}
-        | {key: each for key, each in vars(timeline).items() if key not in ("notes", "first_new", "has_state")}
-        | {"alarms": alarms}
-    )
+    shown = {key: each for key, each in vars(timeline).items() if key not in ("notes", "first_new", "has_state")}
+    return {"schema": MONITOR_SCHEMA, **shown, "alarms": alarms}

@@ -26,27 +26,27 @@ class EveryRow:
     """The current set, and what it takes to judge its rows."""
 
     current: Dataset
-    survey: RowScorer
+    scorer: RowScorer
     changes: list[Change]
     open_reader: Callable[[], Reader]
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """Each row's `score`, and the place of its `change` in their list. A blank row has neither."""
-        rows, reader = np.flatnonzero(self.survey.pool.is_current), self.open_reader()
+        rows = np.flatnonzero(self.scorer.pool.is_current)
+        reader = self.open_reader()
         surplus = [
             each.gap / each.current if each.gap > 0 and each.kind != "unexplained" else 0 for each in self.changes
         ]
-        surpluses: NDArray[Any] = self.survey.members(rows, reader) * surplus
-        scores = 1 - (1 - self.survey.scores(rows, reader)) * (1 - surpluses.max(axis=1, initial=0))
+        surpluses: NDArray[Any] = self.scorer.members(rows, reader) * surplus
+        scores = 1 - (1 - self.scorer.scores(rows, reader)) * (1 - surpluses.max(axis=1, initial=0))
         first = np.column_stack([surpluses > 0, np.ones(len(rows), bool)]).argmax(axis=1)
         table = pd.DataFrame({"score": scores, "change": first}, self.current.positions[self.current.is_filled])
         return table.reindex(self.current.positions).rename_axis("position")
 
     def named(self, names: list[str], *, no_text: bool) -> pd.DataFrame:
         """The table as `--rows` writes it, given the name of each change."""
-        table = self.table.assign(
-            change=self.table["change"].map(dict(enumerate(names))).astype("string")
-        ).reset_index()
+        changes = self.table["change"].map(dict(enumerate(names))).astype("string")
+        table = self.table.assign(change=changes).reset_index()
         table.insert(0, "row", table["position"] + 1)
-        return table if no_text or not self.survey.pool.has_texts else table.assign(text=self.current.texts())
+        return table if no_text or not self.scorer.pool.has_texts else table.assign(text=self.current.texts())

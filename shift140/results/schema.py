@@ -5,31 +5,37 @@
 # %% auto #0
 __all__ = ['SCHEMA', 'Worder', 'plain', 'change_data', 'Sentences', 'to_dict']
 
-# %% ../../nbs/results/schema.ipynb #eb0eb79a
+# %% ../../nbs/results/schema.ipynb #99d42906
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from ..advice.choice import Advice
-from ..detect.shift_test import ShiftTest, with_retired
+from ..detect.shift_test import ShiftTest
 from ..explain.changes import Change
 from .check import Findings, rows_to_settle
 from ..support.errors import Note, UserText
 
 # %% ../../nbs/results/schema.ipynb #e3646853
-SCHEMA = 1
+SCHEMA = 2
 Worder = Callable[[Note], str]
 
 
 def plain(value: Any, word: Worder) -> Any:
     """Any part of a result as lists, dicts, strings and numbers."""
-    if isinstance(value, UserText | Note):
-        return value.text if isinstance(value, UserText) else word(value)
+    if isinstance(value, UserText):
+        return value.text
+    if isinstance(value, Note):
+        return word(value)
     if isinstance(value, list | tuple):
         return [plain(each, word) for each in value]
-    if isinstance(value, dict) or is_dataclass(value):
-        return {key: plain(each, word) for key, each in (value if isinstance(value, dict) else vars(value)).items()}
-    return value
+    if isinstance(value, dict):
+        return {key: plain(each, word) for key, each in value.items()}
+    return plain(vars(value), word) if is_dataclass(value) else value
+
+
+def _fields(record: object, *, but: str) -> dict[str, Any]:
+    return {key: each for key, each in vars(record).items() if key != but}
 
 
 def _retest(test: ShiftTest, alpha: float) -> dict[str, Any]:
@@ -37,29 +43,34 @@ def _retest(test: ShiftTest, alpha: float) -> dict[str, Any]:
 
 
 def _retests(findings: Findings) -> dict[str, Any]:
-    retests, alpha = findings.explanation.retests, findings.settings.alpha
+    retests = findings.explanation.retests
+    if not retests:
+        return {"normalised": None, "length_matched": None}
+    alpha = findings.settings.alpha
     return {
-        "normalised": retests and _retest(retests.normalised, alpha) | {"removed": retests.removed},
-        "length_matched": retests and retests.length_matched and _retest(retests.length_matched, alpha),
+        "normalised": _retest(retests.normalised, alpha) | {"removed": retests.removed},
+        "length_matched": _retest(retests.length_matched, alpha) if retests.length_matched else None,
     }
 
 
 def _harm(findings: Findings) -> dict[str, Any] | None:
-    if not (harm := findings.harm):
+    harm = findings.harm
+    if not harm:
         return None
-    kinds = harm.kinds and vars(harm.kinds) | {"inputs": findings.test.p_value}
+    kinds = vars(harm.kinds) | {"inputs": findings.test.p_value} if harm.kinds else None
     return vars(harm) | {"kinds": kinds, "model": findings.settings.judged}
 
 
 def _advice(advice: Advice, recommendation: str) -> dict[str, Any]:
     nothing = dict.fromkeys(("gain", "low", "high"))
     remedies = [vars(each) | (vars(each.gain) if each.gain else nothing) for each in advice.remedies]
-    expected = advice.expected and {key: each for key, each in vars(advice.expected).items() if key != "kinds"}
+    expected = _fields(advice.expected, but="kinds") if advice.expected else None
     return vars(advice) | {"remedies": remedies, "expected": expected, "recommendation": recommendation}
 
 
 def change_data(change: Change, name: str) -> dict[str, Any]:
-    return {"kind": change.kind, "name": name} | {key: each for key, each in vars(change).items() if key != "label"}
+    """A change under its keys, with its name in words."""
+    return {"kind": change.kind, "name": name} | _fields(change, but="label")
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ class Sentences:
 
 def to_dict(findings: Findings, word: Worder, said: Sentences) -> dict[str, Any]:
     """The findings as plain data."""
-    test, explanation = findings.test, findings.explanation
+    test = findings.test
     data = {
         "schema": SCHEMA,
         "summary": said.summary,
@@ -84,18 +95,14 @@ def to_dict(findings: Findings, word: Worder, said: Sentences) -> dict[str, Any]
         "p_value": test.p_value,
         "shifted": findings.shifted,
         "effect": test.effect,
-        "statistics": with_retired(test.statistics),
+        "statistics": test.statistics,
         "warnings": list(dict.fromkeys(map(word, findings.notes))),
         "can_reject": findings.can_reject,
         "could_miss": findings.could_miss,
         "rows_to_settle": rows_to_settle(findings),
         "retests": _retests(findings),
-        "surface": explanation.surface,
-        "words": explanation.words,
-        "phrases": explanation.phrases,
-        "topics": explanation.topics,
+        "surface": findings.explanation.surface,
         "new_topic": findings.new_topic,
-        "novel_rows": explanation.novel_rows,
         "repeats": findings.repeats,
         "leakage": findings.leakage,
         "reference": findings.reference,
@@ -104,6 +111,6 @@ def to_dict(findings: Findings, word: Worder, said: Sentences) -> dict[str, Any]
         "harm": _harm(findings),
         "settings": findings.settings,
     }
-    return dict(
-        plain(data | ({"advice": _advice(findings.advice, said.recommendation)} if findings.advice else {}), word)
-    )
+    if findings.advice:
+        data["advice"] = _advice(findings.advice, said.recommendation)
+    return dict(plain(data, word))

@@ -127,7 +127,7 @@ def _cheaper(results: Results) -> Finding:
 # %% ../../../nbs/study/analysis/claims.ipynb #ad0d9582
 _CLAIMS: dict[str, tuple[Callable[[Results], Finding], str]] = {
     "Pre-trained models embed P and M apart": (_apart, _CLOUDS.format(*published.MODELS_APART)),
-    "AucEstimate grows with model size": (_size, "Judged by eye, on models of up to 7B parameters"),
+    "Separation grows with model size": (_size, "Judged by eye, on models of up to 7B parameters"),
     "A linear probe tells P from M": (_probe_tells, _RIGHT.format(f"{_THEIRS['bias']}%")),
     "A probe on a little of M beats fine-tuning on much of P": (
         _probe_wins,

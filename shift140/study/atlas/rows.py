@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..runs.profiles import RowScorer
+from ..runs.profiles import Survey
 from ...support.errors import InputError
 
 # %% ../../../nbs/study/atlas/rows.ipynb #e72d086e
@@ -34,7 +34,7 @@ class Domain:
 
     name: str
     table: pd.DataFrame
-    survey: RowScorer
+    survey: Survey
 
     @cached_property
     def labels(self) -> NDArray[Any]:

@@ -11,10 +11,12 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.tree import DecisionTreeClassifier
 
 from ... import check
-from ...detect.lexical import SURFACE, surface_form
+from ...detect.lexical import SURFACE, surface_form, word_presence
+from ...detect.two_sample import fisher_p_values
 from ...explain.retests import matched_in_length
 from ...inputs.text import normalise
 from ..corpora.corpus import EMOTICON, Whitespace
@@ -99,6 +101,8 @@ def fit_one_rule(run: Run) -> Result:
 
 # %% ../../../nbs/study/experiments/surface.ipynb #416c9757
 _PARTNERS = 40_000
+_FEWEST_TWEETS = 5  # with a word; a rarer one could not be found, and would dilute the rest
+_LISTED_WORDS = 10  # for each set
 
 
 def words_only(tweet: str) -> str:
@@ -106,14 +110,29 @@ def words_only(tweet: str) -> str:
     return " ".join(re.findall(r"[a-z0-9]+", normalise(re.sub(r"USERNAME|URL|\bRT\b", " ", tweet)).replace("'", "")))
 
 
+def _differing_words(table: pd.DataFrame) -> list[Result]:
+    """The words that most clearly differ between P and M, by Fisher's exact test at a false discovery rate of 5%."""
+    presence, words = word_presence(table["text"].tolist())
+    sides = np.column_stack([table["set"] == name for name in "PM"]).astype(int)
+    is_tested = presence.sum(axis=0) >= _FEWEST_TWEETS
+    counts = (presence.T @ sides)[is_tested]
+    p_values = fisher_p_values(counts, sides.sum(axis=0).tolist())
+    found = pd.DataFrame(counts / sides.sum(axis=0), columns=["reference", "current"])
+    found = found.assign(name=words[is_tested], q_value=stats.false_discovery_control(p_values))
+    found = found.iloc[p_values.argsort(kind="stable")].query("q_value <= 0.05")
+    return list(found.groupby(found["current"] > found["reference"]).head(_LISTED_WORDS).to_dict("records"))
+
+
 def _checked(run: Run, tweets: pd.DataFrame, *, by_query: bool = False) -> Result:
     table = tweets.assign(query=tweets["query"].astype(object).where(tweets["set"] == "M"))
     p, m = (table[table["set"] == name] for name in "PM")
     groups = {"groups": p["query"], "current_groups": m["query"]} if by_query else {}
     found = check(p["text"], m["text"], model=MINILM, device=run.hardware.device, **groups).to_dict()
-    topics = [{key: topic[key] for key in ("words", "reference", "current")} for topic in found["topics"]]
+    topics = [change for change in found["changes"] if change["kind"] == "topic"]
+    topics = [{key: topic[key] for key in ("words", "reference", "current")} for topic in topics]
+    words = _differing_words(pd.concat([p, m.drop_duplicates("query") if by_query else m]))
     used = [found[side]["used"] for side in ("reference", "current")]
-    return {key: found[key] for key in ("p_value", "effect", "words")} | {"used": used, "topics": topics}
+    return {"p_value": found["p_value"], "effect": found["effect"], "words": words, "used": used, "topics": topics}
 
 
 def measure_remainder(run: Run) -> Result:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['GPT2', 'DISTILGPT2', 'BERT', 'TINY_BERT', 'ROBERTA', 'SMOLLM2', 'MINILM', 'GPT_RATE', 'Task', 'PROFILES', 'Catalogue',
-           'Pipeline', 'RowScorer', 'Profile', 'get_profile']
+           'Pipeline', 'Survey', 'Profile', 'get_profile']
 
 # %% ../../../nbs/study/runs/profiles.ipynb #64425be1
 from collections.abc import Mapping, Sequence
@@ -78,7 +78,7 @@ class Pipeline:
 
 # %% ../../../nbs/study/runs/profiles.ipynb #606af8f4
 @dataclass(frozen=True)
-class RowScorer:
+class Survey:
     """The choices behind a run on a manifest's domains."""
 
     model: str = "intfloat/e5-small-v2"  # where the manifest names none
@@ -141,7 +141,7 @@ class Profile:
     panel_models: Mapping[str, str] = field(default_factory=dict)  # the user's, in place of some panels' own
     recipes: Catalogue = Catalogue()
     pipeline: Pipeline = Pipeline()
-    survey: RowScorer = RowScorer()
+    survey: Survey = Survey()
     manifest: Manifest | None = None  # if the run is on its domains, in place of the study's experiments
     instruct: tuple[str, str] = (SMOLLM2, f"{SMOLLM2}-Instruct")
     shares_kernel: bool = False  # whether one kernel runs job after job
@@ -166,7 +166,7 @@ _CPU = replace(
     exact_probes=False,
     scored_size=2000,
     cost_size=96,
-    survey=RowScorer(
+    survey=Survey(
         target_rows=1300,
         stages=((0, 10, 8), (100, 4, 8), (200, 3, 16), (2000, 2, 16), (5000, 1, 32)),
         seeds=1,
@@ -219,7 +219,7 @@ _SMOKE = Profile(
     panel_size=200,
     cost_size=16,
     cost_batch_sizes=(8,),
-    survey=RowScorer(
+    survey=Survey(
         MINILM,
         labels=(5, 15),
         source_rows=48,
