@@ -24,7 +24,7 @@ MPS_FULL = RuntimeError("MPS backend out of memory (MPS allocated: 0 bytes, max 
 
 @pytest.fixture
 def listed(monkeypatch):
-    """Has torch list so many CUDA cards, and MPS if there are none. This machine can run neither."""
+    """Has torch list so many CUDA cards, and MPS if there are none. The tests run on neither."""
     monkeypatch.setattr(hardware, "_may_have_gpu", lambda: True)
 
     def listed(n_cards):
@@ -35,7 +35,7 @@ def listed(monkeypatch):
     hardware.UNUSABLE.clear()
 
 
-def failing(monkeypatch, *broken):
+def break_devices(monkeypatch, *broken):
     ones = torch.ones
 
     def on_device(size, device):
@@ -49,23 +49,24 @@ def failing(monkeypatch, *broken):
 @pytest.mark.parametrize(("n_cards", "device"), [(1, "cuda"), (0, "mps")])
 def test_a_device_that_does_not_work_gives_way_to_the_cpu(listed, monkeypatch, run, n_cards, device):
     listed(n_cards)
-    failing(monkeypatch, device)
+    break_devices(monkeypatch, device)
     status, output, errors = run(sentences(20, 1), sentences(20, 2), "--json")
     data = json.loads(output)
     assert (status, data["settings"]["device"]) == (0, "cpu")
-    assert (f"{device} does not work" in errors, f"{device} does not work" in str(data["warnings"])) == (True, True)
+    assert f"{device} does not work" in errors
+    assert f"{device} does not work" in str(data["warnings"])
 
 
 def test_a_second_card_is_taken_if_the_first_does_not_work(listed, monkeypatch):
     listed(2)
-    failing(monkeypatch, "cuda")
+    break_devices(monkeypatch, "cuda")
     assert hardware.find_device() == "cuda:1"
 
 
 def test_dropout_without_gradients_avoids_apples_fused_attention(tiny, monkeypatch):
     network = Network(find_model(tiny["gpt2"]), Readout(), Hardware("cpu", "float32"))
-    tokens, fused = network.tokenize(["late again"]), torch.nn.functional.scaled_dot_product_attention
-    batch = network.padded(tokens)
+    batch = network.padded(network.tokenize(["late again"]))
+    fused = torch.nn.functional.scaled_dot_product_attention
 
     def as_on_mps(*tensors, dropout_p=0, **options):
         if dropout_p and not torch.is_grad_enabled():
@@ -81,10 +82,10 @@ def test_dropout_without_gradients_avoids_apples_fused_attention(tiny, monkeypat
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), MPS_FULL])
-def test_training_shrinks_its_pieces_and_keeps_its_update(tiny, one_thread, error):
+def test_training_shrinks_its_micro_batches_and_keeps_its_update(tiny, one_thread, error):
     def trained(room):
         network = Network(find_model(tiny["bert"]), Readout(), Hardware("cpu", "float32"), trainable=True)
-        network.train = lambda mode=True: network  # with no dropout, whose draws depend on the pieces
+        network.train = lambda mode=True: network  # with no dropout, whose draws depend on the micro-batches
         trainer, gradients = Trainer(network, Schedule(1e-3, epochs=1, batch_size=8), seed=0), []
         loss = trainer.batch_loss
 

@@ -77,7 +77,8 @@ def test_honours_a_sentence_transformers_recipe(tiny, tmp_path, mode):
         pooling,
         modules.Dense(pooling.get_embedding_dimension(), 8),
     ]
-    steps += [] if mode == "mean_sqrt_len_tokens" else [modules.Normalize()]
+    if mode != "mean_sqrt_len_tokens":
+        steps.append(modules.Normalize())
     reference = SentenceTransformer(modules=steps, prompts={"query": "q: "}, default_prompt_name="query")
     reference.save(str(tmp_path / "model"), create_model_card=False)
     np.testing.assert_allclose(
@@ -96,7 +97,8 @@ def test_empty_and_overlong_texts_get_vectors(tiny, architecture):
 def test_batch_size_does_not_matter(tiny, example):
     network = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware())
     vectors, sizes = [], [[], [], []]
-    for network.token_budget, batches in zip((1, 200, 5000), sizes, strict=True):
+    for token_budget, batches in zip((1, 200, 5000), sizes, strict=True):
+        network.token_budget = token_budget
         vectors.append(network.embed(example.target["text"].tolist(), advance=batches.append))
     assert 1 == max(sizes[0]) < max(sizes[1]) < max(sizes[2])
     np.testing.assert_allclose(vectors[1:], [vectors[0]] * 2, atol=1e-4)
@@ -127,7 +129,7 @@ def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
         assert (np.vstack(parts) == np.vstack([rounded[:size], rounded[50 : 50 + size]])).all()
 
 
-def test_a_model_that_integers_would_spoil_is_not_given_them(tiny, tmp_path, monkeypatch):
+def test_a_model_with_outlier_activations_is_not_quantised(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("shift140.encode.encoder.bears_integers", bears_integers)  # which `float32` replaces
     folder = shutil.copytree(tiny["bert"], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
@@ -149,8 +151,10 @@ def test_layers_after_the_one_that_is_read_are_dropped():
 
 
 def test_batches_shrink_when_memory_runs_out(tiny, example, monkeypatch):
-    network, texts = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware()), [*example.target["text"]]
-    expected, forward, refused = network.embed(texts), network.forward, []
+    network = Network(find_model(tiny["gpt2"]), Readout(), hardware.detect_hardware())
+    texts = example.target["text"].tolist()
+    expected = network.embed(texts)
+    forward, refused = network.forward, []
 
     def cramped(tokens):
         if len(tokens) * len(tokens[0]) > room:
@@ -261,7 +265,8 @@ def test_a_cache_that_fails_is_reported_and_done_without(tiny, own_cache, monkey
     elif fault == "full":
         monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     else:
-        (path := path / "shard.safetensors").mkdir(parents=True)
+        path /= "shard.safetensors"
+        path.mkdir(parents=True)
     cause = {"blocked": "Not a directory", "full": "No space left on device", "unreadable": "Is a directory"}[fault]
 
     np.testing.assert_array_equal(encoder.embed(TEXTS), expected)
@@ -310,7 +315,7 @@ def test_the_hubs_refusal_is_a_sentence(hub, status, message):
         find_model("absent/model")
 
 
-def test_so_is_a_hub_that_does_not_answer(hub):
+def test_an_unreachable_hub_says_what_to_download(hub):
     hub.shutdown()
     hub.server_close()
     with pytest.raises(UnavailableError, match=r"cannot be reached .* `hf download absent/model`"):

@@ -292,7 +292,8 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @torch.no_grad()
 def test_a_plain_model_gives_transformers_vectors(plain, name):
-    (settings, pooling), model_class = ARCHITECTURES[name], getattr(transformers, name)
+    settings, pooling = ARCHITECTURES[name]
+    model_class = getattr(transformers, name)
     folder = plain(model_class, **settings)
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(folder), model_class.from_pretrained(folder)
     body = model.get_encoder() if name == "PegasusModel" else model.base_model
@@ -301,7 +302,7 @@ def test_a_plain_model_gives_transformers_vectors(plain, name):
     np.testing.assert_allclose(embed(TEXTS, model=folder), np.stack(expected), atol=2e-5)
 
 
-def test_xlnets_mark_has_a_segment_of_its_own(plain):
+def test_xlnets_special_token_has_a_segment_of_its_own(plain):
     folder = plain(transformers.XLNetModel, **ARCHITECTURES["XLNetModel"][0], initializer_range=0.3)
     edit(folder / "tokenizer.json", "post_processor", "single", -1, "SpecialToken", type_id=2)
     edit(folder / "tokenizer_config.json", model_input_names=["input_ids", "token_type_ids", "attention_mask"])
@@ -309,7 +310,7 @@ def test_xlnets_mark_has_a_segment_of_its_own(plain):
 
 
 @pytest.mark.parametrize("name", ["XLNetModel", "LongT5EncoderModel", "LlamaForCausalLM", "FNetModel"])
-def test_so_does_one_that_the_library_saved(plain, saved, name):
+def test_an_unusual_architecture_that_the_library_saved_gives_its_vectors(plain, saved, name):
     folder = plain(getattr(transformers, name), **ARCHITECTURES[name][0])
     assert_as_sentence_transformers(saved(modules.Transformer(str(folder)), modules.Pooling(32)))
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import psutil
@@ -14,6 +15,7 @@ from made_up import UNUSUAL, sentences
 from ray.cluster_utils import Cluster
 from studying import complete
 
+from shift140 import DEFAULT_MODEL
 from shift140.study.runs.experiment import open_run
 from shift140.study.runs.profiles import get_profile
 
@@ -41,7 +43,8 @@ def workers(title):
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            if (name := " ".join(process.cmdline())).startswith("ray::") and title in name:
+            name = " ".join(process.cmdline())
+            if name.startswith("ray::") and title in name:
                 found.append(process)
     return found
 
@@ -64,7 +67,8 @@ def run_and_kill(cluster, arguments, title, is_halfway, out=None):
 
 def test_embed(cluster, call, tmp_path):
     texts = [f"The tram number {number} was late again" if number % 50 else "" for number in range(1, 4000)]
-    (source := tmp_path / "trams.txt").write_text("\n".join(texts))
+    source = tmp_path / "trams.txt"
+    source.write_text("\n".join(texts))
     local, spread = tmp_path / "local", tmp_path / "spread"
     arguments = ["embed", source, "--shard-rows=100", "--device=cpu", "--out"]
     assert call(*arguments, local)[0] == 0
@@ -89,20 +93,23 @@ def test_reproduce(cluster, capfd, tiny, tmp_path):
 
 def test_every_row(cluster, call, tmp_path):
     reference, current = tmp_path / "reference.txt", tmp_path / "current.txt"
-    reference.write_text("\n".join(sentences(6000, 1)))
-    current.write_text("\n".join(sentences(30, 2, UNUSUAL[:10]) + sentences(500, 3)))
+    short = partial(sentences, lengths=(3, 6))  # embedding them is most of this test's time
+    reference.write_text("\n".join(short(5200, 1)))  # more than a sample takes
+    current.write_text("\n".join(short(30, 2, UNUSUAL[:10]) + short(500, 3)))
     arguments = ["check", reference, current, "--max-rows=all", "--device=cpu", "--json"]
+    arguments += ["--model", DEFAULT_MODEL]  # or so little text would also get a second encoder
     assert call(*arguments[:3], "--engine=ray")[0] == 2
     local = json.loads(call(*arguments)[1])
     with (tmp_path / "spread.json").open("w+") as out:
-        run_and_kill(cluster, arguments, "_embed_some", lambda: True, out)
+        run_and_kill(cluster, arguments, "_embed_task", lambda: True, out)
         out.seek(0)
         assert json.load(out) == local
     assert local["statistics"]["every cluster"] < 0.001
 
 
 def test_an_address_with_no_cluster_is_refused_at_once(call, tmp_path):
-    (source := tmp_path / "a.txt").write_text("late")
+    source = tmp_path / "a.txt"
+    source.write_text("late")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"

@@ -33,13 +33,15 @@ class Hub:
         self.fetched.clear()
 
     def fetch(self, model):
-        self.fetched.add(commit := model.partition("@")[2].removeprefix("v2:") or self.latest)
+        commit = model.partition("@")[2].removeprefix("v2:") or self.latest
+        self.fetched.add(commit)
         return self.folder / commit
 
 
 @pytest.fixture
 def hub(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "_from_hub", (hub := Hub(tmp_path / "hub", tiny["gpt2"])).fetch)
+    hub = Hub(tmp_path / "hub", tiny["gpt2"])
+    monkeypatch.setattr(snapshot, "_from_hub", hub.fetch)
     return hub
 
 
@@ -79,7 +81,8 @@ def test_the_revision_holds_from_before_the_first_result_and_inside_the_check(ru
 def test_a_new_run_takes_the_latest_revision(run, hub, tmp_path):
     complete(run, "lp_m")
     hub.commit("second")
-    complete(other := replace(run, store=Store(tmp_path / "other")), "lp_m")
+    other = replace(run, store=Store(tmp_path / "other"))
+    complete(other, "lp_m")
     assert revisions(other, "lp_m") == ["second"] * 2
 
 
@@ -88,7 +91,7 @@ def test_a_released_run_resumes_at_the_revision_in_its_results(run, hub):
     hub.commit(RELEASED_REVISION)
     hub.commit("second")
     complete(run, "lp_m", "rf_lp_m", seeds=[5])
-    assert {*revisions(run, "lp_m", "rf_lp_m")} == hub.fetched == {RELEASED_REVISION}
+    assert set(revisions(run, "lp_m", "rf_lp_m")) == hub.fetched == {RELEASED_REVISION}
     assert missing(run, "lp_m", [0, 5]) == missing(run, "rf_lp_m", [5]) == []
 
 
@@ -96,7 +99,8 @@ def test_experiments_that_the_release_ran_at_two_revisions_each_keep_their_own(r
     complete(run, "ft_p")
     shutil.rmtree(run.store.folder / "ft_lp")
     hub.commit("second")
-    complete(other := replace(run, store=Store(tmp_path / "other")), "bias", seeds=[0])
+    other = replace(run, store=Store(tmp_path / "other"))
+    complete(other, "bias", seeds=[0])
     shutil.copytree(other.store.folder / "bias", run.store.folder / "bias")
     as_released(run)
     hub.commit("third")

@@ -40,7 +40,8 @@ def test_a_model_remembers_its_columns(call, hashed):
     assert predicted(call, "new.csv", "--text-column", "body") != new["label"].tolist()
     new[["body"]].to_csv("less.csv")
     status, _, errors = call("predict", "advice", "less.csv")
-    assert (status, "lacks 'subject'" in errors) == (2, True)
+    assert status == 2
+    assert "lacks 'subject'" in errors
 
 
 def test_a_model_never_reads_another_of_its_training_columns(hashed):
@@ -78,25 +79,29 @@ def model():
 
 
 def test_predictions_write_nothing_and_may_come_from_many_threads(model, call, own_cache, monkeypatch):
-    before, texts = {*Path().rglob("*")}, sentences(200, 3)
+    before = set(Path().rglob("*"))
+    texts = sentences(200, 3)
     with ThreadPoolExecutor(8) as threads:
-        answers = np.vstack([*threads.map(lambda text: model.predict_proba([text]), texts)])
+        answers = np.vstack(list(threads.map(lambda text: model.predict_proba([text]), texts)))
     assert np.allclose(answers, model.predict_proba(texts))
     assert own_cache.is_relative_to(Path.cwd())
-    assert {*Path().rglob("*")} == before
+    assert set(Path().rglob("*")) == before
 
     pd.DataFrame({"text": texts}).to_csv("new.csv")
     monkeypatch.setenv("SHIFT140_CACHE", "new.csv/cache")  # which cannot be made
     status, _, errors = call("predict", "advice", "new.csv")
-    assert (status, "Warning" in errors) == (0, False)
+    assert status == 0
+    assert "Warning" not in errors
 
 
 def test_a_model_that_has_predicted_can_be_pickled_and_copied(model):
-    expected = model.predict_proba(texts := sentences(5, 3))
+    texts = sentences(5, 3)
+    expected = model.predict_proba(texts)
     model.owner = "support"
     joblib.dump(model, "model.joblib")
     for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), joblib.load("model.joblib")):
-        assert ((other.predict_proba(texts) == expected).all(), other.owner) == (True, "support")
+        assert (other.predict_proba(texts) == expected).all()
+        assert other.owner == "support"
         assert (other.get_params(), other.classes_.tolist()) == (model.get_params(), model.classes_.tolist())
     assert pickle.loads(pickle.dumps(clone(model))).get_params() == model.get_params()
 

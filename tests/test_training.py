@@ -74,7 +74,7 @@ def test_fine_tuning_matches_gpt2_for_sequence_classification(tiny, reviews, tmp
     np.testing.assert_allclose(ours, [[logit_of(row).item() for row in range(20)] for _ in epochs], atol=1e-3)
 
 
-def test_a_batch_taken_in_pieces_has_the_gradient_of_the_whole(tiny, reviews, monkeypatch):
+def test_gradient_accumulation_gives_the_gradient_of_the_whole_batch(tiny, reviews, monkeypatch):
     def gradient_and_passes(token_budget):
         trainer, passes = make_trainer(tiny["gpt2"], Schedule(1e-3, batch_size=20)), []
         trainer.network.token_budget = token_budget
@@ -85,9 +85,10 @@ def test_a_batch_taken_in_pieces_has_the_gradient_of_the_whole(tiny, reviews, mo
         trainer.train_epoch(reviews, 0)
         return torch.cat([weight.grad.flatten() for weight in trainer.parameters]), len(passes)
 
-    (whole, one), (pieces, many) = gradient_and_passes(10_000), gradient_and_passes(50)
+    whole, one = gradient_and_passes(10_000)
+    accumulated, many = gradient_and_passes(50)
     assert one == 1 < many < 20
-    torch.testing.assert_close(pieces, whole)
+    torch.testing.assert_close(accumulated, whole)
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

@@ -34,10 +34,12 @@ class Hardware:
 
     @property
     def kind(self) -> str:
+        """The device without its index: `cpu`, `cuda` or `mps`."""
         return self.device.partition(":")[0]
 
     @property
     def name(self) -> str:
+        """The make of the CUDA card, or else that of the CPU with its number of threads."""
         import torch
 
         if self.kind == "cuda":
@@ -46,14 +48,12 @@ class Hardware:
 
 # %% ../../nbs/encode/hardware.ipynb #634933ce
 _GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")  # NVIDIA's, WSL's and AMD's
+UNUSABLE: dict[str, str] = {}  # each GPU that was passed over, and why
 
 
 def _may_have_gpu() -> bool:
     has_driver = sys.platform != "linux" or any(Path(driver).exists() for driver in _GPU_DRIVERS)
     return sys.platform == "darwin" or (has_driver and not version("torch").endswith("+cpu"))
-
-
-UNUSABLE: dict[str, str] = {}  # each GPU that was passed over, and why
 
 
 def _works(device: str) -> bool:
@@ -76,14 +76,19 @@ def find_device(device: str | None = None) -> str:
     import torch
 
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present = [*(["cuda"] if gpus else []), *gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
-    if device not in (None, *present):
-        raise InputError(f"There is no device {device!r} here; choose from {', '.join(present)}.")
-    return device or next(each for each in present if each == "cpu" or (each != "cuda:0" and _works(each)))
+    if gpus:
+        gpus.insert(0, "cuda")
+    if torch.backends.mps.is_available():
+        gpus.append("mps")
+    if device is None:  # "cuda:0" is the card that "cuda" has just tried
+        return next((gpu for gpu in gpus if gpu != "cuda:0" and _works(gpu)), "cpu")
+    if device not in gpus:
+        raise InputError(f"There is no device {device!r} here; choose from {', '.join([*gpus, 'cpu'])}.")
+    return device
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether torch could not allocate. On Apple's MPS, only the message says so."""
+    """Whether torch ran out of device memory. On Apple's MPS, only the message says so."""
     return isinstance(error, RuntimeError) and (
         type(error).__name__ == "OutOfMemoryError" or "MPS backend out of memory" in str(error)
     )
@@ -113,21 +118,21 @@ def detect_hardware(device: str | None = None) -> Hardware:
     return Hardware(chosen, "bfloat16" if _has_bfloat16(chosen) else "float32")
 
 # %% ../../nbs/encode/hardware.ipynb #febb64e4
-_IN_TORCH = ("float32", "bfloat16", "float16")
+_TORCH_PRECISIONS = ("float32", "bfloat16", "float16")  # int8 runs only on ONNX Runtime
 
 
 def choose_hardware(device: str | None = None, precision: str | None = None) -> Hardware:
     """A device, with the named precision or else the fastest in which torch can embed there."""
     if precision is None:
         best = detect_hardware(device)
-        return Hardware(best.device, "float16") if (best.kind, best.precision) == ("cuda", "float32") else best
-    if precision not in _IN_TORCH:
-        raise InputError(f"precision must be one of {', '.join(_IN_TORCH)}, not {precision!r}.")
+        return Hardware(best.device, "float16") if best.kind == "cuda" and best.precision == "float32" else best
+    if precision not in _TORCH_PRECISIONS:
+        raise InputError(f"precision must be one of {', '.join(_TORCH_PRECISIONS)}, not {precision!r}.")
     return Hardware(find_device(device), cast(Precision, precision))
 
 # %% ../../nbs/encode/hardware.ipynb #ba953397
 def budget_batches(lengths: Sequence[int], token_budget: int) -> Iterator[NDArray[np.intp]]:
-    """Positions of the texts in each batch. A text longer than the budget goes alone."""
+    """Indices in batches of at most `token_budget` padded tokens. A text longer than the budget goes alone."""
     order = np.argsort(-np.asarray(lengths), kind="stable")
     start = 0
     while start < len(order):
@@ -137,20 +142,20 @@ def budget_batches(lengths: Sequence[int], token_budget: int) -> Iterator[NDArra
 
 # %% ../../nbs/encode/hardware.ipynb #ed53db2a
 def unpadded_batches(lengths: Sequence[int], token_budget: int) -> Iterator[NDArray[np.intp]]:
-    """Positions of the texts in each batch, longest first."""
+    """Indices in batches of texts of one length, longest first."""
     sizes = np.asarray(lengths)
     for length in np.unique(sizes)[::-1]:
         positions = np.flatnonzero(sizes == length)
-        most_texts = max(1, token_budget // length)
-        yield from np.array_split(positions, np.ceil(len(positions) / most_texts))
+        batch_size = max(1, token_budget // length)
+        yield from np.array_split(positions, np.ceil(len(positions) / batch_size))
 
 # %% ../../nbs/encode/hardware.ipynb #069d97bd
-_BATCHES_IN_A_RUN = 50  # enough to find texts of like length, and few enough to vary a text's neighbours
+_BATCHES_PER_BUCKET = 50  # enough to find texts of like length, and few enough to vary a text's neighbours
 
 
 def shuffled_batches(lengths: Sequence[int], batch_size: int, rng: np.random.Generator) -> list[NDArray[np.intp]]:
-    """Positions of the texts in each batch of one epoch."""
+    """Indices in one epoch's random batches, each of texts of similar length."""
     order = rng.permutation(len(lengths))
-    runs = np.arange(len(order)) // (_BATCHES_IN_A_RUN * batch_size)
-    order = order[np.lexsort((np.asarray(lengths)[order], runs))]
+    buckets = np.arange(len(order)) // (_BATCHES_PER_BUCKET * batch_size)
+    order = order[np.lexsort((np.asarray(lengths)[order], buckets))]
     return [order[start : start + batch_size] for start in rng.permutation(np.arange(0, len(order), batch_size))]

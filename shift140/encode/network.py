@@ -14,19 +14,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from .hardware import Hardware, budget_batches, is_out_of_memory, unpadded_batches
-from .layout import FEELS_PADDING
+from .layout import PADDING_SENSITIVE
 from shift140.encode.loading import (
     PlainModel,
     SentenceModel,
     Tokens,
+    as_input_error,
     cast_weights,
     is_decoder,
-    is_sentence_model,
+    load_source,
     loading,
-    refusing,
 )
 from .readout import Readout
 from .snapshot import Snapshot
@@ -34,7 +35,7 @@ from ..support.errors import InputError
 
 # %% ../../nbs/encode/network.ipynb #546cca1c
 def pool(states: Tensor, mask: Tensor, mode: str) -> Tensor:
-    """Reduce `states` (text, token, width) over the tokens where `mask` (text, token) is 1."""
+    """Pool `states` (text, token, width) over the tokens where `mask` (text, token) is 1."""
     if mode == "first":
         return states[:, 0]
     if mode == "last":
@@ -50,35 +51,36 @@ def layers_of(body: Any) -> nn.ModuleList:
 
 
 def _cut_to_layer(body: Any, layer: int, name: str) -> int:
-    """The layer's place among the hidden states, or -1 for the final one."""
+    """Drop the layers after `layer`, and return its index among the hidden states, or -1 for the final one."""
     depth = body.config.get_text_config().num_hidden_layers
     if not -depth - 1 <= layer <= depth:
         raise InputError(f"layer must be from {-depth - 1} to {depth} for {name}, not {layer}.")
-    place = layer % (depth + 1)
-    del layers_of(body)[place + 1 :]  # one more is kept, since many models normalise the output of their last
-    return -1 if place == depth else place
+    index = layer % (depth + 1)
+    del layers_of(body)[index + 1 :]  # one more is kept, since many models normalise the output of their last
+    return -1 if index == depth else index
 
 # %% ../../nbs/encode/network.ipynb #9b8886bc
-def _require_fit(source: PlainModel | SentenceModel, readout: Readout, name: str) -> None:
+def _validate_readout(source: PlainModel | SentenceModel, readout: Readout, name: str) -> None:
     if not source.modes and readout != Readout(max_length=readout.max_length):
         raise InputError(f"Model {name} can only give its own vectors; leave out pooling, layer and random_seed.")
-    if (length := readout.max_length) is not None:
-        least = source.tokenizer.num_special_tokens_to_add() + 1
-        if not least <= length <= source.longest:
-            raise InputError(f"max_length must be from {least} to {source.longest} for {name}, not {length}.")
+    length = readout.max_length
+    if length is not None:
+        shortest = source.tokenizer.num_special_tokens_to_add() + 1
+        if not shortest <= length <= source.longest:
+            raise InputError(f"max_length must be from {shortest} to {source.longest} for {name}, not {length}.")
         if len(source.tokenize(["a 1 " * length], length)[0]) > length:
             raise InputError(f"Model {name} cannot be given a length limit; leave out max_length.")
 
 # %% ../../nbs/encode/network.ipynb #5ae33a14
-class _Batched(nn.Module):
+class _BatchedModule(nn.Module):
     """A module from token ids to vectors, run on as many tokens at a time as memory allows."""
 
     tokenize: Callable[[Sequence[str]], list[list[int]]]
     token_budget: int
-    bears_padding: bool
+    can_pad: bool
 
-    def _within_memory(self, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-        """The vectors of one batch, which has its longest text first."""
+    def _embed_batch(self, tokens: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+        """The vectors of a batch that has its longest text first, in halves if memory runs out."""
         if len(tokens) == 1 or len(tokens) * len(tokens[0]) <= self.token_budget:
             try:
                 return np.asarray(self(tokens).cpu())
@@ -87,7 +89,7 @@ class _Batched(nn.Module):
                     raise
                 self.token_budget = max(1, len(tokens) * len(tokens[0]) // 2)
         half = len(tokens) // 2
-        return np.vstack([self._within_memory(tokens[:half]), self._within_memory(tokens[half:])])
+        return np.vstack([self._embed_batch(tokens[:half]), self._embed_batch(tokens[half:])])
 
     @torch.no_grad()
     def embed(
@@ -95,35 +97,40 @@ class _Batched(nn.Module):
     ) -> NDArray[np.float32]:
         """One row per text, in order. `dropout` uses torch's global generator; `advance` gets each batch's size."""
         self.train(dropout)
-        tokens, blocks = self.tokenize(texts), []
-        batching = budget_batches if self.bears_padding else unpadded_batches
+        tokens = self.tokenize(texts)
+        batching = budget_batches if self.can_pad else unpadded_batches
         batches = list(batching([len(ids) for ids in tokens], self.token_budget))
+        blocks = []
         for batch in batches:
-            blocks.append(self._within_memory([tokens[position] for position in batch]))
+            blocks.append(self._embed_batch([tokens[position] for position in batch]))
             advance(len(batch))
         return np.concatenate(blocks)[np.argsort(np.concatenate(batches))]
 
+    def width(self) -> int:
+        """The length of a vector."""
+        return int(self.eval()([Tokens([0], "a")]).shape[1])
+
 # %% ../../nbs/encode/network.ipynb #f1f9b930
 Head = Literal["next token", "masked token", "next sentence"]
-_CPU_TOKENS, _GPU_TOKENS = 1024, 16384  # in a batch: a CPU is fastest within its cache, and a GPU when it is full
+_CPU_TOKEN_BUDGET = 1024  # a CPU is fastest when a batch fits in its cache
+_GPU_TOKEN_BUDGET = 16384  # and a GPU when it is full
 
 
-def _marks_segments(tokenizer: Any) -> dict[int, int]:
+def _special_token_segments(tokenizer: Any) -> dict[int, int]:
+    """The segment of each token id that is outside segment 0."""
     sample = tokenizer("a")
-    return {
-        mark: segment
-        for mark, segment in zip(sample["input_ids"], sample.get("token_type_ids", ()), strict=False)
-        if segment
-    }
+    pairs = zip(sample["input_ids"], sample.get("token_type_ids", ()), strict=False)
+    return {token: segment for token, segment in pairs if segment}
 
 # %% ../../nbs/encode/network.ipynb #6eaaed0c
 def _rename_dense_layers(network: nn.Module, weights: dict[str, Tensor], *_: object) -> None:
     for name in list(weights):
-        if parts := re.fullmatch(r"after_pooling\.(\d+)\.0\.(weight|bias)", name):
+        parts = re.fullmatch(r"after_pooling\.(\d+)\.0\.(weight|bias)", name)
+        if parts:
             weights[f"after_body.{int(parts[1]) + 1}.linear.{parts[2]}"] = weights.pop(name)
 
 # %% ../../nbs/encode/network.ipynb #e454b81d
-class Network(_Batched):
+class Network(_BatchedModule):
     """A tokenizer, a transformer and a pooling step. A `trainable` one keeps float32 weights on any hardware."""
 
     def __init__(
@@ -138,15 +145,13 @@ class Network(_Batched):
         super().__init__()
         self.name, self.readout, self.hardware = snapshot.name, readout, hardware
         self.dtype = getattr(torch, hardware.precision)
-        self.token_budget = _CPU_TOKENS if hardware.kind == "cpu" else _GPU_TOKENS
+        self.token_budget = _CPU_TOKEN_BUDGET if hardware.kind == "cpu" else _GPU_TOKEN_BUDGET
+        weights_dtype = torch.float32 if trainable else self.dtype
         with loading(snapshot):
-            asked = (snapshot, readout.random_seed, torch.float32 if trainable else self.dtype)
-            source = (
-                SentenceModel(*asked) if not head and is_sentence_model(snapshot.folder) else PlainModel(*asked, head)
-            )
-            _require_fit(source, readout, self.name)
+            source = load_source(snapshot, readout.random_seed, weights_dtype, head)
+            _validate_readout(source, readout, self.name)
             self.layer = -1 if readout.layer == -1 else _cut_to_layer(source.body, readout.layer, self.name)
-            self.segments = _marks_segments(source.tokenizer)
+            self.segments = _special_token_segments(source.tokenizer)
         self.source, self.tokenizer = source, source.tokenizer
         self.body: Any = source.body
         self.whole: Any = source.whole
@@ -154,12 +159,13 @@ class Network(_Batched):
         self.modes = (readout.pooling,) if readout.pooling else source.modes
         self.max_length: int = readout.max_length or source.max_length
         configs = [part.config for part in self.body.modules() if isinstance(part, PreTrainedModel)]
-        self.is_decoder = any(map(is_decoder, configs[:1]))
-        self.bears_padding = FEELS_PADDING.isdisjoint(config.model_type for config in configs)
+        self.is_decoder = bool(configs) and is_decoder(configs[0])
+        self.can_pad = PADDING_SENSITIVE.isdisjoint(config.model_type for config in configs)
         self.register_load_state_dict_pre_hook(_rename_dense_layers)  # type: ignore[no-untyped-call]
         self.to(hardware.device).eval()
 
     def train(self, mode: bool = True) -> Self:
+        """Turn dropout on or off."""
         # Apple's fused attention has no dropout, and torch takes it wherever no gradient is needed.
         if self.hardware.kind == "mps" and mode and isinstance(self.body, PreTrainedModel):
             self.body.set_attn_implementation("eager")
@@ -170,39 +176,40 @@ class Network(_Batched):
         cast_weights(self.body, self.dtype)
 
     def tokenize(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
-        """Token ids, cut to the length limit."""
+        """Token ids, truncated to the length limit."""
         return self.source.tokenize(texts, max_length or self.max_length)
 
     def unknown_tokens(self, text: str) -> list[bool]:
-        """For each of a text's own tokens, whether it is the unknown one."""
+        """For each token of a text, special tokens aside, whether it is the unknown token."""
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return [each == self.tokenizer.unk_token_id for each in ids]
 
     def padded(self, tokens: Sequence[Sequence[int]]) -> dict[str, Tensor]:
-        """A batch as the model takes it."""
-        rows, padding = [torch.tensor(ids) for ids in tokens], self.tokenizer.pad_token_id or 0
-        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=padding)
-        mask = nn.utils.rnn.pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        """The model's inputs for a batch, padded on the right and on the device."""
+        rows = [torch.tensor(ids) for ids in tokens]
+        ids = pad_sequence(rows, batch_first=True, padding_value=self.tokenizer.pad_token_id or 0)
+        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
         batch = {"input_ids": ids, "attention_mask": mask}
-        for mark, segment in self.segments.items():
-            batch["token_type_ids"] = batch.get("token_type_ids", 0) + segment * (ids == mark)
+        for token, segment in self.segments.items():
+            batch["token_type_ids"] = batch.get("token_type_ids", 0) + segment * (ids == token)
         return {name: values.to(self.hardware.device) for name, values in batch.items()}
 
     def autocast(self) -> torch.autocast:
-        """The precision to run the model in."""
+        """The mixed-precision context, which is active only in bfloat16."""
         return torch.autocast(self.hardware.kind, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def pooled(self, states: Tensor, mask: Tensor) -> Tensor:
-        """One vector for each text, from one for each token."""
+        """Pool `states` (text, token, width) into one float32 vector for each text."""
         if self.after_body and self.modes == self.source.modes:
             features = self.after_body[0]({"token_embeddings": states.float(), "attention_mask": mask})
             return torch.as_tensor(features["sentence_embedding"])
         return torch.cat([pool(states.float(), mask, mode) for mode in self.modes], dim=1)
 
     def forward(self, tokens: Sequence[Sequence[int]]) -> Tensor:
+        """The vectors of one batch of token ids."""
         # Ids that a subclass has put together have no text, and go to the bare transformer.
         texts = [each.text for each in tokens if isinstance(each, Tokens)]
-        with refusing(f"Model {self.name} cannot embed these texts", "Use another model"):
+        with as_input_error(f"Model {self.name} cannot embed these texts", "Use another model"):
             if isinstance(self.source, SentenceModel) and texts and (self.modes, self.layer) == (self.source.modes, -1):
                 return self.source.vectors(texts, self.readout.max_length, self.autocast())
             batch = self.padded(tokens)
@@ -212,7 +219,3 @@ class Network(_Batched):
                 raise ValueError(f"a {type(self.body).__name__} does not give a vector for each token")
             states = output.last_hidden_state if self.layer == -1 else output.hidden_states[self.layer]
             return self.pooled(states, batch["attention_mask"])
-
-    def width(self) -> int:
-        """The length of a vector."""
-        return int(self.eval()([Tokens([0], "a")]).shape[1])

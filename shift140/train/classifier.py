@@ -14,15 +14,15 @@ import torch
 import transformers
 
 from ..encode.hardware import Hardware, unpadded_batches
-from ..encode.loading import SAFELY, length_limit, load_tokenizer, loading, refusing
+from ..encode.loading import SAFE_LOADING, as_input_error, length_limit, load_tokenizer, loading
 from ..encode.snapshot import Snapshot
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
 # %% ../../nbs/train/classifier.ipynb #2cba52e8
-def _require_one_class(config: Any, name: str) -> None:
-    applied = getattr(config, "function_to_apply", None)
-    is_multi_label = config.problem_type == "multi_label_classification" or applied == "sigmoid"
+def _require_single_label(config: Any, name: str) -> None:
+    activation = getattr(config, "function_to_apply", None)
+    is_multi_label = config.problem_type == "multi_label_classification" or activation == "sigmoid"
     if config.problem_type == "regression":
         kind = "a regression model, whose outputs are not probabilities"
     elif is_multi_label and config.num_labels > 1:
@@ -36,18 +36,18 @@ _TOKEN_BUDGET = 2048  # in a batch; small enough for a large model in float32
 
 
 class Classifier:
-    """A model with a trained classification head."""
+    """A Hugging Face model with a trained sequence classification head."""
 
     def __init__(self, snapshot: Snapshot, hardware: Hardware) -> None:
+        self.name = snapshot.name
         with loading(snapshot):
-            self.name, self.tokenizer = snapshot.name, load_tokenizer(snapshot)
-            auto = transformers.AutoModelForSequenceClassification
-            model, report = auto.from_pretrained(
-                snapshot.folder, dtype=torch.float32, output_loading_info=True, **SAFELY
+            self.tokenizer = load_tokenizer(snapshot)
+            model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+                snapshot.folder, dtype=torch.float32, output_loading_info=True, **SAFE_LOADING
             )
         if report["missing_keys"]:
             raise InputError(f"Model {snapshot.name} has no trained classification head; name another classifier.")
-        _require_one_class(model.config, snapshot.name)
+        _require_single_label(model.config, snapshot.name)
         self.model = model.to(hardware.device).eval()
         if getattr(self.model.config, "pad_token_id", None) is None:
             self.model.config.pad_token_id = -1  # a decoder refuses a batch without one, padded or not
@@ -58,17 +58,16 @@ class Classifier:
         own_limit = self.tokenizer.model_max_length
         limit = min(own_limit, length_limit(self.model.base_model, own_limit))
         tokens = self.tokenizer(list(texts), truncation=True, max_length=limit)
+        device = self.model.device
         logits = torch.zeros(len(texts), self.model.config.num_labels)
         with progress_bar("Classifying", len(texts), "text") as bar:
             for batch in unpadded_batches([len(ids) for ids in tokens["input_ids"]], _TOKEN_BUDGET):
-                inputs = {
-                    name: torch.tensor([rows[at] for at in batch], device=self.model.device)
-                    for name, rows in tokens.items()
-                }
-                with refusing(f"Model {self.name} cannot classify these texts", "Name another classifier"):
+                inputs = {key: torch.tensor([rows[at] for at in batch], device=device) for key, rows in tokens.items()}
+                with as_input_error(f"Model {self.name} cannot classify these texts", "Name another classifier"):
                     logits[batch.tolist()] = self.model(**inputs).logits.cpu()
                 bar.update(len(batch))
         names = [str(self.model.config.id2label[at]) for at in range(logits.shape[1])]
         if len(names) == 1:  # one logit, for one class of two
-            names, logits = ["", *names], torch.cat([torch.zeros_like(logits), logits], dim=1)
+            names.insert(0, "")
+            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
         return pd.DataFrame(logits.double().softmax(dim=1).numpy(), columns=names)

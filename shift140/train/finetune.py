@@ -7,7 +7,7 @@ __all__ = ['Labelled', 'Trainer', 'fine_tune', 'spread', 'randomised', 'ClassTra
 
 # %% ../../nbs/train/finetune.ipynb #9f1da64d
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,7 @@ class Labelled:
 
 # %% ../../nbs/train/finetune.ipynb #af73fd2f
 class Trainer:
-    """A trainable network, a linear head, fresh unless `start` is given, and their optimiser."""
+    """Trains a network and a linear head with Adam. The head is random unless `start` gives its weights."""
 
     def __init__(self, network: Network, schedule: Schedule, seed: int, start: NDArray[Any] | None = None) -> None:
         self.network, self.schedule, self.seed = network, schedule, seed
@@ -45,30 +45,34 @@ class Trainer:
         self.optimizer = torch.optim.Adam(self.parameters, betas=ADAM_BETAS, eps=ADAM_EPSILON, fused=True)
 
     def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
+        """The head's binary cross-entropy on these vectors."""
         return nn.functional.binary_cross_entropy_with_logits(vectors @ self.head, labels)
 
     def batch_loss(self, tokens: Sequence[Any], labels: Tensor) -> Tensor:
+        """The loss of one micro-batch of token ids. Subclasses with another objective override it."""
         return self.loss(self.network(tokens), labels)
 
-    def _add_pieces(self, tokens: Sequence[Sized], labels: Tensor) -> None:
-        for positions in budget_batches([len(ids) for ids in tokens], 2 * self.network.token_budget):
-            piece = sorted(positions.tolist())
-            loss = self.batch_loss([tokens[position] for position in piece], labels[piece])
-            (loss * (len(piece) / len(tokens))).backward()
-
-    def _set_gradient(self, tokens: Sequence[Sized], labels: Tensor) -> None:
+    def _backward(self, tokens: Sequence[Sized], labels: Tensor) -> None:
+        """Accumulate a batch's gradient over micro-batches, which shrink until they fit in memory."""
+        lengths = [len(ids) for ids in tokens]
         while True:
+            budget = self.network.token_budget
             try:
-                return self._add_pieces(tokens, labels)
+                return self._accumulate(tokens, labels, budget_batches(lengths, 2 * budget))
             except RuntimeError as error:
-                sizes = [len(ids) for ids in tokens]
-                if not is_out_of_memory(error) or len(tokens) == 1 or self.network.token_budget < max(2, min(sizes)):
+                if not is_out_of_memory(error) or len(tokens) == 1 or budget < max(2, min(lengths)):
                     raise
-            self.optimizer.zero_grad()  # of the pieces that did fit, and of any part of the one that did not
-            self.network.token_budget = max(1, min(self.network.token_budget, len(tokens) * max(sizes) // 2) // 2)
+            self.optimizer.zero_grad()  # of the micro-batches that fitted, and of any part of the one that did not
+            self.network.token_budget = max(1, min(budget, len(tokens) * max(lengths) // 2) // 2)
+
+    def _accumulate(self, tokens: Sequence[Sized], labels: Tensor, micro_batches: Iterable[NDArray[np.intp]]) -> None:
+        for micro_batch in micro_batches:
+            rows = sorted(micro_batch.tolist())
+            loss = self.batch_loss([tokens[row] for row in rows], labels[rows])
+            (loss * (len(rows) / len(tokens))).backward()
 
     def train_on(self, tokens: Sequence[Sized], labels: NDArray[Any], epoch: int, *, quiet: bool = False) -> None:
-        """One epoch on what `batch_loss` takes, the length of which counts its tokens."""
+        """Train for one epoch on examples that `batch_loss` takes. An example's `len` is its number of tokens."""
         rng = np.random.default_rng([self.seed, epoch + 1])
         torch.manual_seed(int(rng.integers(2**63)))
         targets = torch.tensor(labels, dtype=torch.float32, device=self.head.device)
@@ -77,29 +81,32 @@ class Trainer:
         with progress_bar(f"Epoch {epoch + 1} of {self.schedule.epochs}", len(tokens), "text", quiet=quiet) as bar:
             for step, batch in enumerate(batches):
                 self.optimizer.param_groups[0]["lr"] = self.schedule.rate(epoch, step / len(batches))
-                self._set_gradient([tokens[position] for position in batch], targets[batch.tolist()])
+                self._backward([tokens[position] for position in batch], targets[batch.tolist()])
                 nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM, error_if_nonfinite=True)
                 self.optimizer.step()
                 self.optimizer.zero_grad()
                 bar.update(len(batch))
 
     def train_epoch(self, train: Labelled, epoch: int) -> None:
+        """Train for one epoch on labelled texts."""
         self.train_on(self.network.tokenize(train.texts), train.labels, epoch)
 
     def logits(self, texts: Sequence[str]) -> Tensor:
+        """The head's logit for each text, without dropout."""
         with progress_bar("Scoring", len(texts), "text") as bar:
             return torch.from_numpy(self.network.embed(texts, advance=bar.update)) @ self.head.detach().cpu()
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy of the weights, on the CPU, named by their places."""
+        """A copy of the weights, on the CPU, keyed by their indices."""
         return {str(index): weight.detach().to("cpu", copy=True) for index, weight in enumerate(self.parameters)}
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Restore a copy that `weights` made."""
         for index, weight in enumerate(self.parameters):
             weight.data.copy_(weights[str(index)])
 
 # %% ../../nbs/train/finetune.ipynb #58a2bc8f
-def _save(path: Path, trainer: Trainer, **sections: dict[str, Tensor]) -> None:
+def _save_checkpoint(path: Path, trainer: Trainer, **sections: dict[str, Tensor]) -> None:
     tensors = {f"{section}/{name}": tensor for section, named in sections.items() for name, tensor in named.items()}
     for index, moments in trainer.optimizer.state_dict()["state"].items():
         tensors |= {f"moments/{index}.{name}": tensor for name, tensor in moments.items()}
@@ -107,7 +114,7 @@ def _save(path: Path, trainer: Trainer, **sections: dict[str, Tensor]) -> None:
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial)
 
 
-def _resume(path: Path, trainer: Trainer) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+def _load_checkpoint(path: Path, trainer: Trainer) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Restore the trainer, and return the logits and the best weights so far."""
     sections: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in load_file(path).items():
@@ -129,7 +136,7 @@ def fine_tune(
     logits = {name: torch.empty(0, len(part.texts)) for name, part in scored.items()}
     best: dict[str, Tensor] = {}
     if checkpoint and checkpoint.exists():
-        logits, best = _resume(checkpoint, trainer)
+        logits, best = _load_checkpoint(checkpoint, trainer)
         say(f"Resuming after epoch {len(logits[pick_on])}.")
     for epoch in range(len(logits[pick_on]), trainer.schedule.epochs):
         trainer.train_epoch(train, epoch)
@@ -138,13 +145,13 @@ def fine_tune(
         if best_epoch(logits[pick_on].numpy(), scored[pick_on].labels) == epoch:
             best = weights
         if checkpoint:
-            _save(checkpoint, trainer, weights=weights, best={} if best is weights else best, logits=logits)
+            _save_checkpoint(checkpoint, trainer, weights=weights, best={} if best is weights else best, logits=logits)
     trainer.load_weights(best)
     return {name: values.numpy() for name, values in logits.items()}
 
 # %% ../../nbs/train/finetune.ipynb #e1fc8d6c
 def spread(vectors: NDArray[Any]) -> float:
-    """The scale that gives a typical coordinate a size of one."""
+    """The root mean square of all coordinates: dividing by it gives a typical one a size of 1."""
     return float(np.sqrt(np.square(vectors).mean()))
 
 
@@ -155,13 +162,14 @@ def randomised(probe: Probe, labels: NDArray[Any], scale: float, seed: int) -> P
 
 
 class ClassTrainer(Trainer):
-    """A trainable network, a head that begins as `start`, and their optimiser."""
+    """Trains a network and a softmax head, which begins as `start` and sees the vectors divided by `scale`."""
 
     def __init__(self, network: Network, schedule: Schedule, seed: int, start: Probe, scale: float) -> None:
         self.scale = scale
         super().__init__(network, schedule, seed, start=np.vstack([start.weights * scale, start.bias]))
 
     def loss(self, vectors: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropy. The head's last row is its bias."""
         return nn.functional.cross_entropy(vectors / self.scale @ self.head[:-1] + self.head[-1], labels.long())
 
     def fit(self, train: Labelled) -> Probe:

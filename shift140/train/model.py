@@ -6,7 +6,7 @@
 __all__ = ['MODEL_FORMAT', 'MODEL_FILE', 'Reading', 'reading_of', 'TextClassifier', 'assemble', 'load', 'predictions',
            'beside_columns']
 
-# %% ../../nbs/train/model.ipynb #b475ab9e
+# %% ../../nbs/train/model.ipynb #c3cdda47
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..encode.encoder import Encoder, open_encoder
+from ..encode.encoder import open_encoder
 from ..encode.hardware import detect_hardware
 from ..encode.reader import View, view_of
 from ..encode.readout import Readout
@@ -30,7 +30,7 @@ from ..inputs.reading import Wanted, read
 from ..inputs.sources import is_table
 from ..support.errors import InputError, NoRowsError, first_line
 from ..support.files import atomic_path, writable_file
-from ..support.storage import pack_tensors, unpack_tensors
+from ..support.storage import Tensors, pack_tensors, unpack_tensors
 from .probe import Probe, fit_probe
 
 # %% ../../nbs/train/model.ipynb #4542f3f0
@@ -57,12 +57,13 @@ class Reading:
 def reading_of(dataset: Dataset, roles: Sequence[str]) -> Reading:
     """How a dataset was read. Of prompts that vary, one is enough to show that they do."""
     prompts = dataset.source.is_fixed
-    fixed = {digest: True for digest in prompts if prompts[digest]} or dict(list(prompts.items())[:1])
+    fixed = {digest: True for digest, is_fixed in prompts.items() if is_fixed} or dict(list(prompts.items())[:1])
     columns = list(dataset.source.sure_columns)
     return Reading(columns, list(roles), fixed, list(dataset.source.passed_over) if columns else [])
 
 
-def _texts_of(given: Any, reading: Reading) -> tuple[list[str], Reading]:
+def _read_texts(given: Any, reading: Reading) -> tuple[list[str], Reading]:
+    """The texts of a table, or of a list of strings, records or chats, and how they were read."""
     if not is_table(given):
         given = as_list(given, "texts", "strings")
         if given and all(isinstance(row, list) and row and isinstance(row[0], Mapping) for row in given):  # chats
@@ -77,22 +78,28 @@ def _texts_of(given: Any, reading: Reading) -> tuple[list[str], Reading]:
         return [""] * error.n_blank, reading
     return dataset.texts(), reading_of(dataset, reading.roles)
 
+# %% ../../nbs/train/model.ipynb #029f7103
+MODEL_FORMAT = 4
+MODEL_FILE = "model.safetensors"  # its name in a folder of advice
 
-def _described(view: View, body: str) -> dict[str, Any]:
-    """A view as a model's file has it. `body` starts the names of its tensors."""
-    return {
-        "model": view.encoder.snapshot.address,
-        "revision": view.encoder.snapshot.revision,
-        "max_length": view.encoder.readout.max_length,
-        "prompt": view.prompt,
-        "by_passages": view.by_passages,
-        "body": body,
-    }
+
+def _serialise(model: "TextClassifier") -> bytes:
+    """The bytes of a fitted model's file."""
+    tensors = {"weights": model.head_.weights, "bias": model.head_.bias}
+    views = []
+    for index, view in enumerate(model.views_):
+        prefix = f"body {index}/"
+        if view.body:
+            tensors |= {prefix + name: weight.cpu().numpy() for name, weight in view.body.state_dict().items()}
+        origin = view.encoder.origin
+        encoder = {"model": origin.model, "revision": origin.revision, "max_length": origin.max_length}
+        views.append(encoder | {"prompt": view.prompt, "by_passages": view.by_passages, "body": prefix})
+    about = {"format": MODEL_FORMAT, "views": views, "classes": model.names_, "reading": asdict(model.reading_)}
+    if model.numbering_:
+        about["numbering"] = model.numbering_
+    return pack_tensors(tensors, shift140=json.dumps(about))
 
 # %% ../../nbs/train/model.ipynb #6310f720
-MODEL_FORMAT, MODEL_FILE = 4, "model.safetensors"
-
-
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A linear head on encoders' vectors. `fit` trains a new probe on the frozen encoder `model` alone.
 
@@ -104,54 +111,49 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        return state | {"views_": self._packed()} if "views_" in state else state
+        return state | {"views_": _serialise(self)} if "views_" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "views_" in state:
             tensors, metadata = unpack_tensors(state["views_"])
-            state = state | {"views_": _opened(json.loads(metadata["shift140"]), tensors, state["device"]).views_}
+            state = state | {"views_": _load_views(json.loads(metadata["shift140"]), tensors, state["device"])}
         super().__setstate__(state)
 
-    def _adopt(
+    def _set_fitted(
         self, views: Sequence[View], head: Probe, names: list[str], numbering: Sequence[str], reading: Reading
     ) -> Self:
-        self.numbering_ = [*dict.fromkeys([*numbering, *names])] if numbering else []
-        classes = np.array([*map(self.numbering_.index, names)]) if numbering else typed(names)
+        """Set the learned attributes, with the classes sorted as scikit-learn expects."""
+        self.numbering_ = list(dict.fromkeys([*numbering, *names])) if numbering else []
+        classes = np.array([self.numbering_.index(name) for name in names]) if numbering else typed(names)
         order = classes.argsort()
-        self.names_, self.classes_ = [names[at] for at in order], classes[order]
-        self.views_, self.head_ = [view.uncached() for view in views], Probe(head.weights[:, order], head.bias[order])
+        self.classes_ = classes[order]
+        self.names_ = [names[index] for index in order]
+        self.head_ = Probe(head.weights[:, order], head.bias[order])
+        self.views_ = [view.uncached() for view in views]
         self.reading_ = reading
         return self
 
-    @property
-    def encoder_(self) -> Encoder:
-        """The first view's encoder."""
-        return self.views_[0].encoder
-
-    @property
-    def body_(self) -> object:
-        """The first fine-tuned body, or None."""
-        return next((view.body for view in self.views_ if view.body), None)
-
     def fit(self, texts: Iterable[str], labels: Iterable[Any], sample_weight: Iterable[float] | None = None) -> Self:
-        rows, reading = _texts_of(texts, Reading())
+        """Fit a linear probe on the frozen encoder's vectors."""
+        rows, reading = _read_texts(texts, Reading())
         view = view_of(open_encoder(find_model(self.model), Readout(max_length=self.max_length), self.device))
-        named = as_labels(labels, "labels", len(rows)).tolist()
-        for row in (row for row, name in enumerate(named) if not isinstance(name, str)):
-            raise InputError(f"labels[{row}] is missing or holds several classes; give it one, or drop that row.")
-        names, numbers = np.unique(np.array(named), return_inverse=True)
+        row_labels = as_labels(labels, "labels", len(rows)).tolist()
+        for row, label in enumerate(row_labels):
+            if not isinstance(label, str):
+                raise InputError(f"labels[{row}] is missing or holds several classes; give it one, or drop that row.")
+        names, numbers = np.unique(np.array(row_labels), return_inverse=True)
         weights = None if sample_weight is None else np.fromiter(sample_weight, float)
-        return self._adopt(
-            [view], fit_probe(view.embed(rows), numbers, len(names), weights), names.tolist(), (), reading
-        )
+        head = fit_probe(view.embed(rows), numbers, len(names), weights)
+        return self._set_fitted([view], head, names.tolist(), (), reading)
 
     def predict_proba(self, texts: Iterable[str]) -> NDArray[np.float64]:
         """Probabilities as (text, class), in the order of `classes_`."""
         check_is_fitted(self)
-        rows, _ = _texts_of(texts, self.reading_)
+        rows, _ = _read_texts(texts, self.reading_)
         return self.head_(np.hstack([view.embed(rows) for view in self.views_]))
 
     def predict(self, texts: Iterable[str]) -> NDArray[Any]:
+        """The likeliest of `classes_` for each text."""
         likeliest = self.predict_proba(texts).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
@@ -161,25 +163,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         given, _ = numbered_like(as_labels(labels, "labels", len(predicted)), self.numbering_)
         return float(np.average(predicted == spelt_like(given, self.names_), weights=sample_weight))
 
-    def _packed(self) -> bytes:
-        about = {
-            "format": MODEL_FORMAT,
-            "views": [_described(view, f"body {at}/") for at, view in enumerate(self.views_)],
-            "classes": self.names_,
-            "reading": asdict(self.reading_),
-            **({"numbering": self.numbering_} if self.numbering_ else {}),
-        }
-        arrays = {"weights": self.head_.weights, "bias": self.head_.bias}
-        for at, view in enumerate(self.views_):
-            if view.body:
-                arrays |= {f"body {at}/{key}": value.cpu().numpy() for key, value in view.body.state_dict().items()}
-        return pack_tensors(arrays, shift140=json.dumps(about))
-
     def save(self, path: str | Path) -> None:
         """Write the model to one file, for `shift140.load_model` and `shift140 predict`."""
         check_is_fitted(self)
         with atomic_path(writable_file(Path(path))) as unfinished:
-            unfinished.write_bytes(self._packed())
+            unfinished.write_bytes(_serialise(self))
 
 # %% ../../nbs/train/model.ipynb #992b905d
 def assemble(
@@ -188,32 +176,32 @@ def assemble(
     """The classifier made of parts that are already fitted. `numbering` is the stored names of the classes, if any."""
     encoder = views[0].encoder
     model = TextClassifier(encoder.snapshot.name, encoder.readout.max_length, device)
-    return model._adopt(views, head, names, numbering, reading)
+    return model._set_fitted(views, head, names, numbering, reading)
 
 
-def _view(about: dict[str, Any], tensors: dict[str, NDArray[Any]], device: str | None) -> View:
-    snapshot, start = find_revision(about["model"], about["revision"]), about["body"]
-    encoder, body = open_encoder(snapshot, Readout(max_length=about["max_length"]), device), None
-    if weights := {key.removeprefix(start): value for key, value in tensors.items() if key.startswith(start)}:
+def _load_view(about: dict[str, Any], tensors: Tensors, device: str | None) -> View:
+    snapshot = find_revision(about["model"], about["revision"])
+    encoder = open_encoder(snapshot, Readout(max_length=about["max_length"]), device)
+    prefix = about["body"]
+    weights = {name.removeprefix(prefix): weight for name, weight in tensors.items() if name.startswith(prefix)}
+    body = None
+    if weights:
         import torch
 
         from shift140.encode.network import Network
 
         body = Network(snapshot, encoder.readout, detect_hardware(device), trainable=True)
-        body.load_state_dict({key: torch.from_numpy(value) for key, value in weights.items()})
-    return View(encoder, about["prompt"], body, about.get("by_passages", False))
+        body.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()})
+    return View(encoder, about["prompt"], body, about.get("by_passages", False)).uncached()
 
 
-def _opened(about: dict[str, Any], tensors: dict[str, NDArray[Any]], device: str | None) -> TextClassifier:
-    if about["format"] == 1:
-        about = about | {"views": [about | {"prompt": "", "body": "body/"}]}
-    views, head = [_view(each, tensors, device) for each in about["views"]], Probe(tensors["weights"], tensors["bias"])
-    reading = Reading(**about.get("reading", {}))
-    return assemble(views, head, about["classes"], about.get("numbering", ()), reading, device)
+def _load_views(about: dict[str, Any], tensors: Tensors, device: str | None) -> list[View]:
+    views = [about | {"prompt": "", "body": "body/"}] if about["format"] == 1 else about["views"]
+    return [_load_view(view, tensors, device) for view in views]
 
 
 def load(path: Path, device: str | None) -> TextClassifier:
-    """The model in a file, or in a folder of advice."""
+    """Load the model in a file, or in a folder of advice."""
     path = path / MODEL_FILE if path.is_dir() else path
     try:
         tensors, metadata = unpack_tensors(path.read_bytes())
@@ -225,7 +213,10 @@ def load(path: Path, device: str | None) -> TextClassifier:
         ) from error
     if about["format"] > MODEL_FORMAT:
         raise InputError(f"{path} has format {about['format']}, from a newer shift140; upgrade to read it.")
-    model = _opened(about, tensors, device)
+    views = _load_views(about, tensors, device)
+    head = Probe(tensors["weights"], tensors["bias"])
+    reading = Reading(**about.get("reading", {}))
+    model = assemble(views, head, about["classes"], about.get("numbering", ()), reading, device)
     model.predict_proba(["a"])  # so that the first request does not wait for the encoders
     return model
 
@@ -235,16 +226,19 @@ _ROWS_AT_ONCE = 20_000  # bounds the vectors in memory
 
 def predictions(model: TextClassifier, dataset: Dataset) -> pd.DataFrame:
     """Each row's number, likeliest class and its probability. A blank row has neither."""
-    filled, parts = dataset.take(dataset.is_filled), []
+    filled = dataset.take(dataset.is_filled)
+    parts = []
     for start in range(0, len(filled), _ROWS_AT_ONCE):
         rows = filled.take(slice(start, start + _ROWS_AT_ONCE))
-        chances = model.predict_proba(rows.texts())
-        answers = {"label": np.array(model.names_)[chances.argmax(axis=1)], "probability": chances.max(axis=1).round(4)}
+        probabilities = model.predict_proba(rows.texts())
+        labels = np.array(model.names_)[probabilities.argmax(axis=1)]
+        answers = {"label": labels, "probability": probabilities.max(axis=1).round(4)}
         parts.append(pd.DataFrame(answers, rows.positions + 1))
     return pd.concat(parts).reindex(dataset.positions + 1).reset_index(names="row")
 
 
-def _flat(cell: Any) -> Any:
+def _flatten_cell(cell: Any) -> Any:
+    """A nested cell as JSON, and any other as it is."""
     cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
     return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, dict | list) else cell
 
@@ -255,5 +249,5 @@ def beside_columns(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     while dataset.columns.keys() & names:
         names = [f"new_{name}" for name in names]
     answers = table[["label", "probability"]].set_axis(names, axis=1)
-    columns = {name: [*map(_flat, cells)] for name, cells in dataset.columns.items()}
+    columns = {name: list(map(_flatten_cell, cells)) for name, cells in dataset.columns.items()}
     return pd.concat([pd.DataFrame(columns, dtype=object), answers], axis=1)
