@@ -19,7 +19,7 @@ from shift140.advice.harm import answers_of, assess
 from shift140.advice.label_free import LEAST_OVERLAP, Answers, Guess, guess, overlap, second_opinion, seconded
 from shift140.advice.rows import held_out
 from shift140.detect.intervals import prediction_powered_share, wilson
-from shift140.encode.reader import view_of
+from shift140.encode.encoder import view_of
 from shift140.encode.stored import Encoding
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9

@@ -14,7 +14,7 @@ from harness import RESULTS, kept
 from shift140.advice.remedies import Remedy, most_useful, probe_remedies
 from shift140.advice.rows import Rows, Task, importance_weights, log_ratios
 from shift140.advice.tuning import SCHEDULE, fine_tuned
-from shift140.encode.reader import View, view_of
+from shift140.encode.encoder import View, view_of
 from shift140.encode.stored import Encoding
 from shift140.train.probe import Probe
 

@@ -33,8 +33,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from shift140.flows.test import TestResult
-    from shift140.render.monitor import MonitorResult
-    from shift140.render.results import AdviceResult, AuditResult, CheckResult
+    from shift140.render.results import AdviceResult, AuditResult, CheckResult, MonitorResult
     from shift140.train.model import TextClassifier
 
 __version__ = version("shift140")

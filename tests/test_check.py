@@ -224,7 +224,7 @@ def test_no_text_lets_no_word_or_group_out(run):
     everything = str(outputs) + "".join(Path(f"r.{kind}").read_text(encoding="utf-8") for kind in ("html", "md", "csv"))
     assert [word for word in [*WORDS, "secret"] if word in everything] == []
     data = json.loads(outputs[0][1])
-    assert (bool(data["topics"]), data["leakage"]["groups"]) == (True, 4)
+    assert (bool(data["changes"]), data["leakage"]["groups"]) == (True, 4)
     assert "Rows with no group id: 2" in outputs[0][2]
 
 

@@ -36,6 +36,7 @@ def in_schema_2(before):
     retired = ("leading directions", "faint directions", "neighbourhoods", "clusters of wording", "character runs")
     statistics = {name: p_value for name, p_value in before["statistics"].items() if name not in retired}
     kept = {key: each for key, each in before.items() if key not in ("words", "phrases", "topics", "novel_rows")}
+    del kept["new_topic"]  # which now asks the listed changes
     return kept | {"schema": 2, "statistics": statistics}
 
 
@@ -140,7 +141,7 @@ def test_a_released_state_goes_on_as_one_run_would(call, state):
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):
     found, before = json.loads(call("check reference.csv vectors --json")[1]), stored("check.json")
     assert (found["current"]["vector_column"], found["current"]["rows"]) == ("embedding", 52)
-    assert_holds(found, {key: before[key] for key in ("p_value", "effect", "surface", "new_topic", "leakage")})
+    assert_holds(found, {key: before[key] for key in ("p_value", "effect", "surface", "leakage")})
     assert "2 of 2 shards are done" in call("embed current.csv --out vectors")[2]
 
 
@@ -178,6 +179,8 @@ def keys_of(data, path=""):
 )
 def test_the_later_releases_json_keeps_its_keys(call, name, command):
     now, before = json.loads(call(f"{command} --json")[1]), stored(f"f71a273/{name}")
+    if "statistics" in before:
+        before = in_schema_2(before)
     assert (now["schema"], keys_of(before) - keys_of(now)) == (before["schema"], set())
 
 

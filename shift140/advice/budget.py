@@ -19,7 +19,7 @@ from tqdm import tqdm
 from .encoders import Shortlist
 from .rows import Task
 from .stacking import Ensemble, Table, fit_ensemble, make_table
-from ..encode.reader import View
+from ..encode.encoder import View
 from ..support.errors import Note
 from ..support.progress import say
 from ..train.probe import Probe

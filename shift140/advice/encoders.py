@@ -8,8 +8,7 @@ __all__ = ['LARGER', 'is_default', 'view_beside', 'Shortlist']
 # %% ../../nbs/advice/encoders.ipynb #6a5a9d73
 from dataclasses import dataclass, field, replace
 
-from ..encode.encoder import Encoder
-from ..encode.reader import View, view_of
+from ..encode.encoder import Encoder, View, view_of
 from ..encode.readout import DEFAULT_MODEL, MULTILINGUAL, SECOND
 from ..encode.stored import Encoding
 from ..support.errors import InputError, Note

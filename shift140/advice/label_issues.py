@@ -32,7 +32,7 @@ _SMOOTHING = 0.05  # added to each class's votes, so that its log is finite
 def features_of(views: Sequence[Vectors], texts: Sequence[str]) -> Vectors:
     """Each encoder's standardised vectors beside a sketch of the character n-grams."""
     centred = [at_unit_variance(view - view.mean(axis=0)) for view in views]
-    ngrams = sketch(Writing(texts).runs, _SKETCH_WIDTH, np.random.default_rng(0))
+    ngrams = sketch(Writing(texts).tf_idf, _SKETCH_WIDTH, np.random.default_rng(0))
     return np.hstack([*centred, _SKETCH_SCALE * (ngrams - ngrams.mean(axis=0))], dtype=np.float32)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 
 from .rows import Rows
+from ..encode.encoder import View
 from ..encode.hardware import detect_hardware
 from ..encode.network import Network
-from ..encode.reader import View
 from ..train.finetune import ClassTrainer, Labelled, randomised, spread
 from ..train.probe import Probe, Schedule, fit_probe
 

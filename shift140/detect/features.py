@@ -37,7 +37,7 @@ class Writing:
         return ngram_presence([normalise(Reach.RUNS.of(text)) for text in self.texts])
 
     @property
-    def runs(self) -> sparse.csr_array:
+    def tf_idf(self) -> sparse.csr_array:
         """The n-grams, weighted by their IDF."""
         return sparse.csr_array(self.ngrams * idf(self.ngrams))
 

@@ -36,7 +36,7 @@ def _classifier_inputs(sample: Sample, rng: np.random.Generator) -> Vectors:
     if sample.texts:
         of_texts = sample.text_features
         form = np.hstack([of_texts.surface, spelling_residuals(of_texts.spelling)])
-        features.append(_NGRAM_SCALE * sketch(of_texts.runs, _NGRAM_COLUMNS, rng))
+        features.append(_NGRAM_SCALE * sketch(of_texts.tf_idf, _NGRAM_COLUMNS, rng))
         features.append(SURFACE_SCALE * normal_scores(form))
     oddest = sample.features.oddest
     if oddest:

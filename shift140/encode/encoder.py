@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['MANY_FOREIGN', 'Encoder', 'open_encoder', 'avoid_emulation', 'reopen_encoder', 'vocabulary', 'is_cut', 'is_foreign',
-           'judged_texts', 'is_multilingual', 'affords_second_view']
+           'judged_texts', 'is_multilingual', 'affords_second_view', 'View', 'view_of']
 
 # %% ../../nbs/encode/encoder.ipynb #773223db
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, cast, get_args
@@ -21,7 +22,8 @@ from numpy.typing import NDArray
 from .bert import Bert, bears_integers, is_plain_bert
 from .cache import VectorCache, text_key
 from .hardware import UNUSABLE, Hardware, Precision, choose_hardware, detect_hardware, find_device
-from .readout import FAST, Readout
+from .reader import whole
+from .readout import FAST, Readout, prompt_for
 from .snapshot import Snapshot, find_revision
 from .static import Static
 from ..inputs.embedded import Origin
@@ -238,3 +240,41 @@ _MAX_SECOND_VIEW_CHARACTERS = 250_000  # in all the distinct texts: about 3,000 
 def affords_second_view(texts: Sequence[str], n_distinct: int) -> bool:
     """Whether `n_distinct` texts as long as those of this sample are few enough to embed a second time."""
     return sum(map(len, texts)) * n_distinct <= _MAX_SECOND_VIEW_CHARACTERS * len(texts)
+
+# %% ../../nbs/encode/encoder.ipynb #e8571906
+@dataclass(frozen=True)
+class View:
+    """An encoder, its prompt, and any body that was fine-tuned from it."""
+
+    encoder: Encoder
+    prompt: str
+    body: "Network | None" = None
+    by_passages: bool = False
+
+    @property
+    def name(self) -> str:
+        """The name of the encoder's model."""
+        return self.encoder.snapshot.name
+
+    def uncached(self) -> "View":
+        """The same view, which reads and writes no cache."""
+        encoder = copy(self.encoder)
+        encoder.cache = None
+        return replace(self, encoder=encoder)
+
+    def prompted(self, texts: Iterable[str]) -> list[str]:
+        """The texts, each with the prompt before it."""
+        return [self.prompt + text for text in texts]
+
+    def embed(self, texts: Iterable[str]) -> NDArray[np.float32]:
+        """One vector for each text, from the fine-tuned body if there is one."""
+        rows = list(texts)
+        if self.by_passages:
+            return whole(lambda passages: self.encoder.embed(self.prompted(passages)), rows)
+        model = self.body if self.body and rows else self.encoder  # only an encoder takes an empty list
+        return model.embed(self.prompted(rows))
+
+
+def view_of(encoder: Encoder) -> View:
+    """A view of the frozen encoder, with the prompt that it was trained with."""
+    return View(encoder, prompt_for(encoder.snapshot.name), by_passages=encoder.readout.max_length is None)

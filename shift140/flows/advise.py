@@ -48,19 +48,19 @@ def run_advice(
         _require_writable(out, inputs)
 
     checked = run_check(reference, current, encoding, options, needs_model=True)
-    if not (checked.judged and checked.encoders.first):
+    if not (checked.evaluation and checked.encoders.first):
         return _report(checked, _advice_without_model(checked.findings, out), [], inputs, out)
-    task, seed = checked.judged.task, checked.findings.settings.seed
+    task, seed = checked.evaluation.task, checked.findings.settings.seed
 
-    shortlist = _shortlist(checked.encoders.first, checked.encoders.reader.by_passages, checked.findings, options)
+    shortlist = _shortlist(checked.encoders.first, checked, options)
     stacker, ensemble = train_within_budget(task, shortlist, budget, fine_tune, seed)
     numbering = reference.source.classes.get(options.label or "", ())
     reading = reading_of(reference, names(options.role))
     views = list(compress(stacker.views, ensemble.student.shares))
     model = assemble(views, ensemble.student.head, task.classes, numbering, reading, options.device)
 
-    weights = importance_weights(checked.judged.reference.log_ratio)
-    advice = make_advice(checked.judged, weights, stacker, ensemble)
+    weights = importance_weights(checked.evaluation.reference.log_ratio)
+    advice = make_advice(checked.evaluation, weights, stacker, ensemble)
     purposes = rows_to_label(task.current, ensemble.out_of_fold[stacker.table.is_current], to_label, seed)
     advice = replace(advice, to_label=int(pd.isna(current.at(list(purposes)).labels).sum()))
 
@@ -92,12 +92,11 @@ def _advice_without_model(findings: Findings, out: Path | None) -> Advice:
     return Advice(reason=reason)
 
 
-def _shortlist(first: Encoder, by_passages: bool, findings: Findings, options: Options) -> Shortlist:
-    was_chosen = findings.note("multilingual") is not None
-    is_named = bool(options.model) or not (was_chosen or is_default(first))
-    return Shortlist(
-        first, is_named, was_chosen or findings.note("foreign") is not None, options.precision, by_passages
-    )
+def _shortlist(first: Encoder, checked: Checked, options: Options) -> Shortlist:
+    encoders = checked.encoders
+    is_named = bool(options.model) or not (encoders.is_multilingual or is_default(first))
+    is_foreign = encoders.is_multilingual or checked.findings.coverage.is_foreign
+    return Shortlist(first, is_named, is_foreign, options.precision, encoders.reader.by_passages)
 
 
 def _write_weights(path: Path, weights: pd.Series, reference: Dataset) -> list[Note]:

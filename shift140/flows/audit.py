@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ from ..inputs.dataset import Dataset, from_values
 from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import Collection, Pool, excerpt_of
 from ..inputs.splits import starts_with_training
-from ..results.audit import Audit, Pair, Part, examples_in
+from ..results.audit import Audit, AuditSettings, Pair, Part, examples_in
 from ..support.errors import InputError, Note, UserText
 
 # %% ../../nbs/flows/audit.ipynb #2d0c20c4
@@ -151,21 +150,22 @@ def _excerpts(rows: Collection, tables: list[pd.DataFrame]) -> dict[tuple[str, i
 def _gather_notes(inputs: AuditInput, pairs: list[Pair], encoders: Encoders | None) -> list[Note]:
     """The warnings from reading the inputs, and the first of each kind about the model."""
     notes = [note for dataset in inputs.datasets.values() for note in dataset.notes]
-    of_pairs = [note for pair in pairs if pair.findings for note in pair.findings.notes]
-    of_model = [note for note in of_pairs if note.code in ("cut", "passages cut", "foreign", "passages sampled")]
+    of_model = [note for pair in pairs if pair.findings for note in pair.findings.coverage.notes]
     notes += {note.code: note for note in reversed(of_model)}.values()
-    if encoders and encoders.first:
-        notes += [*encoders.notes, *encoders.first.notes]
+    if encoders:
+        notes += encoders.notes + encoders.runtime_notes
     return notes
 
 
 def _settings(
     options: Options, encoders: Encoders | None, by: str | None, threshold: float, cleaning: Cleaning
-) -> dict[str, Any]:
-    """The settings that the result records, as plain Python values."""
-    recorded = ("label_column", "group_column", "max_rows", "alpha", "min_effect", "seed", "no_text")
-    model = encoders.first.snapshot.name if encoders and encoders.first else None
-    settings = {name: np.array(getattr(options, name)).tolist() for name in recorded}
-    settings.update(model=model, version=version("shift140"), by=by)
-    settings.update(keep=cleaning.keep, remove=list(cleaning.kinds), threshold=float(threshold))
-    return settings
+) -> AuditSettings:
+    return AuditSettings(
+        **options.plain("label_column", "group_column", "max_rows", "alpha", "min_effect", "seed", "no_text"),
+        model=encoders.first.snapshot.name if encoders and encoders.first else None,
+        version=version("shift140"),
+        by=by,
+        keep=cleaning.keep,
+        remove=list(cleaning.kinds),
+        threshold=float(threshold),
+    )

@@ -90,8 +90,8 @@ def _check_pair(pair: Planned, view: _View, encoders: Encoders, options: Options
     comparison = start_comparison(Pool(reference, current), encoders, options)
     detection = detect_shift(comparison, Pool(*map(view, pair.repeating)))
     estimate = estimate_harm(comparison)
-    if estimate.harm and estimate.judged:
-        estimate = replace(estimate, harm=corrected(estimate.harm, estimate.judged.reference, n_tests))
+    if estimate.harm and estimate.evaluation:
+        estimate = replace(estimate, harm=corrected(estimate.harm, estimate.evaluation.reference, n_tests))
     found = add_costs(list_changes(detection), comparison, estimate)
     return collect_findings(reference, current, detection, found, estimate)
 

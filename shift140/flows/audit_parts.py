@@ -8,7 +8,7 @@ __all__ = ['MOST_SPLITS', 'MOST_SLICES', 'AuditInput', 'open_parts']
 # %% ../../nbs/flows/audit_parts.ipynb #667e2d6f
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -79,8 +79,7 @@ def _read_split(name: str, split: Split, fields: Wanted, options: Options) -> Da
     cells = rows.columns.get(fields.label or "", np.full(len(rows), None))
     rows = replace(rows, labels=as_labels(cells, name, len(rows)))
     if split.labels and (rows.labels is None or not any(rows.labels)):
-        rows = with_label_file(rows, split.labels, options.encoding)
-        return replace(rows, notes=tuple(note for note in rows.notes if note.code != "label file"))
+        return with_label_file(rows, split.labels, options.encoding, was_skipped=True)
     return rows
 
 
@@ -113,12 +112,8 @@ def _align_labels(datasets: dict[str, Dataset], label: str, by: str | None, *, n
     else:
         is_training = np.arange(len(labels)) < len(first)
     labels[is_training], labels[~is_training], notes = reconciled(
-        labels[is_training], labels[~is_training], no_text=no_text
+        labels[is_training], labels[~is_training], no_text=no_text, by_side=False
     )
-    notes = [
-        Note("many labels", rows=sum(cast(Any, note.figures["rows"]))) if note.code == "several labels" else note
-        for note in notes
-    ]
 
     classes = set(labels) - {None}
     if 2 * len(classes) > np.count_nonzero(pd.notna(labels)) and sum(map(len, classes)) > _LONGEST_CLASSES:

@@ -61,7 +61,7 @@ class Checked:
     findings: Findings
     rows: EveryRow
     encoders: Encoders
-    judged: Judged | None  # None without labels that allow a model
+    evaluation: Judged | None  # None without labels that allow a model
 
 
 def run_check(
@@ -87,7 +87,7 @@ def run_check(
     findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
     scorer = RowScorer(pool, sample.units.rows, slices)
     rows = EveryRow(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
-    return Checked(findings, rows, encoders, estimate.judged)
+    return Checked(findings, rows, encoders, estimate.evaluation)
 
 
 def _reopen_reader(pool: Pool, encoding: Encoding) -> Reader:
@@ -156,7 +156,7 @@ class HarmEstimate:
 
     harm: Harm | None = None
     notes: list[Note] = field(default_factory=list)
-    judged: Judged | None = None
+    evaluation: Judged | None = None
 
 
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
@@ -180,22 +180,22 @@ def estimate_harm(comparison: Comparison, own: OwnModel | None = None) -> HarmEs
 
     first, second, own_notes = own_answers(own, pool, task) if own else (*held_out(task), [])
     reference, current = answers_of(task, first, second)
-    judged = Judged(task, reference, current, is_own=own is not None)
-    notes = label_notes(task, reference, judged.is_own, set(labels.unique())) + own_notes
+    evaluation = Judged(task, reference, current, is_own=own is not None)
+    notes = label_notes(task, reference, evaluation.is_own, set(labels.unique())) + own_notes
     reason = None if own else too_few_examples(task)
     if reason:
-        return HarmEstimate(Harm(reason=reason), notes + unlabelled, judged)
+        return HarmEstimate(Harm(reason=reason), notes + unlabelled, evaluation)
     second_embed = _second_embed(comparison.encoders.first, options)
     harm, harm_notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
-    return HarmEstimate(harm, notes + harm_notes + unlabelled, judged)
+    return HarmEstimate(harm, notes + harm_notes + unlabelled, evaluation)
 
 
 def add_costs(found: Found, comparison: Comparison, estimate: HarmEstimate) -> Found:
     """The changes, each with the accuracy that it costs, if current labels show that."""
-    if not (estimate.harm and estimate.harm.kinds and estimate.judged):
+    if not (estimate.harm and estimate.harm.kinds and estimate.evaluation):
         return found
     sample = comparison.sample.independent
-    return with_costs(found, comparison.pool, sample, comparison.encoders.reader, estimate.judged, estimate.harm)
+    return with_costs(found, comparison.pool, sample, comparison.encoders.reader, estimate.evaluation, estimate.harm)
 
 # %% ../../nbs/flows/check.ipynb #6e89f332
 def collect_findings(
@@ -208,7 +208,7 @@ def collect_findings(
     coverage = measure_coverage(encoders, pool, sample, settings.max_length)
     sample_alpha = settings.alpha / SAMPLE_PARTS if comparison.scan else settings.alpha
     of_rows = [*reference.notes, *current.notes, *comparison.notes, *detection.notes, *group_notes(pool, sample.units)]
-    judged = estimate.judged
+    evaluation = estimate.evaluation
     return Findings(
         reference=_side(reference, comparison.used[0], coverage.cut[0]),
         current=_side(current, comparison.used[1], coverage.cut[1]),
@@ -227,7 +227,7 @@ def collect_findings(
         is_sampled=sample.units.is_sampled and not comparison.scan,
         joined=max(reference.source.joined, current.source.joined),
         new_classes=new_classes(*(class_counts(side.labels) for side in pool.sides)),
-        is_model_weak=judged is not None and bool(weakness(judged.reference, judged.is_own)),
+        is_model_weak=evaluation is not None and bool(weakness(evaluation.reference, evaluation.is_own)),
     )
 
 

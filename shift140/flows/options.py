@@ -180,6 +180,12 @@ class Options:
         if need_labels and not self.has_labels:
             raise InputError(f"{min(need_labels)} needs the reference's labels; give label_column, or labels.")
 
+    def plain(self, *names: str) -> dict[str, Any]:
+        """Some options by name, as values that JSON can hold even if NumPy's were given."""
+        import numpy as np
+
+        return {name: np.array(getattr(self, name)).tolist() for name in names}
+
     @property
     def sampled_rows(self) -> int:
         """The size of a side's sample, which is drawn even for a full scan."""

@@ -86,7 +86,7 @@ def _read_both(reference: Any, current: Any, options: Options) -> tuple[Dataset,
     first = read(reference, "reference", replace(fields, required=needed + names(options.label)))
     fields = replace(fields, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
     second = read(current, "current", fields)
-    if all(any(note.code == "no roles" for note in side.notes) for side in (first, second)):
+    if first.source.lacks_roles and second.source.lacks_roles:
         raise InputError("Neither input is a chat whose turns have roles; leave out --role.")
     return first, second
 

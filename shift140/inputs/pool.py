@@ -34,8 +34,10 @@ class Quote:
     text: UserText | None
 
 
-def excerpt_of(text: str) -> UserText:
-    """The start of a text, as much as a result quotes."""
+def excerpt_of(text: str, passage: str | None = None) -> UserText:
+    """The start of a text, or of one of its passages."""
+    if passage and not text.lstrip().startswith(passage.lstrip()):
+        text = f"…{passage}"
     return UserText(text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…")
 
 
@@ -99,11 +101,8 @@ class Pool:
 
     def quote(self, at: int, passage: str | None = None) -> Quote:
         """The start of a row, or of one of its passages."""
-        text = self.texts([at])[0] if self.has_texts else None
-        if text and passage and not text.lstrip().startswith(passage.lstrip()):
-            text = f"…{passage}"
         _, position = self._locate(at)
-        excerpt = None if text is None else excerpt_of(text)
+        excerpt = excerpt_of(self.texts([at])[0], passage) if self.has_texts else None
         return Quote("current" if self.is_current[at] else "reference", position + 1, excerpt)
 
 # %% ../../nbs/inputs/pool.ipynb #d9055d0c

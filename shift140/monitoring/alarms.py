@@ -69,9 +69,7 @@ def explain_alarm(point: ChangePoint, vocabulary: tuple[str, ...]) -> list[tuple
     def quote(position: int, passage: str | None) -> Quote:
         assert rows.numbers is not None
         number = int(rows.numbers[position])
-        text = sample.texts[position] if sample.texts else None
-        if text and passage and not text.lstrip().startswith(passage.lstrip()):
-            text = f"…{passage}"
-        return Quote("reference" if number < 0 else "current", abs(number), None if text is None else excerpt_of(text))
+        excerpt = excerpt_of(sample.texts[position], passage) if sample.texts else None
+        return Quote("reference" if number < 0 else "current", abs(number), excerpt)
 
     return [(change, _tracker(each, rows)) for change, each in find_changes(sample, quote, point.effect, _ALPHA, forms)]

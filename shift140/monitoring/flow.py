@@ -18,8 +18,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..detect.features import RowFeatures
-from ..encode.encoder import vocabulary
-from ..encode.reader import Reader, view_of
+from ..encode.encoder import view_of, vocabulary
+from ..encode.reader import Reader
 from ..flows.encoders import Encoders, open_encoders
 from ..flows.options import MonitorOptions
 from ..flows.sides import encoding_of
@@ -32,8 +32,8 @@ from .history import OWN_REFERENCE_ROWS, History, OpenWindow, WindowCloser, anno
 from .intake import Inputs, NewRows, now, read_inputs, receive_rows, require_same
 from .state import MonitorState, Setup, open_state
 from .windows import WindowLength, parse_window_length
-from ..render.monitor import MonitorResult
-from ..results.monitor import Intake, Reference, Timeline
+from ..render.results import MonitorResult
+from ..results.monitor import Intake, MonitorSettings, Reference, Timeline
 from ..support.errors import InputError, Note
 from ..support.progress import progress_bar
 
@@ -207,11 +207,12 @@ def _notes(inputs: Inputs, new: NewRows | None, encoders: Encoders | None, estim
     return notes
 
 
-def _settings(options: MonitorOptions, setup: Setup) -> dict[str, Any]:
-    plain = ("time_column", "timezone", "false_alarm_every", "min_effect", "max_rows", "seed", "no_text")
-    models = dict(zip(("model", "second_model"), [*(each.model for each in setup.origins), None, None], strict=False))
-    return (
-        {name: np.array(getattr(options, name)).tolist() for name in plain}
-        | models
-        | {"every": setup.fixed["--every"], "version": version("shift140")}
+def _settings(options: MonitorOptions, setup: Setup) -> MonitorSettings:
+    models = [origin.model for origin in setup.origins]
+    return MonitorSettings(
+        **options.plain("time_column", "timezone", "false_alarm_every", "min_effect", "max_rows", "seed", "no_text"),
+        model=models[0] if models else None,
+        second_model=models[1] if len(models) > 1 else None,
+        every=setup.fixed["--every"],
+        version=version("shift140"),
     )

@@ -152,7 +152,7 @@ _SECTION_KEYS = {Kind.HARM: "shift", Kind.NEW_CLASS: "parts", Kind.BLANK: "parts
 
 
 def _headline(audit: Audit, assessment: Assessment) -> str:
-    parts = counted(len(audit.parts), "slice" if audit.settings["by"] else "split")
+    parts = counted(len(audit.parts), "slice" if audit.settings.by else "split")
     scope = f"{counted(sum(part.rows for part in audit.parts), 'row')} in {parts}"
     if assessment.outcome == "problem":
         return f"{counted(len(assessment.kinds), 'problem')} found in {scope}"
@@ -198,7 +198,7 @@ def _remaining_leaks_sentence(audit: Audit) -> str:
         ("group", "the shared groups", len(audit.shared_groups)),
         ("near", f"the {counted(audit.spared, 'exact leak')} whose other columns or labels differ", audit.spared),
     ]
-    kept = {name: kind for kind, name, count in leaks if count and kind not in audit.settings["remove"]}
+    kept = {name: kind for kind, name, count in leaks if count and kind not in audit.settings.remove}
     if not kept:
         return ""
     kinds = ",".join(dict.fromkeys(kept.values()))
@@ -226,7 +226,7 @@ def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[str, 
     if Kind.NEW_CLASS in kinds or (Kind.HARM in kinds and Kind.SHIFT not in kinds):
         return "Next, see that the parts name their classes alike, and were labelled by the same rules."
     if audit.removable and kinds & {Kind.LEAKAGE, Kind.REPEATS}:
-        whole = f", which leaves {audit.settings['keep'] or audit.parts[-1].name} whole" if audit.pairs else ""
+        whole = f", which leaves {audit.settings.keep or audit.parts[-1].name} whole" if audit.pairs else ""
         rows = counted(audit.removable, "row")
         return Command(f"Next, write a copy without {rows} of leaks and repeats{whole}:", rerun_with("clean", "clean"))
     if Kind.SHIFT in kinds:
@@ -252,7 +252,7 @@ def _verdict_cell(pair: Pair) -> Cell:
 
 def _shift_matrix(audit: Audit) -> Table:
     """Each pair of splits has a cell. Slices have a row each, those that differ most first."""
-    pairs = [*_shifted_pairs(audit), *audit.pairs] if audit.settings["by"] else audit.pairs
+    pairs = [*_shifted_pairs(audit), *audit.pairs] if audit.settings.by else audit.pairs
     currents = dict.fromkeys(pair.current for pair in pairs)
     references = dict.fromkeys(pair.reference for pair in pairs)
     cells = {(pair.current, pair.reference): _verdict_cell(pair) for pair in pairs}
@@ -282,7 +282,7 @@ def _shift_blocks(audit: Audit, matrix: Table) -> list[Block]:
         "The AUC says how well two sets can be told apart, from 0.5 for not at all to 1 for always. "
         "Each p-value is corrected for the number of comparisons."
     )
-    if audit.settings["by"]:
+    if audit.settings.by:
         key += " One large and unusual slice makes the others differ from the rest too."
     blocks: list[Block] = [key, matrix]
     shifted = _shifted_pairs(audit)
@@ -318,7 +318,7 @@ def _leak_blocks(audit: Audit) -> list[Block]:
         return []
     key = (
         "An exact copy is the same text but for case and spacing. "
-        f"A near copy shares about {audit.settings['threshold']:.0%} of its wording or more, which --threshold sets."
+        f"A near copy shares about {audit.settings.threshold:.0%} of its wording or more, which --threshold sets."
     )
     leaks = _copy_blocks(audit, pd.concat([audit.leaks, audit.shared_groups]))
     blocks = [key, *(leaks or ["No row has a copy in an earlier part."])]

@@ -46,8 +46,8 @@ def _doubt(findings: Findings) -> str | None:
         return f", but one of up to AUC {missed}, could have been missed; {_rows_needed(findings)} would settle it"
     if max(findings.repeats.reference, findings.repeats.current) >= MANY_REPEATS:
         return " among the distinct texts, but many rows are repeats"
-    if findings.unread >= MANY_UNREAD:
-        return f", but the model could not read all of {percent(findings.unread)} of a side's texts"
+    if findings.coverage.unread >= MANY_UNREAD:
+        return f", but the model could not read all of {percent(findings.coverage.unread)} of a side's texts"
     return None
 
 
@@ -77,7 +77,7 @@ def _unit(findings: Findings, change: Change) -> str:
     """What a change's shares are shares of."""
     if change.kind == "repeat":
         return "rows"
-    if findings.note("groups"):
+    if findings.has_groups:
         return "groups"
     return "distinct texts" if max(findings.repeats.reference, findings.repeats.current) >= NOTICEABLE else "rows"
 
@@ -177,10 +177,10 @@ def _action_without_shift(findings: Findings) -> str:
         return "if the current set is a test set, take what it shares out of the reference"
     if findings.joined >= MANY:
         return "mend the quotation mark at the line that the warning names, and check again"
-    if findings.unread >= MANY_UNREAD:
+    if findings.coverage.unread >= MANY_UNREAD:
         return "if what was not read matters, do as the warning says, and check again"
     if _doubt(findings):
-        more = "a higher --max-rows" if findings.note("sampling") else "more distinct texts"
+        more = "a higher --max-rows" if findings.is_sampled else "more distinct texts"
         return f"if such a shift would matter, check again with {more}"
     if findings.is_model_weak or (findings.harm and findings.harm.reason):
         return "check the labels and the model, since the accuracy could not be judged"

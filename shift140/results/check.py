@@ -119,10 +119,6 @@ class Findings:
         """Whether the test rejects."""
         return self.test.p_value <= self.settings.alpha
 
-    def note(self, code: str) -> Note | None:
-        """The warning of one kind, if there is one."""
-        return next((note for note in self.notes if note.code == code), None)
-
     @property
     def new_topic(self) -> bool:
         """Whether a listed topic or word is in many current rows, and in hardly any of the reference."""
@@ -131,10 +127,6 @@ class Findings:
             for change in self.changes
             if change.kind in ("topic", "word")
         )
-
-    @property
-    def unread(self) -> float:
-        return self.coverage.unread
 
     @property
     def verdict(self) -> Literal["no shift found", "small shift", "shift"]:

@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..encode.encoder import open_encoder
+from ..encode.encoder import View, open_encoder, view_of
 from ..encode.hardware import detect_hardware
-from ..encode.reader import View, view_of
 from ..encode.readout import Readout
 from ..encode.snapshot import find_model, find_revision
 from ..inputs.dataset import Dataset, as_list, as_texts

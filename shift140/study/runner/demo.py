@@ -19,8 +19,8 @@ from ...encode.encoder import Encoder
 from ...encode.hardware import detect_hardware
 from ...encode.readout import Readout
 from ...encode.snapshot import find_model
+from ...render.document import as_text
 from ...render.plots import STYLE
-from ...render.terminal import as_text
 from ..analysis.picture import draw_panel
 from ..corpora.corpus import described, load_corpus
 from ..corpora.splits import m_split
