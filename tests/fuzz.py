@@ -39,7 +39,8 @@ def archive(data):
 
 
 def one(data):
-    (path := Path(f"input.{KIND}")).write_bytes(archive(data) if KIND == "zip" else data)
+    path = Path(f"input.{KIND}")
+    path.write_bytes(archive(data) if KIND == "zip" else data)
     for attempt in (
         lambda: read(path, "reference", WANTED[len(data) % 3]).texts(),
         lambda: with_label_file(SIDE, path),
@@ -56,7 +57,8 @@ def one(data):
 with tempfile.TemporaryDirectory() as folder:
     crashes = f"-artifact_prefix={Path.cwd()}/"
     os.chdir(folder)
-    (seeds := Path("seeds")).mkdir()
+    seeds = Path("seeds")
+    seeds.mkdir()
     for name, content in (EXPORTS | {name: content for name, (content, _) in REFUSED.items()}).items():
         if name.endswith(SEEDS[KIND]):
             (seeds / name).write_text("".join(content[:900].splitlines(keepends=True)[:-1]) or content[:900])

@@ -68,26 +68,31 @@ def turns(text, *, answer=None, system=None):
 
 
 def zipped(**files):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return stream.getvalue()
 
 
 def tarred(name, content):
-    with tarfile.open(fileobj=(stream := io.BytesIO()), mode="w:gz") as archive:
-        (member := tarfile.TarInfo(name)).size = len(content)
+    stream = io.BytesIO()
+    member = tarfile.TarInfo(name)
+    member.size = len(content)
+    with tarfile.open(fileobj=stream, mode="w:gz") as archive:
         archive.addfile(member, io.BytesIO(content))
     return stream.getvalue()
 
 
 def written(write):
-    write(stream := io.BytesIO())
+    stream = io.BytesIO()
+    write(stream)
     return stream.getvalue()
 
 
 def as_xls(rows):
-    sheet = (book := xlwt.Workbook()).add_sheet("Remarks")
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("Remarks")
     for (row, column), cell in np.ndenumerate(np.array(rows, object)):
         sheet.write(row, column, cell)
     return written(book.save)
@@ -130,7 +135,7 @@ EXPORTS = {
     "mapping.jsonl": lines(
         lambda text, id_: {"mapping": {id_: {"message": {"author": {"role": "user"}, "content": {"parts": [text]}}}}}
     ),
-    "chat.parquet": pd.DataFrame({"id": IDS, "messages": [*map(turns, TEXTS)]}).to_parquet(),
+    "chat.parquet": pd.DataFrame({"id": IDS, "messages": list(map(turns, TEXTS))}).to_parquet(),
     "chat as pandas prints it.csv": table(lambda text, id_: {"id": id_, "messages": turns(text)}),
     "tokens.jsonl": lines(lambda text, id_: {"id": id_, "tokens": text.split(), "ner_tags": [0] * len(text.split())}),
     "tagged tokens.jsonl": lines(
@@ -374,7 +379,7 @@ def test_a_folder_of_documents_has_a_row_for_each_and_its_subfolders_as_labels()
         saved(f"reviews/{name}", text + "\n")
     for source in ("reviews", saved("reviews.zip", zipped(**documents))):
         rows = read(source, "reference", Wanted(required=["label"]))
-        assert (rows.texts(), rows.columns["label"].tolist()) == ([*documents.values()], sorted(LABELS))
+        assert (rows.texts(), rows.columns["label"].tolist()) == (list(documents.values()), sorted(LABELS))
     assert "--label-column label" in notes_of("reviews")
     for number in range(10):
         saved(f"shards/part-{number}.txt", "\n".join(TEXTS[10 * number : 10 * number + 10]))
@@ -415,7 +420,7 @@ def test_any_frame_is_read_and_its_media_are_not_decoded():
     media = datasets.Dataset(
         pa.table({"said": TEXTS, "audio": clips, "image": clips}), datasets.DatasetInfo(features=features)
     )
-    frame = pl.DataFrame({"id": IDS, "messages": [*map(turns, TEXTS)]})
+    frame = pl.DataFrame({"id": IDS, "messages": list(map(turns, TEXTS))})
     for source in (
         frame,
         frame.lazy(),

@@ -42,7 +42,7 @@ def test_one_split_is_fetched_alone_and_read_again_with_the_hub_down(serving):
         serving(address)
         assert texts_of("hf:us/trams:validation") == TEXTS["validation"]
         assert texts_of("hf:us/trams/default@main:validation[:3]") == TEXTS["validation"][:3]
-    assert {*fetched} == {"data/validation-0.parquet"}
+    assert set(fetched) == {"data/validation-0.parquet"}
     assert texts_of("hf:us/trams:validation[2:]") == TEXTS["validation"][2:]
     with pytest.raises(InputError, match="Cannot fetch hf:us/trams:train: the Hub cannot be reached"):
         texts_of("hf:us/trams:train")

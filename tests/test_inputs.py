@@ -35,11 +35,14 @@ CSV = FRAME.to_csv(index=False, lineterminator="\r\n")
 def read(folder, name, content, *columns):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     side = reading.read(folder / name, "reference", Wanted(columns))
-    return SimpleNamespace(texts=side.texts(), notes=[*map(word, side.notes)], text_columns=[*side.source.text_columns])
+    return SimpleNamespace(
+        texts=side.texts(), notes=list(map(word, side.notes)), text_columns=list(side.source.text_columns)
+    )
 
 
 def as_xlsx(frame, **options):
-    with pd.ExcelWriter(stream := io.BytesIO()) as writer:
+    stream = io.BytesIO()
+    with pd.ExcelWriter(stream) as writer:
         frame.to_excel(writer, index=False, **options)
         for cell in (cell for row in writer.book.active for cell in row if cell.data_type == "f"):
             cell.data_type = "s"
@@ -53,9 +56,10 @@ SAVED = {
     "pipes.CSV": FRAME.to_csv(sep="|"),
     "bom.csv": CSV.encode("utf-8-sig"),
     "utf-16.txt": FRAME.to_csv(sep="\t").encode("utf-16"),
+    "utf-16 with no bom.csv": CSV.encode("utf-16-le"),
     "windows.csv": CSV.encode("cp1252"),
-    "title.csv": "RowScorer of March\r\n\r\n" + CSV,
-    "padded title.csv": "RowScorer of March,,\r\n,,\r\n" + CSV + ",,\r\n\r\n",
+    "title.csv": "Survey of March\r\n\r\n" + CSV,
+    "padded title.csv": "Survey of March,,\r\n,,\r\n" + CSV + ",,\r\n\r\n",
     "title with a comma.csv": "Export of remarks, March\n" + FRAME.rename(columns={"Remark": "Text"}).to_csv(),
     "series.csv": pd.Series(TEXTS).to_csv(),
     "series.json": pd.Series(TEXTS).to_json(),
@@ -104,8 +108,16 @@ def test_another_script_is_not_read_as_western(tmp_path):
     assert "read as Windows-1251" in side.notes[0]
 
 
-def test_one_stray_byte_garbles_nothing_else(tmp_path):
-    assert read(tmp_path, "a.txt", "café £5\nМетро\n".encode() + b"th\xe9").texts == ["café £5", "Метро", "thé"]  # noqa: RUF001
+def test_a_file_of_mixed_encodings_is_read_in_one_that_is_named(tmp_path):
+    content = "The café was shut\n".encode() + "The café took £5, and kept the change\n".encode("cp1252")
+    side = read(tmp_path, "a.txt", content)
+    assert side.texts == content.decode("cp1252").splitlines()
+    assert "not valid UTF-8, and was read as Windows-1252" in side.notes[0]
+
+
+def test_an_encoding_is_detected_however_late_it_shows(tmp_path):
+    texts = ["The tram was late"] * 70_000 + ["Автобус снова опоздал на двадцать минут"] * 200
+    assert read(tmp_path, "a.txt", "\n".join(texts).encode("cp1251")).texts == texts
 
 
 def test_rows_that_a_stray_quote_joins_are_warned_of(tmp_path):
@@ -199,7 +211,8 @@ def test_damage_is_named_in_one_line(tmp_path, name):
 
 def test_an_archive_may_not_expand_without_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(streams, "_FREE_EXPANSION", 1000)
-    with zipfile.ZipFile(book := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    book = io.BytesIO()
+    with zipfile.ZipFile(book, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet.xml", b" " * 2_000_000)
     for name, content in {"a.txt.gz": gzip.compress(b" " * 2_000_000), "a.xlsx": book.getvalue()}.items():
         with pytest.raises(InputError, match="expands to over 200 times"):

@@ -112,7 +112,7 @@ def test_a_first_row_that_may_be_a_header_is_said_to_be_taken_for_a_text():
     pd.DataFrame({header: TEXTS}).to_csv("survey.csv", index=False)
     assert "first row was taken for a text" in warnings_of(read("survey.csv", "reference"))
     assert read("survey.csv", "reference", Wanted([header])).texts() == TEXTS
-    pd.DataFrame({"text": TEXTS, "label": [*"ab"] * 6}).to_csv("plain.csv", index=False, header=False)
+    pd.DataFrame({"text": TEXTS, "label": ["a", "b"] * 6}).to_csv("plain.csv", index=False, header=False)
     assert read("plain.csv", "reference").notes == ()
 
 
@@ -148,7 +148,7 @@ def span(text):
 @pytest.mark.parametrize("roles", [[], ["user"]])
 def test_each_span_of_a_batch_is_a_row_without_its_blobs(size, roles):
     batches = [
-        {"resourceSpans": [{"scopeSpans": [{"spans": [*map(span, TEXTS[start : start + size])]}]}]}
+        {"resourceSpans": [{"scopeSpans": [{"spans": list(map(span, TEXTS[start : start + size]))}]}]}
         for start in range(0, 12, size)
     ]
     assert rows_of(batches, roles=roles).texts() == TEXTS

@@ -7,6 +7,7 @@ __all__ = ['hub_error', 'hub_split', 'hub_split_names']
 
 # %% ../../nbs/inputs/hub.ipynb #49eddcc8
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def hub_error(error: BaseException, subject: str, offline_fix: str) -> Unavailab
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
     statuses = [getattr(getattr(each, "response", None), "status_code", None) for each in chain]
-    if status := next(filter(None, statuses), None):
+    status = next(filter(None, statuses), None)
+    if status:
         reason = _BY_STATUS.get(status, f"the Hub answered with the error {status}. Try again later")
     elif isinstance(error, HFValidationError):
         reason = "nothing on the Hub can have that name. Check its spelling"
@@ -44,10 +46,10 @@ def hub_error(error: BaseException, subject: str, offline_fix: str) -> Unavailab
     return UnavailableError(f"Cannot fetch {subject}: {reason}.")
 
 # %% ../../nbs/inputs/hub.ipynb #d3f63e15
-_NAME = re.compile(
+_SPEC = re.compile(
     r"hf:(?P<name>[^/@:]+(?:/[^/@:]+)?)(?:/(?P<subset>[^@:]+))?(?:@(?P<revision>[^:]+))?(?::(?P<split>.+))?"
 )
-_HUB_SECONDS = 10  # load_dataset would retry for minutes
+_TIMEOUT_SECONDS = 10  # load_dataset would retry for minutes
 
 
 def _split_names(split: str) -> list[str]:
@@ -55,44 +57,39 @@ def _split_names(split: str) -> list[str]:
     return sorted({piece.partition("[")[0].strip() for piece in split.split("+")})
 
 
-def _own_cache(asked: re.Match[str]) -> Path:
+def _cache_folder(spec: re.Match[str]) -> Path:
     from datasets import config
 
-    key = [*asked.group("name", "subset", "revision"), _split_names(asked["split"])]
+    key = [*spec.group("name", "subset", "revision"), _split_names(spec["split"])]
     return Path(config.HF_DATASETS_CACHE, "shift140", fingerprint(key))
 
 
-def _fetched(asked: re.Match[str]) -> Any:
+def _download(spec: re.Match[str]) -> Any:
     from datasets import load_dataset, load_dataset_builder
     from huggingface_hub import HfApi
 
-    name, subset, revision, split = asked.groups()
-    HfApi().dataset_info(name, revision=revision, timeout=_HUB_SECONDS)
+    name, subset, revision, split = spec.groups()
+    HfApi().dataset_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
     files = load_dataset_builder(name, subset, revision=revision).config.data_files or {}
+    load = partial(load_dataset, name, subset, revision=revision, split=split)
     if not set(_split_names(split)) <= files.keys():  # `datasets` reads such a name, or says what is wrong with it
-        return load_dataset(name, subset, revision=revision, split=split)
-    return load_dataset(
-        name,
-        subset,
-        revision=revision,
-        split=split,
-        data_files={each: list(files[each]) for each in _split_names(split)},
-        cache_dir=str(_own_cache(asked)),
-        verification_mode="no_checks",  # which would miss the other splits
-    )
+        return load()
+    own_files = {each: list(files[each]) for each in _split_names(split)}
+    # Verification would fail for lack of the other splits.
+    return load(data_files=own_files, cache_dir=str(_cache_folder(spec)), verification_mode="no_checks")
 
 
-def _cached(asked: re.Match[str]) -> Any:
+def _load_from_cache(spec: re.Match[str]) -> Any:
     """The split as it was last loaded, or None."""
     from datasets import DatasetInfo, config
     from datasets.arrow_dataset import Dataset
     from datasets.arrow_reader import ArrowReader
     from datasets.naming import camelcase_to_snakecase
 
-    name, subset, revision, split = asked.groups()
+    name, subset, revision, split = spec.groups()
     *owner, title = name.split("/")
     whole = Path(config.HF_DATASETS_CACHE, "___".join([*owner, camelcase_to_snakecase(title)]))
-    found = list(_own_cache(asked).glob("*/*/*/*/dataset_info.json"))
+    found = list(_cache_folder(spec).glob("*/*/*/*/dataset_info.json"))
     for path in whole.glob(f"{subset or '*'}/*/{revision or ''}*/dataset_info.json"):
         is_only_subset = subset or len(list(whole.iterdir())) == 1
         is_whole = DatasetInfo.from_directory(str(path.parent)).config_name == path.parents[2].name
@@ -106,15 +103,15 @@ def _cached(asked: re.Match[str]) -> Any:
 
 
 def hub_split(source: str) -> Any:
-    """The `datasets.Dataset` that `hf:OWNER/NAME[/CONFIG][@REVISION]:SPLIT` names."""
-
-    asked = _NAME.fullmatch(source)
-    if not (asked and asked["split"]):
+    """Load the `datasets.Dataset` that `hf:OWNER/NAME[/CONFIG][@REVISION]:SPLIT` names."""
+    spec = _SPEC.fullmatch(source)
+    if not (spec and spec["split"]):
         raise InputError(f"{source} does not name a split; write hf:OWNER/NAME[/CONFIG][@REVISION]:SPLIT.")
     try:
-        return _fetched(asked)
+        return _download(spec)
     except Exception as error:  # the Hub's client, its HTTP library and Arrow share no base class
-        if (cached := _cached(asked)) is not None:
+        cached = _load_from_cache(spec)
+        if cached is not None:
             return cached
         raise hub_error(error, source, "use a saved copy") from error
 
@@ -123,10 +120,10 @@ def hub_split_names(source: str) -> list[str]:
     """The splits of `hf:OWNER/NAME`. There are none if it names one itself."""
     from datasets import get_dataset_split_names
 
-    asked = _NAME.fullmatch(source)
-    if not asked or asked["split"]:
+    spec = _SPEC.fullmatch(source)
+    if not spec or spec["split"]:
         return []
     try:
-        return list(get_dataset_split_names(asked["name"], asked["subset"], revision=asked["revision"]))
+        return list(get_dataset_split_names(spec["name"], spec["subset"], revision=spec["revision"]))
     except Exception as error:  # the Hub's client and its HTTP library share no base class
         raise hub_error(error, source, "use a saved copy") from error

@@ -24,74 +24,74 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from .dataset import as_list
-from .documents import SPLIT, Route, follow, json_documents
+from .documents import SPLIT, KeyPath, get_nested, parse_documents
 from .folders import Member
+from .formats import ARROW_MAGIC, open_arrow
 from .sources import is_table
-from .streams import Hints, decoded, peek
-from .workbooks import WORKBOOK_MARKS, write_workbook
+from .streams import Hints, open_text, peek
+from .workbooks import WORKBOOK_MAGIC, write_workbook
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/rewriting.ipynb #fcc83795
-_PACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_PACKERS[".zst"] = lambda path, _: pa.output_stream(path, "zstd")
-_WIDE = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_ARROW_MARKS = (b"PAR1", b"ARROW1", b"\xff" * 4)
+_COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_COMPRESSORS[".zst"] = lambda path, _: pa.output_stream(path, "zstd")
+_WIDE_BOMS = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_ROW_GROUP = 1 << 16  # rows in each of a Parquet copy's row groups
 
 
 def _write_lines(stream: IO[bytes], out: IO[bytes], dropped: Collection[int]) -> None:
     start = peek(stream, 4)
-    unmarked = "utf-16-le" if start[1:2] == b"\0" else "utf-16-be" if start[:1] == b"\0" else "latin-1"
-    codec = next((name for mark, name in _WIDE.items() if start.startswith(mark)), unmarked)  # Latin-1 keeps any byte
-    if 0 in dropped:  # the byte-order mark stays
-        out.write(next(filter(start.startswith, [*_WIDE, codecs.BOM_UTF8]), b""))
+    bom = next(filter(start.startswith, [*_WIDE_BOMS, codecs.BOM_UTF8]), b"")
+    codec = "latin-1"
+    if bom in _WIDE_BOMS:
+        codec = _WIDE_BOMS[bom]
+    elif b"\0" in start[:2]:  # UTF-16 with no BOM
+        codec = "utf-16-le" if start[1:2] == b"\0" else "utf-16-be"
+    if 0 in dropped:  # the BOM stays
+        out.write(bom)
     for number, line in enumerate(io.TextIOWrapper(stream, codec, newline="")):
         if number not in dropped:
             out.write(line.encode(codec))
 
 
-def _with_index(schema: pa.Schema) -> tuple[pa.Schema, range | None]:
+def _add_index_column(schema: pa.Schema) -> tuple[pa.Schema, range | None]:
     """The schema with a column for a named range of ids, and that range."""
-    about = schema.pandas_metadata or {}
-    index = next(iter(about.get("index_columns", [])), None)
+    metadata = schema.pandas_metadata or {}
+    index = next(iter(metadata.get("index_columns", [])), None)
     if not isinstance(index, dict) or index["name"] in (None, *schema.names):
         return schema, None
     name = str(index["name"])
     column = {"name": name, "field_name": name, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
-    about |= {"index_columns": [name], "columns": [*about["columns"], column]}
-    schema = schema.append(pa.field(name, pa.int64())).with_metadata(schema.metadata | {b"pandas": json.dumps(about)})
-    return schema, range(index["start"], index["stop"], index["step"])
+    metadata |= {"index_columns": [name], "columns": [*metadata["columns"], column]}
+    schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(metadata)})
+    return schema.append(pa.field(name, pa.int64())), range(index["start"], index["stop"], index["step"])
 
 
 def _write_arrow(stream: IO[bytes], out: IO[bytes], dropped: Collection[int]) -> None:
-    from pyarrow.parquet import ParquetFile, ParquetWriter
+    from pyarrow.parquet import ParquetWriter
 
-    start = peek(stream, 6)
-    if start.startswith(b"PAR1"):
-        file = ParquetFile(stream)
-        batches, schema, new_writer = file.iter_batches(), file.schema_arrow, ParquetWriter
-    elif start == b"ARROW1":
-        table = pa.ipc.open_file(stream).read_all()
-        batches, schema, new_writer = table.to_batches(), table.schema, pa.ipc.new_file
-    else:
-        batches = pa.ipc.open_stream(stream)
-        schema, new_writer = batches.schema, pa.ipc.new_stream
-    schema, ids = _with_index(schema)
+    new_writer = {b"PAR1": ParquetWriter, b"ARRO": pa.ipc.new_file}.get(peek(stream, 4), pa.ipc.new_stream)
+    batches, schema = open_arrow(stream, _ROW_GROUP)
+    schema, ids = _add_index_column(schema)
     with new_writer(out, schema) as writer:
-        first = 0
+        rows = range(0)
         for batch in batches:
-            rows = range(first, first := first + len(batch))
-            columns = [*batch.columns, *([pa.array([ids[row] for row in rows], pa.int64())] if ids else [])]
+            rows = range(rows.stop, rows.stop + len(batch))
+            columns = batch.columns
+            if ids:
+                columns.append(pa.array([ids[row] for row in rows], pa.int64()))
             keeps = pa.array([row not in dropped for row in rows], pa.bool_())
             writer.write_batch(pa.record_batch(columns, schema=schema).filter(keeps))
 
 # %% ../../nbs/inputs/rewriting.ipynb #8c15aa4f
-def _require_in_step(documents: list[Any], holders: set[Route], name: str) -> None:
-    for route in (route for route in holders if len(route) > 1):
-        rows, parent = follow(documents, route), follow(documents, route[:-1])
+def _require_no_parallel_lists(documents: list[Any], holders: set[KeyPath], name: str) -> None:
+    for keys in (keys for keys in holders if len(keys) > 1):
+        rows = get_nested(documents, keys)
+        parent = get_nested(documents, keys[:-1])
         if not isinstance(parent, dict) or not isinstance(rows, list) or len(rows) < 2:
             continue
         for key, other in parent.items():
-            is_apart = (*route[:-1], key) in holders or SPLIT.search(key.lower()) or key == "columns"
+            is_apart = (*keys[:-1], key) in holders or SPLIT.search(key.lower()) or key == "columns"
             if isinstance(other, list) and len(other) == len(rows) and not is_apart:
                 raise InputError(
                     f"In a clean copy of {name}, the list {key!r:.40} might be out of step with the rows. "
@@ -99,13 +99,15 @@ def _require_in_step(documents: list[Any], holders: set[Route], name: str) -> No
                 )
 
 
-def _json_without(text: str, dropped: Collection[Route], name: str) -> str:
-    documents, spans = map(list, zip(*json_documents(text), strict=True))
-    _require_in_step(documents, {route[:-1] for route in dropped}, name)
-    for route in sorted(dropped, reverse=True):  # from the end, so that no index moves
-        if len(route) > 1:
-            del follow(documents, route[:-1])[route[-1]]
-    pieces, end, edited = [], 0, {route[0] for route in dropped}
+def _delete_from_json(text: str, dropped: Collection[KeyPath], name: str) -> str:
+    documents, spans = map(list, zip(*parse_documents(text), strict=True))
+    _require_no_parallel_lists(documents, {keys[:-1] for keys in dropped}, name)
+    for keys in sorted(dropped, reverse=True):  # from the end, so that no index moves
+        if len(keys) > 1:
+            del get_nested(documents, keys[:-1])[keys[-1]]
+    edited = {keys[0] for keys in dropped}
+    pieces = []
+    end = 0
     for at, span in enumerate(spans):
         written = text[span]
         if (at,) in dropped:
@@ -126,16 +128,16 @@ def write_file(member: Member, path: Path, dropped: set[Any], encoding: str | No
         return
     with member.open() as stream:
         start = peek(stream, 6)
-        if start.startswith(WORKBOOK_MARKS):
+        if start.startswith(WORKBOOK_MAGIC):
             by_sheet = pd.DataFrame(sorted(dropped)).groupby(0)[1].agg(list).to_dict()
             write_workbook(stream, member.name, path, by_sheet)
             return
-        with _PACKERS.get(path.suffix.lower(), open)(path, "wb") as out:
-            if start.startswith(_ARROW_MARKS):
+        with _COMPRESSORS.get(path.suffix.lower(), open)(path, "wb") as out:
+            if start.startswith(ARROW_MAGIC):
                 _write_arrow(stream, out, dropped)
             elif isinstance(next(iter(dropped)), tuple):
-                text = decoded(stream, member.name, Hints(encoding=encoding)).read()
-                out.write(_json_without(text, dropped, member.name).encode(errors="backslashreplace"))
+                text = open_text(stream, member.name, Hints(encoding=encoding)).read()
+                out.write(_delete_from_json(text, dropped, member.name).encode(errors="backslashreplace"))
             else:
                 _write_lines(stream, out, dropped)
 

@@ -20,7 +20,14 @@ import pandas as pd
 import pyarrow as pa
 
 from .embedded import Origin, origin_of, read_manifest
-from .folders import Member, archive_members, are_documents, chosen, document_records
+from shift140.inputs.folders import (
+    Member,
+    archive_members,
+    are_documents,
+    disk_members,
+    document_records,
+    select_members,
+)
 from .formats import SUFFIXES, arrow_records, file_records, stored_classes, suffix_of
 from .headers import Record
 from .hub import hub_split
@@ -29,16 +36,19 @@ from ..support.errors import InputError, Note, first_line
 from ..support.files import NO_ROOM, writing_to
 
 # %% ../../nbs/inputs/sources.ipynb #da94eaea
+# os.path, since pathlib raises on a name that is too long or on an unknown ~user, and a text may be either.
 def located(source: str) -> tuple[Path, list[Path], list[str]]:
-    """The path in a source, its files, and the parts that are named after it."""
+    """Resolve a source into its path, its files, and the parts that are named after colons."""
     pieces = source.split(":")
     for count in range(len(pieces), 0, -1):
-        path, parts = Path(os.path.expanduser(":".join(pieces[:count]))), pieces[count:]  # noqa: PTH111, as below
-        if os.path.isdir(path) and pieces[0]:  # noqa: PTH112, as pathlib raises on a name that is too long
+        path = Path(os.path.expanduser(":".join(pieces[:count])))  # noqa: PTH111
+        parts = pieces[count:]
+        if os.path.isdir(path) and pieces[0]:  # noqa: PTH112
             return path, sorted(filter(Path.is_file, path.rglob("*"))), parts
         if str(path) == "-" or (os.path.exists(path) and pieces[0]):  # noqa: PTH110
             return path, [path], parts
-        if matches := sorted(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):  # noqa: PTH207
+        matches = sorted(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True))))  # noqa: PTH207
+        if matches:
             return path, matches, parts
     raise InputError(f"There is no file {source!r:.200}; give a file, a folder, a glob or hf:NAME:SPLIT.")
 
@@ -72,11 +82,10 @@ def files_of(source: object) -> list[Path]:
 
 # %% ../../nbs/inputs/sources.ipynb #137a4748
 def is_table(source: object) -> bool:
-    """Whether something in memory has columns."""
-    has_columns = hasattr(type(source), "columns") and (
-        hasattr(source, "__arrow_c_stream__") or hasattr(source, "collect_schema")
-    )
-    return has_columns or isinstance(source, pd.DataFrame) or hasattr(source, "with_format")
+    """Whether something is a data frame, an Arrow table or a `datasets.Dataset`."""
+    is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "collect_schema")
+    is_frame = isinstance(source, pd.DataFrame) or (is_arrow and hasattr(type(source), "columns"))
+    return is_frame or hasattr(source, "with_format")
 
 
 def _transformed_records(table: Any, schema: Any, hints: Hints) -> Iterator[Record]:
@@ -106,16 +115,15 @@ Parts = Iterator[tuple[str, Iterator[Record]]]
 
 @contextmanager
 def blaming(name: str, row: Callable[[], int] = int) -> Iterator[None]:
-    """Report any damage as that of a file, and of the row that was reached if that is known."""
+    """Turn a library's error into an `InputError` that names the file, and the row if `row()` knows it."""
     try:
         with writing_to(gettempdir()):  # where large inputs are unpacked and spooled
             yield
     except RecursionError as error:
         raise InputError(f"{name} is nested over 100 levels deep; save it as flat records.") from error
     except UnicodeError as error:
-        raise InputError(
-            f"{name} is not in that encoding ({first_line(error, 80)}); name its own with --encoding."
-        ) from error
+        cause = first_line(error, 80)
+        raise InputError(f"{name} is not in that encoding ({cause}); name its own with --encoding.") from error
     except Exception as error:  # the unpackers, calamine, Arrow and the codecs share no base class
         is_disk = isinstance(error, OSError) and error.errno in NO_ROOM
         if is_disk or isinstance(error, InputError | MemoryError):
@@ -125,41 +133,43 @@ def blaming(name: str, row: Callable[[], int] = int) -> Iterator[None]:
         raise InputError(f"Cannot read {name}{where}: {first_line(error).rstrip('.')}{advice}.") from error
 
 
-def _parts(members: list[Member], name: str, hints: Hints, *, may_be_documents: bool, may_be_archive: bool) -> Parts:
+def _open_parts(members: list[Member], name: str, hints: Hints, *, may_be_documents: bool, may_unzip: bool) -> Parts:
     with blaming(name):
         if may_be_documents and are_documents(members):
             yield name, document_records(members, name, hints)
             return
     if len(members) > 1 and members[0].path.suffix != ".arrow":
-        hints.notes.append(
-            Note("shards", source=name, files=len(members), first=members[0].path.name, last=members[-1].path.name)
-        )
+        names = [member.path.name for member in members]
+        hints.notes.append(Note("shards", source=name, files=len(names), first=names[0], last=names[-1]))
     for member in members:
         with blaming(member.name), member.open() as stream:
-            if may_be_archive and (inner := archive_members(stream, member.name)) is not None:
-                inner = chosen(inner, member.name, hints)
-                yield from _parts(inner, member.name, hints, may_be_documents=True, may_be_archive=False)
-            else:
+            inner = archive_members(stream, member.name) if may_unzip else None
+            if inner is None:
                 hints.files = [member]
                 yield member.name, file_records(stream, member.name, hints)
+            else:
+                inner = select_members(inner, member.name, hints)
+                yield from _open_parts(inner, member.name, hints, may_be_documents=True, may_unzip=False)
 
 
 def parts_of(source: Any, name: str, hints: Hints) -> tuple[Parts, Origin | None]:
-    """The name and the records of each part, and what embedded them if `shift140 embed` did."""
-    if not isinstance(source, str | os.PathLike) or name.startswith("hf:"):
-        return iter([(name, _table_records(hub_split(name) if name.startswith("hf:") else source, name, hints))]), None
+    """Open a source as the name and the records of each part, with their `Origin` if `shift140 embed` wrote them."""
+    if name.startswith("hf:"):
+        source = hub_split(name)
+    if not isinstance(source, str | os.PathLike):
+        return iter([(name, _table_records(source, name, hints))]), None
     path, files, hints.parts = located(name)
     is_folder = os.path.isdir(path)  # noqa: PTH112
-    if is_folder and (manifest := read_manifest(path)):
-        shards = [Member(str(shard), shard, partial(shard.open, "rb")) for shard in manifest.shards(path)]
-        return _parts(shards, name, Hints(), may_be_documents=False, may_be_archive=False), origin_of(
-            manifest.shards(path)
-        )
-    members = [
-        Member(str(file), file.relative_to(path) if is_folder else file, partial(file.open, "rb")) for file in files
-    ]
+    manifest = read_manifest(path) if is_folder else None
+    if manifest:
+        shards = manifest.shards(path)
+        parts = _open_parts(disk_members(shards), name, Hints(), may_be_documents=False, may_unzip=False)
+        return parts, origin_of(shards)
     if str(path) == "-":
         members = [Member("-", path, partial(nullcontext, sys.stdin.buffer))]
-    members = chosen(members, str(path), hints) if is_folder else members
+    elif is_folder:
+        members = select_members(disk_members(files, path), str(path), hints)
+    else:
+        members = disk_members(files)
     origin = origin_of([Path(member.name) for member in members])
-    return _parts(members, name, hints, may_be_documents=is_folder, may_be_archive=True), origin
+    return _open_parts(members, name, hints, may_be_documents=is_folder, may_unzip=True), origin

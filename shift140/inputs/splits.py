@@ -10,40 +10,46 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, islice
-from pathlib import PurePath
 from typing import IO, Any
 
 import pandas as pd
 
-from .documents import SPLIT, json_documents, split_lists
+from .documents import parse_documents, split_list_names
 from .fields import Fields
-from .folders import LABEL_FILE, SHARD_NAME, Member, archive_members, are_documents, data_files
+from shift140.inputs.folders import (
+    LABEL_FILE,
+    SHARD_NAME,
+    Member,
+    archive_members,
+    are_documents,
+    data_files,
+    disk_members,
+    find_split_word,
+    split_of,
+)
 from .formats import suffix_of
 from .hub import hub_split_names
 from .passages import last_key
 from .sources import are_paths, blaming, located
-from .streams import Hints, decoded, peek
+from .streams import Hints, open_text, peek
 from .text import TEXT_NAMES, folded
-from .workbooks import WORKBOOK_MARKS, open_workbook, visible_sheets
+from .workbooks import WORKBOOK_MAGIC, open_workbook, visible_sheets
 from ..support.errors import InputError
 
 REMOVED = "removed.csv"  # lies beside the splits of a clean copy, and is not one
 
 # %% ../../nbs/inputs/splits.ipynb #51ad67d5
-_MOST_NAMELESS = 10
+_MAX_SPLITS = 10  # more files, or more values in a column, are something other than splits
 _STAGES = {"train": 0, "val": 2, "dev": 2, "eval": 3, "test": 3}
-
-
-def _split_in(name: object) -> re.Match[str] | None:
-    return next(reversed([*SPLIT.finditer(str(name).lower())]), None)
 
 
 def stage(name: object) -> int:
     """0 for training, 1 for a name that says nothing, 2 for validation and 3 for a test."""
-    is_held_out = re.search(r"(?i)h[eo]ld[-_ ]?out", str(name))
-    return _STAGES[found[1]] if (found := _split_in(name)) else 3 if is_held_out else 1
+    word = find_split_word(name)
+    if word:
+        return _STAGES[word[1]]
+    return 3 if re.search(r"(?i)h[eo]ld[-_ ]?out", str(name)) else 1
 
 
 def starts_with_training(first_part: str, by: str | None) -> bool:
@@ -52,7 +58,7 @@ def starts_with_training(first_part: str, by: str | None) -> bool:
 
 # %% ../../nbs/inputs/splits.ipynb #51bfa3bd
 _SPLIT_COLUMN = re.compile(r"(?:\w+[ _])?(?:split|set|subset|partition)s?")
-_LONGEST_NAME = 20  # characters; a text that mentions a test names no split
+_MAX_NAME_LENGTH = 20  # characters; a text that mentions a test names no split
 
 
 def find_split_column(fields: Fields, taken: Collection[str]) -> str | None:
@@ -60,29 +66,26 @@ def find_split_column(fields: Fields, taken: Collection[str]) -> str | None:
     for path, found in sorted(fields.seen.items(), key=lambda item: not _SPLIT_COLUMN.fullmatch(folded(item[0]))):
         if path in taken or any(leaf.in_list for leaf in found):
             continue
-        cells = [leaf.value for leaf in found if isinstance(leaf.value, str) and len(leaf.value) <= _LONGEST_NAME]
-        names = {cell for cell in {*cells} if stage(cell) != 1}
-        is_called_so = _SPLIT_COLUMN.fullmatch(last_key(path))
+        cells = [leaf.value for leaf in found if isinstance(leaf.value, str) and len(leaf.value) <= _MAX_NAME_LENGTH]
+        names = {cell for cell in set(cells) if stage(cell) != 1}
+        is_named_so = _SPLIT_COLUMN.fullmatch(last_key(path))
         is_usual = sum(cell in names for cell in cells) >= 0.9 * len(fields.head)
-        if 0 < len(names) <= _MOST_NAMELESS and (is_called_so or (is_usual and not any(map(_has_a_number, names)))):
+        are_ids = any(map(str.isdigit, "".join(names)))  # such as train_7
+        if 0 < len(names) <= _MAX_SPLITS and (is_named_so or (is_usual and not are_ids)):
             return path
     return None
-
-
-def _has_a_number(name: str) -> bool:
-    return any(map(str.isdigit, name))  # as the id train_7 has
 
 # %% ../../nbs/inputs/splits.ipynb #979a9a54
 @dataclass(frozen=True)
 class Split:
-    """Anything that `read` takes, and a file of its labels."""
+    """Where one split is read from: anything that `read` takes, and perhaps a file of its labels."""
 
     source: Any
     labels: str | None = None
     unread: tuple[str, ...] = ()  # files beside it that are of no split
 
 
-def _by_folder(members: list[Member], name: str) -> dict[str, Split]:
+def _splits_by_folder(members: list[Member], name: str) -> dict[str, Split]:
     labels = {each.path.parent: each for each in members if LABEL_FILE.search(each.path.name)}
     return {
         str(each.path.parent): Split(f"{name}:{each.path}", f"{name}:{labels[each.path.parent].path}")
@@ -91,29 +94,28 @@ def _by_folder(members: list[Member], name: str) -> dict[str, Split]:
     }
 
 
-def _by_word(members: list[Member], name: str) -> dict[str, Split]:
+def _splits_by_word(members: list[Member], name: str) -> dict[str, Split]:
     splits: dict[str, Split] = {}
-    for word, spelt in {found[1]: found[0] for each in members if (found := _split_in(each.path))}.items():
-        own = [each for each in members if (found := _split_in(each.path)) and found[1] == word]
+    spellings = {word[1]: word[0] for each in members if (word := find_split_word(each.path))}
+    for stem, spelling in spellings.items():
+        own = [each for each in members if split_of(each) == stem]
         labels = [f"{name}:{each.path}" for each in own if LABEL_FILE.search(each.path.name)]
         folders = {each.path.parent for each in own}
         if 1 < len(folders) == len(labels) == len(own) / 2:  # such as train/ and train_5/, each with its labels
-            splits |= _by_folder(own, name)
-            continue
-        splits[spelt] = Split(f"{name}:{spelt}", labels[0] if len(labels) == 1 and len(own) == 2 else None)
+            splits |= _splits_by_folder(own, name)
+        else:
+            splits[spelling] = Split(f"{name}:{spelling}", labels[0] if len(labels) == 1 and len(own) == 2 else None)
     if len(splits) < 2:
         return {}
-    suffixes = {suffix_of(each.path) for each in members if _split_in(each.path)}
-    others, unread = [each for each in members if not _split_in(each.path)], []
+    suffixes = {suffix_of(each.path) for each in members if split_of(each)}
+    others = [each for each in members if not split_of(each)]
+    unread = []
     for each in others:
-        if suffix_of(each.path) in suffixes - {".txt"} and len(others) <= _MOST_NAMELESS:
+        if suffix_of(each.path) in suffixes - {".txt"} and len(others) <= _MAX_SPLITS:
             splits[each.path.name.partition(".")[0]] = Split(f"{name}:{each.path}")
         else:
             unread.append(str(each.path))
-    return {
-        key: replace(split, unread=tuple(unread))
-        for key, split in sorted(splits.items(), key=lambda item: stage(item[0]))
-    }
+    return {key: replace(splits[key], unread=tuple(unread)) for key in sorted(splits, key=stage)}
 
 # %% ../../nbs/inputs/splits.ipynb #a9e4276f
 def _stem(name: str) -> str:
@@ -122,70 +124,67 @@ def _stem(name: str) -> str:
     return re.sub(r"[-_ ]*[*?][-_ *?]*", "", stem) or name
 
 
-def _inside(stream: IO[bytes], name: str) -> dict[str, Split]:
+def _splits_in_file(stream: IO[bytes], name: str) -> dict[str, Split]:
     """The sheets of a workbook, or the lists of a JSON file, that are called after splits."""
-    if peek(stream, 4).startswith(WORKBOOK_MARKS):
+    parts = []
+    if peek(stream, 4).startswith(WORKBOOK_MAGIC):
         parts = visible_sheets(open_workbook(stream))
     elif suffix_of(name) == ".json":
-        documents = list(islice(json_documents(decoded(stream, name, Hints()).read()), 2))
-        parts = split_lists(documents[0][0]) if len(documents) == 1 else []
-    else:
-        parts = []
+        text = open_text(stream, name, Hints())
+        if not peek(text, 100).lstrip().startswith("["):
+            documents = [document for document, _ in islice(parse_documents(text.read()), 2)]
+            parts = split_list_names(documents[0]) if len(documents) == 1 else []
     named = sorted((part for part in parts if stage(part) != 1), key=stage)
     unread = tuple(part for part in parts if part not in named)
     return {part: Split(f"{name}:{part}", unread=unread) for part in named} if len(named) > 1 else {}
 
 
-def _named(sources: Sequence[Any]) -> dict[str, Split]:
+def _name_splits(sources: Sequence[Any]) -> dict[str, Split]:
     """Each source under the shortest name that tells it from the others."""
     for shorten in (_stem, str):
-        if len(splits := {shorten(str(each)): Split(each) for each in sources}) == len(sources):
+        splits = {shorten(str(each)): Split(each) for each in sources}
+        if len(splits) == len(sources):
             return splits
     raise InputError("One input is given twice; give each split once.")
 
 
-def _in_place(name: str) -> dict[str, Split]:
+def _splits_on_disk(name: str) -> dict[str, Split]:
     path, files, parts = located(name)
-    members = [
-        Member(str(file), file.relative_to(path) if path.is_dir() else file, partial(file.open, "rb")) for file in files
-    ]
     if parts or not files or not all(file.is_file() for file in files):  # a pipe can be read only once
         return {}
+    members = disk_members(files, path if path.is_dir() else None)
     with blaming(name):
         if files == [path]:
             with members[0].open() as stream:
                 inner = archive_members(stream, name)
-                return _inside(stream, name) if inner is None else _by_word(data_files(inner), name)
+                return _splits_in_file(stream, name) if inner is None else _splits_by_word(data_files(inner), name)
         members = [each for each in data_files(members) if each.path.name != REMOVED]
-        if path.is_dir() and (splits := _by_word(members, name)):
+        splits = _splits_by_word(members, name) if path.is_dir() else {}
+        is_one_set = any(SHARD_NAME.search(each.path.name) or LABEL_FILE.search(each.path.name) for each in members)
+        if splits or is_one_set or not 0 < len(members) <= _MAX_SPLITS or are_documents(members):
             return splits
-        is_one = any(SHARD_NAME.search(each.path.name) or LABEL_FILE.search(each.path.name) for each in members)
-        is_one = is_one or not 0 < len(members) <= _MOST_NAMELESS or are_documents(members)
-        return (
-            {}
-            if is_one
-            else _named(sorted((each.name for each in members), key=lambda name: stage(PurePath(name).name)))
-        )
+        return _name_splits([each.name for each in sorted(members, key=lambda each: stage(each.path.name))])
 
 
-def _on_the_hub(name: str) -> dict[str, Split]:
+def _splits_on_hub(name: str) -> dict[str, Split]:
     return {each: Split(f"{name}:{each}") for each in hub_split_names(name)}
 
 
 def splits_of(data: Any, *, is_whole: bool = False) -> dict[str, Split]:
-    """The splits of a mapping, of one place, or of a list of paths. `is_whole` takes one place as one split."""
+    """Find the splits of a mapping, one place or a list of paths, in order. `is_whole` takes one place as one split."""
     if isinstance(data, Mapping) and not TEXT_NAMES.isdisjoint(data) and "label" in data:  # columns, and not splits
         splits = {"data": Split(pd.DataFrame(data))}
     elif isinstance(data, Mapping):
         splits = {str(name): Split(source) for name, source in data.items()}
     elif isinstance(data, str | os.PathLike):
-        find = _on_the_hub if str(data).startswith("hf:") else _in_place
-        splits = ({} if is_whole else find(str(data))) or _named([data])
+        find = _splits_on_hub if str(data).startswith("hf:") else _splits_on_disk
+        splits = ({} if is_whole else find(str(data))) or _name_splits([data])
     elif are_paths(data):
-        splits = _named(data) if data[1:] else splits_of(data[0], is_whole=is_whole)
+        splits = _name_splits(data) if len(data) > 1 else splits_of(data[0], is_whole=is_whole)
     else:
         splits = {"data": Split(data)}
     if not splits:
         raise InputError("There are no splits; give a name and the rows of each.")
+    # A name that says nothing keeps its place after a later stage.
     stages = accumulate(map(stage, splits), lambda before, own: max(before, own) if own == 1 else own)
     return dict(item for _, item in sorted(zip(stages, splits.items(), strict=True), key=lambda each: each[0]))
