@@ -178,7 +178,7 @@ def _experiment(profile: Profile, design: Design) -> Experiment:
         seeds=design.seeds(profile),
         summary=SUMMARY if design in STUDY else None,
         parent=design.parent.name if design.parent else None,
-        run_in_parallel=not (design.tuned or profile.exact_probes),
+        seeds_share_job=not (design.tuned or profile.exact_probes),
         is_slow=bool(design.tuned),
         is_essential=True,
     )

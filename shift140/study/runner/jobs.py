@@ -62,7 +62,7 @@ def plan(profile: Profile, wanted: Wanted) -> list[Job]:
     makes: dict[tuple[str, tuple[int, ...]], dict[str, Sequence[int]]] = defaultdict(dict)
     for name, seeds in wanted.items():
         if not (name in children or experiments[name].parent):
-            for group in [tuple(seeds)] if experiments[name].run_in_parallel else [(seed,) for seed in seeds]:
+            for group in [tuple(seeds)] if experiments[name].seeds_share_job else [(seed,) for seed in seeds]:
                 makes[experiments[name].family or name, group][name] = list(group)
     jobs = [Job(*key, made) for key, made in makes.items()]
     jobs += [job for name in children for job in _parents_jobs(experiments[name], children[name], wanted)]

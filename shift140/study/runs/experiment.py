@@ -127,7 +127,7 @@ class Experiment:
 
     parent: str | None = None  # whose trained model it builds on
     family: str | None = None  # whose members share a job for each seed
-    run_in_parallel: bool = False  # whether all its seeds share a job
+    seeds_share_job: bool = False
     is_slow: bool = False  # and so runs after the quick ones, as families do
     groups: tuple[str, ...] = ()  # names that ask for it, besides its family's
     on_request: bool = False  # whether it runs only when named
