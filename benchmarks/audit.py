@@ -17,11 +17,11 @@ from harness import RESULTS, kept
 from sklearn.metrics import roc_auc_score
 
 import shift140
-from shift140.encode.reader import whole
+from shift140.encode.reader import embed_by_passages
 from shift140.explain.leaks import find_copies
-from shift140.inputs.pool import Collection
+from shift140.inputs.pool import PartPool
 from shift140.inputs.reading import read
-from shift140.inputs.text import masked
+from shift140.inputs.text import mask_links
 
 Peer = Callable[..., Any]
 FLIPPED, LABELLED_ROWS, SOUND_TRIALS = 0.05, 3000, 100
@@ -42,7 +42,7 @@ def _word_changed(text: str, words: list[str], rng: np.random.Generator) -> str:
 
 def planted_copies(texts: list[str], peer: Peer) -> dict[str, Any]:
     """Three quarters of the texts train. The others test, beside half as many copies, of five kinds in turn."""
-    rng, texts = np.random.default_rng(0), [*{masked(text): text for text in pool(texts)}.values()]
+    rng, texts = np.random.default_rng(0), [*{mask_links(text): text for text in pool(texts)}.values()]
     train, fresh, words = texts[: len(texts) * 3 // 4], texts[len(texts) * 3 // 4 :], " ".join(texts[:200]).split()
     edits = {
         "exact": str,
@@ -53,7 +53,7 @@ def planted_copies(texts: list[str], peer: Peer) -> dict[str, Any]:
     }
     kinds = np.resize([*edits], len(fresh) // 2)
     test = [edits[kind](text) for kind, text in zip(kinds, train, strict=False)] + fresh
-    copies = find_copies(Collection({"train": read(train, "train"), "test": read(test, "test")}), 0.75)
+    copies = find_copies(PartPool({"train": read(train, "train"), "test": read(test, "test")}), 0.75)
     found = {"shift140": copies.across(np.arange(2))["row"] - len(train)} | peer("copies", train=train, test=test)
     flags = {tool: np.isin(np.arange(len(test)), rows) for tool, rows in found.items()}
     return {
@@ -70,7 +70,11 @@ def _doubts(rows: pd.DataFrame, peer: Peer) -> dict[str, np.ndarray]:
     """Each tool's score for each row. One that the audit does not list has 0."""
     listed, ours = pd.DataFrame(shift140.audit(rows[["text", "label"]]).to_dict()["doubtful"]), np.zeros(len(rows))
     ours[listed["position"]] = listed["score"]
-    theirs = peer("labels", vectors=whole(shift140.embed, rows["text"].tolist()), labels=pd.factorize(rows["label"])[0])
+    theirs = peer(
+        "labels",
+        vectors=embed_by_passages(shift140.embed, rows["text"].tolist()),
+        labels=pd.factorize(rows["label"])[0],
+    )
     return {"shift140": ours, "Datalab": np.array(theirs)}
 
 
@@ -120,7 +124,7 @@ def counts(found: dict[str, Any]) -> dict[str, Any]:
 
 def sound_bills(rows: pd.DataFrame) -> dict[str, Any]:
     """The problems found when 300 distinct rows are split at random."""
-    rows, found = rows[~rows["text"].map(masked).duplicated()].sample(LABELLED_ROWS, random_state=0), []
+    rows, found = rows[~rows["text"].map(mask_links).duplicated()].sample(LABELLED_ROWS, random_state=0), []
     for trial in range(SOUND_TRIALS):
         some = rows.sample(300, random_state=trial)
         found.append(

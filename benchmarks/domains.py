@@ -9,7 +9,7 @@ import pandas as pd
 from cases import clinc, lines, sample
 
 import shift140
-from shift140.advice.rows import Task, task_of
+from shift140.advice.rows import Task, make_task
 from shift140.study.corpora.corpus import clean_tweet, load_corpus
 
 SIZE = 1000
@@ -79,7 +79,7 @@ def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
 def task_between(reference: pd.DataFrame, current: pd.DataFrame, precision: str | None = None) -> Task:
     """The rows that the check would draw from two labelled tables."""
     embed = partial(shift140.embed, precision=precision)
-    return task_of(reference["text"], reference["label"], current["text"], current["label"], embed)
+    return make_task(reference["text"], reference["label"], current["text"], current["label"], embed)
 
 
 def with_new_classes(train: pd.DataFrame, traffic: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -15,33 +15,43 @@ from harness import ALPHA, PERMUTATIONS, RESULTS, kept
 from numpy.typing import NDArray
 
 from shift140.advice.encoders import SECOND
-from shift140.advice.harm import answers_of, assess
-from shift140.advice.label_free import LEAST_OVERLAP, Answers, Guess, guess, overlap, second_opinion, seconded
-from shift140.advice.rows import held_out
-from shift140.detect.intervals import prediction_powered_share, wilson
+from shift140.advice.harm import assess_harm, calibrated_predictions
+from shift140.advice.label_free import (
+    LEAST_OVERLAP,
+    LabelFreeEstimate,
+    Predictions,
+    label_free_estimate,
+    overlap,
+    second_opinion,
+    second_probe_agreement,
+)
+from shift140.advice.rows import cross_val_probabilities
+from shift140.detect.intervals import prediction_powered_share, wilson_interval
 from shift140.encode.encoder import view_of
 from shift140.encode.stored import Encoding
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
 
 
-def with_few_labels(current: Answers, guesses: NDArray[Any], count: int) -> dict[str, float]:
+def with_few_labels(current: Predictions, guesses: NDArray[Any], count: int) -> dict[str, float]:
     """Over random sets of labelled rows: how often the interval holds the accuracy on all, and its width."""
     rng, right, found = np.random.default_rng(count), current.is_right, []
     for is_known in rng.random((DRAWS, len(right))).argsort(axis=1) < count:
         _, low, high = prediction_powered_share(right, is_known, guesses, current.rows.clusters)
-        found.append((low <= right.mean() <= high, high - low, np.ptp(wilson(right[is_known].mean(), count, np.inf))))
+        found.append(
+            (low <= right.mean() <= high, high - low, np.ptp(wilson_interval(right[is_known].mean(), count, np.inf)))
+        )
     return dict(zip(("held", "width", "width alone"), np.mean(found, axis=0), strict=True))
 
 
 def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     """The truth for one pair, our guess's parts, and the baselines from the same probe."""
     task = task_between(reference, current)
-    raw = held_out(task)
-    first, second = answers_of(task, *raw)
-    support = seconded(task, view_of(Encoding(SECOND).open()).embed, first, second)
+    raw = cross_val_probabilities(task)
+    first, second = calibrated_predictions(task, *raw)
+    support = second_probe_agreement(task, view_of(Encoding(SECOND).open()).embed, first, second)
     opinion = second_opinion(first, support)
-    accuracy, found = first.is_right.mean(), guess(first, second, opinion)
+    accuracy, found = first.is_right.mean(), label_free_estimate(first, second, opinion)
     return {
         "truth": second.is_right.mean(),
         "overlap": overlap(task.reference, task.current),
@@ -60,7 +70,9 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
 
 def least_allowance(pairs: list[dict[str, Any]]) -> float:
     """The least allowance whose range holds the truth for nine in ten of the pairs that are not declined."""
-    answered = [(Guess(**pair["guess"]), pair["truth"]) for pair in pairs if pair["overlap"] >= LEAST_OVERLAP]
+    answered = [
+        (LabelFreeEstimate(**pair["guess"]), pair["truth"]) for pair in pairs if pair["overlap"] >= LEAST_OVERLAP
+    ]
     for allowance in np.arange(0, 0.3, 0.005):
         ranges = [(*found.bounds(allowance)[1:], truth) for found, truth in answered]
         if np.mean([low <= truth <= high for low, high, truth in ranges]) >= COVERAGE:
@@ -72,7 +84,7 @@ def ranges(pairs: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Each pair's estimate and range, with an allowance that was set without either of its domains."""
     domains = {name: set(name.split(" to ")) for name in pairs}
     bounds = {
-        name: Guess(**pair["guess"]).bounds(
+        name: LabelFreeEstimate(**pair["guess"]).bounds(
             least_allowance([pairs[other] for other in pairs if not domains[other] & domains[name]])
         )
         for name, pair in pairs.items()
@@ -105,7 +117,9 @@ def kinds(domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     found = []
     for change, reference, current in planted(domains):
         task = task_between(reference, current)
-        evidence = assess(task, *answers_of(task, *held_out(task)), PERMUTATIONS, seed=0)[0].kinds
+        evidence = assess_harm(
+            task, *calibrated_predictions(task, *cross_val_probabilities(task)), PERMUTATIONS, seed=0
+        )[0].kinds
         found.append((change, evidence.balance <= ALPHA, (evidence.meaning or 1) <= ALPHA))
     table = pd.DataFrame(found, columns=["change", "balance", "meaning"]).groupby("change", sort=False)
     return table.mean().assign(trials=table.size()).to_dict("index")

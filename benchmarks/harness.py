@@ -13,7 +13,7 @@ import numpy as np
 from cases import Case
 
 import shift140
-from shift140.detect.permutation import fixed_generator, permutations_for, seeded
+from shift140.detect.permutation import fixed_generator, permutations_for, shuffle_generator
 from shift140.detect.sample import Sample, draw_sample
 from shift140.detect.shift_test import permutation_test
 from shift140.encode.reader import Reader
@@ -42,7 +42,7 @@ class Bench:
         with patch.object(Encoding, "open", _open_once):
             encoders = open_encoders(pool, Encoding(self.model))
         if (models := (encoders.first.snapshot.name, encoders.second_model)) not in self.readers:
-            reader = self.readers[models] = encoders.reader.remembering()
+            reader = self.readers[models] = encoders.reader.memoised()
             for embed in filter(None, (reader, reader.second)):
                 embed(self.texts)
         return self.readers[models]
@@ -52,7 +52,7 @@ class Bench:
 
     def alarms(self, pool: Pool, seed: int) -> bool:
         sample = self.sample(pool, rng := fixed_generator())
-        return permutation_test(sample, PERMUTATIONS, seeded(rng, seed)).p_value <= ALPHA
+        return permutation_test(sample, PERMUTATIONS, shuffle_generator(rng, seed)).p_value <= ALPHA
 
 
 def pool_of(reference: Sequence[str], current: Sequence[str], groups: list[str | None] | None = None) -> Pool:

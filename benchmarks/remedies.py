@@ -11,9 +11,9 @@ import typer
 from domains import sentiment_domains, task_between
 from harness import RESULTS, kept
 
-from shift140.advice.remedies import Remedy, most_useful, probe_remedies
-from shift140.advice.rows import Rows, Task, importance_weights, log_ratios
-from shift140.advice.tuning import SCHEDULE, fine_tuned
+from shift140.advice.remedies import Remedy, diverse_margin_sample, probe_remedies
+from shift140.advice.rows import Rows, Task, importance_weights, log_density_ratios
+from shift140.advice.tuning import SCHEDULE, fine_tune_view
 from shift140.encode.encoder import View, view_of
 from shift140.encode.stored import Encoding
 from shift140.train.probe import Probe
@@ -31,7 +31,7 @@ def measure(task: Task, tuned: dict[str, tuple[View, Probe]]) -> dict[str, Any]:
         task.current[: min(SCORED, len(task.current) // 2)],
         task.current[min(SCORED, len(task.current) // 2) :],
     )
-    probes = probe_remedies(task.reference, importance_weights(log_ratios(task)[0]), 2)
+    probes = probe_remedies(task.reference, importance_weights(log_density_ratios(task)[0]), 2)
     scores = {name: accuracy(remedy, others[:LABELS], test) for name, remedy in probes.items()}
     for name, (view, head) in tuned.items():
         labelled, unseen = (replace(rows, vectors=view.embed(rows.texts)) for rows in (others[:LABELS], test))
@@ -41,7 +41,7 @@ def measure(task: Task, tuned: dict[str, tuple[View, Probe]]) -> dict[str, Any]:
     chances, picking = probes["reference"](others)(others.vectors), []
     for seed in range(DRAWS):
         sets = {"random": np.random.default_rng(seed).permutation(len(others))[: LABELS // 2]}
-        sets["picked"] = most_useful(others.vectors, chances, LABELS // 2, seed)
+        sets["picked"] = diverse_margin_sample(others.vectors, chances, LABELS // 2, seed)
         picking.append({way: accuracy(probes["both"], others[rows], test) for way, rows in sets.items()})
     return {"accuracy": scores, "picking": pd.DataFrame(picking).mean().to_dict()}
 
@@ -50,7 +50,9 @@ def from_domain(name: str, domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """Every pair that has this reference, which is fine-tuned on once."""
     tasks = {other: task_between(domains[name], table, "float32") for other, table in domains.items() if other != name}
     view, rows = view_of(Encoding(precision="float32").open()), next(iter(tasks.values())).reference
-    tuned = {way: fine_tuned(view, rows, 2, 0, SCHEDULE.epochs, probe_first=way == "lp_ft") for way in ("ft", "lp_ft")}
+    tuned = {
+        way: fine_tune_view(view, rows, 2, 0, SCHEDULE.epochs, probe_first=way == "lp_ft") for way in ("ft", "lp_ft")
+    }
     return {other: measure(task, tuned) for other, task in tasks.items()}
 
 

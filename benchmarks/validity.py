@@ -18,7 +18,7 @@ import shift140
 from shift140.detect.features import RowFeatures
 from shift140.detect.intervals import AucEstimate
 from shift140.detect.sample import Sample, Units
-from shift140.detect.shift_test import PENALTIES, effect_size
+from shift140.detect.shift_test import RIDGE_PENALTIES, effect_size
 from shift140.encode.encoder import open_encoder
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
@@ -100,7 +100,7 @@ def normal_intervals(sizes: tuple[int, int], width: int, gap: float) -> dict[str
         is_current, vectors = rng.permutation(rows) >= sizes[0], rng.normal(size=(len(rows), width)).astype(np.float32)
         vectors[is_current, 0] += gap
         effects.append(effect_size(Sample(Units.singles(is_current), RowFeatures(vectors)), rng))
-        direction = RidgeCV(PENALTIES).fit(vectors / np.sqrt(width), is_current).coef_
+        direction = RidgeCV(RIDGE_PENALTIES).fit(vectors / np.sqrt(width), is_current).coef_
         fitted.append(stats.norm.cdf(gap * direction[0] / np.linalg.norm(direction) / np.sqrt(2)))
     return _held(effects, {"best": stats.norm.cdf(gap / np.sqrt(2)), "fitted": np.array(fitted)})
 

@@ -23,7 +23,7 @@ from shift140.flows.options import (
     MonitorOptions,
     Options,
     document_options,
-    require_whole,
+    require_integer,
     takes_exactly,
 )
 from .support.errors import InputError
@@ -101,7 +101,7 @@ def shift_test(
     """
     from shift140.flows.test import run_test
 
-    require_whole("permutations", permutations, 19)  # the fewest that can reach p = 0.05
+    require_integer("permutations", permutations, 19)  # the fewest that can reach p = 0.05
     embedding: dict[str, Any] = {"model": model, "max_length": max_length, "device": device, "precision": precision}
     settings = Options(groups=groups, current_groups=current_groups, max_rows=max_rows, seed=seed, **embedding)
     return run_test(reference, current, settings, permutations, effect=effect)
@@ -140,7 +140,7 @@ def advise(
     settings = Options(**options)
     if not settings.has_labels:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
-    require_whole("to_label", to_label, 0)
+    require_integer("to_label", to_label, 0)
     if settings.model == FAST and (budget or fine_tune):
         raise InputError("The fast model has no layers to fine-tune; leave out budget and fine_tune, or the model.")
     if budget is not None and not (isinstance(budget, Real) and float(budget) >= 0):
@@ -204,17 +204,17 @@ def audit(
     - `label_column`: The classes. Default: a file of labels beside a split, or the obvious column.
     - `max_rows`: Distinct rows or groups of a split to test for shift. Copies are sought in every row.
     """
-    from shift140.explain.leaks import kinds_to_remove
-    from shift140.flows.audit_parts import open_parts
+    from shift140.explain.leaks import parse_removal_kinds
+    from shift140.flows.audit_parts import read_parts
 
     _require_known("An audit", options, AUDIT_OPTIONS)
     if options.get("max_rows") == "all":
         raise InputError("An audit seeks copies in every row, and tests samples; give max_rows a number, or use check.")
     if not (isinstance(threshold, Real) and 0.5 <= float(threshold) <= 1):
         raise InputError(f"threshold must be from 0.5 to 1, not {threshold!r}.")
-    kinds = kinds_to_remove(remove)
+    kinds = parse_removal_kinds(remove)
     settings = Options(**options)
-    opened = open_parts(data, None if by is None else str(by), settings)
+    opened = read_parts(data, None if by is None else str(by), settings)
 
     from shift140.flows.audit import Cleaning, run_audit
     from shift140.render.results import AuditResult
@@ -246,9 +246,9 @@ def monitor(
     _require_known("A monitor", options, MONITOR_OPTIONS)
     settings = MonitorOptions(time_column=time_column, every=every, false_alarm_every=false_alarm_every, **options)
 
-    from shift140.monitoring.flow import monitoring
+    from shift140.monitoring.flow import run_monitor
 
-    with monitoring(data, reference, _folder(state), settings) as result:
+    with run_monitor(data, reference, _folder(state), settings) as result:
         return result
 
 # %% ../nbs/api.ipynb #aaa90a42
@@ -283,12 +283,12 @@ def embed(
     from shift140.encode.encoder import open_encoder
     from shift140.encode.snapshot import find_model
     from shift140.inputs.dataset import as_texts
-    from shift140.render.wording import word
+    from shift140.render.wording import note_text
 
     rows = as_texts(texts, "texts")
     readout = Readout(pooling, layer, max_length, random_seed)
     encoder = open_encoder(find_model(str(model)), readout, device, precision, cache=cache)
     vectors = encoder.embed(rows)
     for note in encoder.notes:
-        warnings.warn(word(note), RuntimeWarning, stacklevel=2)
+        warnings.warn(note_text(note), RuntimeWarning, stacklevel=2)
     return vectors

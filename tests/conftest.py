@@ -79,7 +79,7 @@ def loaded_once(monkeypatch):
 def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
-    monkeypatch.setattr(encoder, "bears_integers", lambda snapshot, readout: False)
+    monkeypatch.setattr(encoder, "tolerates_int8", lambda snapshot, readout: False)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import atheris
 
 with atheris.instrument_imports(include=["shift140"]):
     from shift140 import InputError
-    from shift140.inputs.reading import Wanted, read
+    from shift140.inputs.reading import ReadOptions, read
     from shift140.inputs.sheet import with_label_file
 
 from test_exports import EXPORTS, REFUSED, zipped
@@ -25,7 +25,7 @@ SEEDS = {
     "json": (".json", ".jsonl", ".js"),
     "zip": (".csv",),
 }
-WANTED = [Wanted(), Wanted(label="label", vector=True), Wanted(roles=["user"], required=["id"])]
+WANTED = [ReadOptions(), ReadOptions(label="label", vector=True), ReadOptions(roles=["user"], required=["id"])]
 SLIPS = (TypeError, LookupError, AttributeError, ArithmeticError, NameError, AssertionError, StopIteration)
 SIDE = read(["Late", "On time"], "current")
 

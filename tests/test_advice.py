@@ -16,9 +16,9 @@ from sklearn.model_selection import cross_val_score
 
 from shift140 import InputError, advise, check, load_model, shift_test
 from shift140.advice import encoders, tuning
-from shift140.advice.harm import answers_of, assess
+from shift140.advice.harm import assess_harm, calibrated_predictions
 from shift140.advice.label_free import atc_estimate, fit_inverse_temperature
-from shift140.advice.rows import held_out, task_of
+from shift140.advice.rows import cross_val_probabilities, make_task
 from shift140.encode.readout import DEFAULT_MODEL
 from shift140.flows import check as checking
 from shift140.train.probe import Schedule
@@ -67,7 +67,7 @@ def test_accuracy_is_label_free_prediction_powered_or_measured_as_labels_allow(h
 def test_the_label_free_estimate_takes_a_second_opinion_and_says_when_it_cannot(example, monkeypatch):
     reference, current = example.source[["text", "label"]], example.target[["text"]]
     with_second = check(reference, current, label_column="label").to_dict()
-    monkeypatch.setattr(checking, "SECOND", str(Path(__file__).parent))
+    monkeypatch.setattr(checking, "SECOND_MODEL", str(Path(__file__).parent))
     alone = check(reference, current, label_column="label").to_dict()
     assert ["second encoder" in " ".join(data["warnings"]) for data in (with_second, alone)] == [False, True]
     assert [data["harm"]["second_opinion"] is None for data in (with_second, alone)] == [False, True]
@@ -108,10 +108,10 @@ def test_without_a_shift_copies_and_a_small_reference_seldom_show_a_change():
         frames = [rows.loc[rows.index.repeat(1 + 3 * rows["label"])].sample(frac=1, random_state=0) for rows in frames]
         first, second = frames
         some = [*second["label"][:300], *[None] * (len(second) - 300)]
-        task = task_of(
+        task = make_task(
             first["text"], first["label"], second["text"], some, lambda texts: hashing.transform(texts).toarray()
         )
-        result, _ = assess(task, *answers_of(task, *held_out(task)), 999, seed=0)
+        result, _ = assess_harm(task, *calibrated_predictions(task, *cross_val_probabilities(task)), 999, seed=0)
         found.append((bool(result.change), result.kinds.balance <= 0.05))
     assert np.sum(found, axis=0).max() <= 4
 
@@ -295,7 +295,7 @@ def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_pa
     assert (load_model(tmp_path).predict_proba(texts) == result.model.predict_proba(texts)).all()
     assert result.model.views_[-1].prompt == "query: "
     assert shares(model=DEFAULT_MODEL)[0] == {DEFAULT_MODEL: 1}
-    monkeypatch.setattr(encoders, "SECOND", str(tmp_path))
+    monkeypatch.setattr(encoders, "SECOND_MODEL", str(tmp_path))
     found, result = shares()
     assert (found, "was not tried" in " ".join(result.warnings)) == ({DEFAULT_MODEL: 1}, True)
 
@@ -356,10 +356,10 @@ def test_a_prediction_that_is_blank_or_no_class_is_wrong(hashed):
 @pytest.mark.parametrize("n_classes", [3, 7])
 def test_predictions_without_a_confidence_are_all_equally_sure(n_classes):
     labels, rng = np.arange(700) % n_classes, np.random.default_rng(0)
-    task = task_of(rng.random((700, 2)), labels, rng.random((700, 2)))
+    task = make_task(rng.random((700, 2)), labels, rng.random((700, 2)))
     said = np.where(rng.random(700) < 0.8, task.reference.labels, rng.integers(n_classes, size=700))
     chances = np.where(np.eye(n_classes), 0.9, 0.1 / (n_classes - 1))
-    first, second = answers_of(task, chances[said], chances[said % 2])
+    first, second = calibrated_predictions(task, chances[said], chances[said % 2])
     assert atc_estimate(first, second) == pytest.approx(first.is_right.mean())
 
 

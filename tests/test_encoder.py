@@ -20,7 +20,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from shift140 import InputError, embed
 from shift140.encode import hardware, snapshot
-from shift140.encode.bert import Bert, bears_integers
+from shift140.encode.bert import Bert, tolerates_int8
 from shift140.encode.encoder import open_encoder
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
@@ -130,7 +130,7 @@ def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
 
 
 def test_a_model_with_outlier_activations_is_not_quantised(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("shift140.encode.encoder.bears_integers", bears_integers)  # which `float32` replaces
+    monkeypatch.setattr("shift140.encode.encoder.bears_integers", tolerates_int8)  # which `float32` replaces
     folder = shutil.copytree(tiny["bert"], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
     for name in weights:

@@ -13,7 +13,7 @@ WIDTH = 64
 
 
 def test_a_rare_topic_is_found_named_and_scored_only_with_every_row(hashed, monkeypatch):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 100)
     monkeypatch.setattr("shift140.detect.full_scan._CELL", 1500)
     reference, current = sentences(2000, 1), sentences(40, 2, UNUSUAL[:10]) + sentences(1960, 3)
     assert not shift140.check(reference, current, max_rows=100).shifted
@@ -27,7 +27,7 @@ def test_a_rare_topic_is_found_named_and_scored_only_with_every_row(hashed, monk
 
 
 def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monkeypatch):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 30)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 30)
     monkeypatch.setattr("shift140.detect.full_scan._CELL", 300)
 
     def side(rng):
@@ -42,7 +42,7 @@ def test_with_copies_and_bursts_of_near_copies_it_alarms_no_more_than_alpha(monk
 
 
 def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 100)
     monkeypatch.setattr("shift140.detect.full_scan._CELL", 500)
     burst = [f"WIN a free prize now, just call our number and quote the code {code}" for code in range(1000, 1100)]
     test = shift140.shift_test(sentences(1000, 1), sentences(1000, 2) + burst, max_rows="all")
@@ -51,7 +51,7 @@ def test_a_template_that_fills_a_cell_counts_once(hashed, monkeypatch):
 
 @pytest.mark.parametrize("n_current", [1000, 50])
 def test_a_burst_of_vectors_that_fills_several_cells_counts_once(monkeypatch, n_current):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 100)
     monkeypatch.setattr("shift140.detect.full_scan._CELL", 300)
     rng = np.random.default_rng(0)
     reference, current, burst = np.split(rng.normal(size=(1700 + n_current, 32)), [1000, -700])
@@ -63,7 +63,7 @@ def test_a_burst_of_vectors_that_fills_several_cells_counts_once(monkeypatch, n_
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-25, 0), (1e20, 0), (1, 1e9)])
 def test_the_census_does_not_depend_on_the_vectors_scale(monkeypatch, scale, offset):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 100)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 100)
     reference, current = np.random.default_rng(0).normal(size=(2, 1000, 24))
     current[:40] = 1.5 + 0.6 * current[:40]
     test = shift140.shift_test(scale * reference + offset, scale * current + offset, max_rows="all")
@@ -71,7 +71,7 @@ def test_the_census_does_not_depend_on_the_vectors_scale(monkeypatch, scale, off
 
 
 def test_a_rare_topic_is_listed_beside_a_broad_change_and_a_repeated_text(hashed, monkeypatch):
-    monkeypatch.setattr("shift140.flows.options._USUAL_ROWS", 40)
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 40)
     current = sentences(30, 2, UNUSUAL[:10]) + sentences(1970, 3) + ["out of office"] * 900
     changes = shift140.check(sentences(2000, 1), [*map(str.upper, current)], max_rows="all").to_dict()["changes"]
     assert {"form", "repeat"} <= {change["kind"] for change in changes}

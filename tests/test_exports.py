@@ -26,8 +26,8 @@ import xlwt
 from pyarrow import feather
 
 from shift140 import InputError, check
-from shift140.inputs.reading import Wanted, read
-from shift140.render.wording import word
+from shift140.inputs.reading import ReadOptions, read
+from shift140.render.wording import note_text
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -47,11 +47,11 @@ def saved(name, content):
 
 
 def texts_of(source, *columns, **wanted):
-    return read(source, "reference", Wanted(columns, **wanted)).texts()
+    return read(source, "reference", ReadOptions(columns, **wanted)).texts()
 
 
 def notes_of(source):
-    return " ".join(map(word, read(source, "reference").notes))
+    return " ".join(map(note_text, read(source, "reference").notes))
 
 
 def lines(make, texts=TEXTS):
@@ -279,7 +279,7 @@ def test_one_name_reaches_any_field_through_lists_and_json():
     rows = read(
         saved("a.csv", table(trace)),
         "reference",
-        Wanted(["body.messages.content"], required=["body.meta.user", "body.meta.at.day"]),
+        ReadOptions(["body.messages.content"], required=["body.meta.user", "body.meta.at.day"]),
     )
     assert (rows.texts(), *(cells.tolist() for cells in rows.columns.values())) == (TEXTS, IDS, [5] * 100)
 
@@ -378,7 +378,7 @@ def test_a_folder_of_documents_has_a_row_for_each_and_its_subfolders_as_labels()
     for name, text in documents.items():
         saved(f"reviews/{name}", text + "\n")
     for source in ("reviews", saved("reviews.zip", zipped(**documents))):
-        rows = read(source, "reference", Wanted(required=["label"]))
+        rows = read(source, "reference", ReadOptions(required=["label"]))
         assert (rows.texts(), rows.columns["label"].tolist()) == (list(documents.values()), sorted(LABELS))
     assert "--label-column label" in notes_of("reviews")
     for number in range(10):

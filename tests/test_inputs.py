@@ -15,8 +15,8 @@ from huggingface_hub import constants
 
 from shift140 import InputError
 from shift140.inputs import reading, streams
-from shift140.inputs.reading import Wanted
-from shift140.render.wording import word
+from shift140.inputs.reading import ReadOptions
+from shift140.render.wording import note_text
 
 TEXTS = [
     "The café took £5, and kept the change ",
@@ -34,9 +34,9 @@ CSV = FRAME.to_csv(index=False, lineterminator="\r\n")
 
 def read(folder, name, content, *columns):
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    side = reading.read(folder / name, "reference", Wanted(columns))
+    side = reading.read(folder / name, "reference", ReadOptions(columns))
     return SimpleNamespace(
-        texts=side.texts(), notes=list(map(word, side.notes)), text_columns=list(side.source.text_columns)
+        texts=side.texts(), notes=list(map(note_text, side.notes)), text_columns=list(side.source.text_columns)
     )
 
 

@@ -82,7 +82,7 @@ def test_each_shard_may_number_its_classes_in_its_own_order(clean):
 
 
 def test_embedding_keeps_the_names_of_stored_classes(call, monkeypatch):
-    monkeypatch.setattr("shift140.encode.stored.Local.embed", lambda _, __, shards: [(0, np.ones((60, 4)))])
+    monkeypatch.setattr("shift140.encode.stored.LocalEngine.embed", lambda _, __, shards: [(0, np.ones((60, 4)))])
     with_class_label(CURRENT, ["pos", "neg"]).to_parquet("current.parquet")
     assert call("embed", "current.parquet", "--out", "vectors", "--keep-column", "label")[0] == 0
     assert pd.read_parquet("vectors")["label"].tolist() == CURRENT["label"].tolist()

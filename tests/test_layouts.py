@@ -19,7 +19,7 @@ from tokenizers import Tokenizer
 
 from shift140 import InputError, embed, load_model
 from shift140.encode.bert import Bert
-from shift140.encode.encoder import is_cut, is_foreign, open_encoder, reopen_encoder
+from shift140.encode.encoder import is_out_of_vocabulary, is_truncated, open_encoder, reopen_encoder
 from shift140.encode.hardware import Hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
@@ -201,7 +201,7 @@ def test_a_chat_template_is_applied_and_is_part_of_the_revision(saved, tiny):
     folder = saved(reader, modules.Pooling(32, "lasttoken"))
     assert "message" in reader.modality_config
     encoder = assert_as_sentence_transformers(folder)
-    assert is_cut(encoder, TEXTS[:2]).tolist() == [False, True]
+    assert is_truncated(encoder, TEXTS[:2]).tolist() == [False, True]
     (folder / "chat_template.jinja").write_text(CHAT.replace(":", "!"))
     assert find_model(str(folder)).revision != encoder.snapshot.revision
 
@@ -226,8 +226,8 @@ def test_a_length_limit_is_capped_only_by_a_table_of_positions(saved, tiny):
 def test_static_embeddings_can_be_read_only_in_their_own_way(saved, tiny):
     folder = saved(modules.StaticEmbedding(Tokenizer.from_file(f"{tiny['bert']}/tokenizer.json"), embedding_dim=8))
     encoder = assert_as_sentence_transformers(folder, [*TEXTS, ""])
-    assert not is_cut(encoder, TEXTS).any()
-    assert is_foreign(encoder, ["the bus", "Автобус"]).tolist() == [False, True]
+    assert not is_truncated(encoder, TEXTS).any()
+    assert is_out_of_vocabulary(encoder, ["the bus", "Автобус"]).tolist() == [False, True]
     assert "leave out pooling" in refusal(folder, pooling="first")
     assert "leave out max_length" in refusal(folder, max_length=4)
 

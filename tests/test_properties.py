@@ -14,7 +14,7 @@ from shift140.encode.stored import Encoding
 from shift140.flows.check import run_check
 from shift140.flows.options import Options
 from shift140.inputs import dataset as dataset_module
-from shift140.inputs.reading import Wanted, read
+from shift140.inputs.reading import ReadOptions, read
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]
@@ -54,7 +54,7 @@ ROWS = st.lists(st.tuples(st.text("ab \n", max_size=3), st.sampled_from(["x", "y
 @given(rows=ROWS, data=st.data())
 def test_a_view_holds_the_rows_that_a_frame_would(rows, data):
     frame = pd.DataFrame([("some words", "x"), *rows], columns=["text", "kind"], dtype=object)
-    whole = read(frame, "reference", Wanted(["text"], required=["kind"]))
+    whole = read(frame, "reference", ReadOptions(["text"], required=["kind"]))
     view = whole = replace(
         whole, labels=np.arange(len(frame)), groups=np.arange(len(frame)), probabilities={"p": np.arange(len(frame))}
     )

@@ -12,8 +12,8 @@ from made_up import sentences
 
 from shift140 import InputError, audit, check
 from shift140.inputs.labels import as_labels
-from shift140.inputs.reading import Wanted, read
-from shift140.render.wording import word
+from shift140.inputs.reading import ReadOptions, read
+from shift140.render.wording import note_text
 
 TEXTS, ANSWERS = sentences(12, 1), sentences(12, 2, lengths=(50, 60))
 pytestmark = pytest.mark.usefixtures("here")
@@ -21,11 +21,11 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def rows_of(records, **wanted):
     Path("log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    return read("log.jsonl", "reference", Wanted(**wanted))
+    return read("log.jsonl", "reference", ReadOptions(**wanted))
 
 
 def warnings_of(rows):
-    return " ".join(map(word, rows.notes))
+    return " ".join(map(note_text, rows.notes))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_columns_of_sentences_are_all_read(inputs):
     rows = read(frame, "reference")
     assert rows.texts() == ["\n".join(filter(None, row)) for row in frame.to_numpy()]
     with pytest.raises(InputError, match=r"lacks 'instruction' .* give --text-column"):
-        read(frame.drop(columns="instruction"), "current", Wanted(preferred=rows.source.text_columns))
+        read(frame.drop(columns="instruction"), "current", ReadOptions(preferred=rows.source.text_columns))
 
 
 def test_a_short_input_is_read_with_its_instruction_and_a_note_is_not():
@@ -74,7 +74,7 @@ def test_titles_are_not_taken_for_names():
 def test_short_cells_that_may_be_a_row_are_said_to_be_taken_for_a_header():
     Path("rows.json").write_text(json.dumps([["my name is Ann", "greeting"], *([text, "card"] for text in TEXTS)]))
     rows = read("rows.json", "reference")
-    assert (rows.source.sure_columns, "first row was taken for a header" in warnings_of(rows)) == ((), True)
+    assert (rows.source.storable_columns, "first row was taken for a header" in warnings_of(rows)) == ((), True)
 
 
 def test_a_column_that_is_called_the_text_is_read_alone_and_the_others_are_named():
@@ -85,7 +85,7 @@ def test_a_column_that_is_called_the_text_is_read_alone_and_the_others_are_named
 def test_a_sheet_from_an_api_has_a_header_and_may_be_ragged():
     values = [["text", "label"], *([text, "a"] for text in TEXTS[:-1]), TEXTS[-1:]]
     Path("sheet.json").write_text(json.dumps({"range": "Sheet1!A1:B13", "majorDimension": "ROWS", "values": values}))
-    rows = read("sheet.json", "reference", Wanted(label="label"))
+    rows = read("sheet.json", "reference", ReadOptions(label="label"))
     assert (rows.texts(), as_labels(rows.columns["label"], "", 12).tolist()) == (TEXTS, ["a"] * 11 + [None])
 
 
@@ -111,7 +111,7 @@ def test_a_first_row_that_may_be_a_header_is_said_to_be_taken_for_a_text():
     header = "Please tell us what you think of our service."
     pd.DataFrame({header: TEXTS}).to_csv("survey.csv", index=False)
     assert "first row was taken for a text" in warnings_of(read("survey.csv", "reference"))
-    assert read("survey.csv", "reference", Wanted([header])).texts() == TEXTS
+    assert read("survey.csv", "reference", ReadOptions([header])).texts() == TEXTS
     pd.DataFrame({"text": TEXTS, "label": ["a", "b"] * 6}).to_csv("plain.csv", index=False, header=False)
     assert read("plain.csv", "reference").notes == ()
 
@@ -191,7 +191,7 @@ def test_a_datasets_transform_is_applied():
     rows = plain.cast_column("label", datasets.ClassLabel(names=["no", "yes"])).with_transform(
         lambda batch: {"text": [text.upper() for text in batch["raw"]], "label": batch["label"]}
     )
-    found = read(rows, "reference", Wanted(label="label"))
+    found = read(rows, "reference", ReadOptions(label="label"))
     assert (found.texts(), found.columns["label"].tolist()) == ([text.upper() for text in TEXTS], ["no", "yes"] * 6)
 
 

@@ -17,7 +17,7 @@ from shift140.detect.shift_test import permutation_test
 from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
 from shift140.encode.reader import Reader
-from shift140.encode.readout import SECOND
+from shift140.encode.readout import SECOND_MODEL
 from shift140.flows import encoders
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
@@ -64,7 +64,9 @@ def test_a_limit_in_tokens_still_reads_only_the_start(hashed):
 def test_a_very_long_text_is_sampled_across_and_that_is_said(hashed, monkeypatch):
     embed, embedded = Encoder.embed, []
     monkeypatch.setattr(Encoder, "embed", lambda self, texts: embedded.extend(texts) or embed(self, texts))
-    result = check(sentences(12, 1), [*sentences(11, 2), " ".join(sentences(20_000, 3)) + " the end"], model=SECOND)
+    result = check(
+        sentences(12, 1), [*sentences(11, 2), " ".join(sentences(20_000, 3)) + " the end"], model=SECOND_MODEL
+    )
     assert len({*embedded}) == 23 + 24
     assert any(text.endswith("the end") for text in embedded)
     assert any("24 passages spread from start to end" in warning for warning in result.warnings)
@@ -97,14 +99,14 @@ def test_a_saved_model_reads_to_the_end_and_an_older_one_reads_as_it_did(tmp_pat
 
 @pytest.mark.parametrize("words", [RUSSIAN, GERMAN], ids=["Russian", "German"])
 def test_another_language_on_either_side_brings_the_multilingual_model(hashed, monkeypatch, tiny, words):
-    monkeypatch.setattr(encoders, "MULTILINGUAL", tiny["bert"])
+    monkeypatch.setattr(encoders, "MULTILINGUAL_MODEL", tiny["bert"])
     english = sentences(30, 1, ["the", "bus", "was", "late", "again", "and", "soup", "cold", "tea", "is", "warm"])
     for sides in [(english, sentences(20, 2, words)), (sentences(20, 2, words), english)]:
         data = check(*sides).to_dict()
         assert (data["settings"]["model"], data["settings"]["second_model"]) == (tiny["bert"], None)
         assert f"not in English, so they were read with {tiny['bert']}" in " ".join(data["warnings"])
     few = check(english, sentences(5, 2, words)).to_dict()["settings"]
-    assert (few["model"], few["second_model"]) == (shift140.DEFAULT_MODEL, SECOND)
+    assert (few["model"], few["second_model"]) == (shift140.DEFAULT_MODEL, SECOND_MODEL)
 
 
 def test_a_machine_with_only_the_default_model_still_checks(hashed, monkeypatch):

@@ -56,7 +56,7 @@ def _add_larger(stacker: Stacker, shortlist: Shortlist, deadline: float) -> None
         return
     texts = stacker.table.rows.texts
     for view in shortlist.large():
-        timed = view.prompted(texts[:: max(1, len(texts) // _TIMED_TEXTS)])
+        timed = view.add_prompt(texts[:: max(1, len(texts) // _TIMED_TEXTS)])
         engine = view.encoder.engine  # loaded before the clock starts, and with no cache
         start = time.monotonic()
         engine.embed(timed)
@@ -70,7 +70,7 @@ _EMBEDDING_COST = 0.4  # of embedding a row, as a share of training on it
 
 
 def _add_fine_tuned(stacker: Stacker, leader: int, remedies: list[str], deadline: float, seed: int) -> None:
-    from shift140.advice.tuning import SCHEDULE, fine_tuned, seconds_per_row  # which imports torch
+    from shift140.advice.tuning import SCHEDULE, fine_tune_view, seconds_per_row  # which imports torch
 
     table, view = stacker.table, stacker.views[leader]
     is_first_fold = ~table.is_current & (table.folds == 0)
@@ -92,7 +92,7 @@ def _add_fine_tuned(stacker: Stacker, leader: int, remedies: list[str], deadline
     say(f"Fine-tuning on {len(train):,} rows will take about {duration} on {view.encoder.hardware.name}.")
 
     for name in remedies:
-        tuned, head = fine_tuned(view, train, table.n_classes, seed, epochs, probe_first=name == "lp_ft")
+        tuned, head = fine_tune_view(view, train, table.n_classes, seed, epochs, probe_first=name == "lp_ft")
         stacker.tuned[name] = len(stacker.views), head
         stacker.add(tuned)
     stacker.table = replace(stacker.table, rows=replace(table.rows, is_scored=rows.is_scored & is_validation))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import remedies
 from .budget import Stacker
-from .harm import FEWEST_ROWS, Harm, Judged, harm_from_labels, too_few_examples
+from .harm import FEWEST_ROWS, Evaluation, Harm, harm_from_labels, too_few_examples
 from .remedies import CurvePoint, LabellingProgress, Remedy, RemedyScore
 from .rows import Rows
 from .stacking import Ensemble, Table
@@ -50,7 +50,7 @@ class Advice:
         return next(each for each in self.remedies if each.name == "both")
 
 # %% ../../nbs/advice/choice.ipynb #9a5ff4ad
-def _expected_accuracy(evaluation: Judged, table: Table, ensemble: Ensemble) -> Harm:
+def _expected_accuracy(evaluation: Evaluation, table: Table, ensemble: Ensemble) -> Harm:
     reference = replace(evaluation.reference, probabilities=ensemble.out_of_fold[~table.is_current])
     reference = reference[table.rows.is_scored[~table.is_current]]
     current = replace(evaluation.current, probabilities=ensemble.out_of_fold[table.is_current & table.rows.is_uniform])
@@ -81,7 +81,7 @@ def _evaluate_trained(stacker: Stacker, ensemble: Ensemble, on_current: Remedy) 
     return right
 
 
-def make_advice(evaluation: Judged, weights: NDArray[Any], stacker: Stacker, ensemble: Ensemble) -> Advice:
+def make_advice(evaluation: Evaluation, weights: NDArray[Any], stacker: Stacker, ensemble: Ensemble) -> Advice:
     """Evaluate the ensemble beside the remedies, and choose. `weights` are the reference's importance weights."""
     task, current = evaluation.task, evaluation.current
     labelled = task.current[task.current.is_labelled]

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .label_free import Answers
+from .label_free import Predictions
 from .rows import Rows
 from ..detect.intervals import jackknife
 from ..detect.permutation import split_p_values
@@ -47,7 +47,7 @@ class Confusion:
     rows: int
 
 
-def accuracy_by_class(classes: list[str], reference: Answers, scored: Answers | None) -> list[ClassAccuracy]:
+def accuracy_by_class(classes: list[str], reference: Predictions, scored: Predictions | None) -> list[ClassAccuracy]:
     """Each class's recall, the worst first: on the scored current rows, or on the reference if there are none."""
     found = []
     for label, name in enumerate(classes):
@@ -62,7 +62,7 @@ def accuracy_by_class(classes: list[str], reference: Answers, scored: Answers | 
     return sorted(found, key=lambda each: (each.current_accuracy if scored else each.reference_accuracy, each.high))
 
 
-def top_confusions(classes: list[str], scored: Answers) -> list[Confusion]:
+def top_confusions(classes: list[str], scored: Predictions) -> list[Confusion]:
     """The commonest confusions. An output of the user's model that names no class is left out."""
     wrong = scored[~scored.is_right & (scored.predicted < len(classes))]
     pairs = list(zip(wrong.rows.labels.tolist(), wrong.predicted.tolist(), strict=True))
@@ -74,7 +74,7 @@ def top_confusions(classes: list[str], scored: Answers) -> list[Confusion]:
     ][:_MAX_CONFUSIONS]
 
 # %% ../../nbs/advice/diagnosis.ipynb #98e9f996
-def macro_f1(classes: list[str], predictions: Answers) -> float | None:
+def macro_f1(classes: list[str], predictions: Predictions) -> float | None:
     """The macro-averaged F1 score, or None if there are too few rows for so many classes."""
     from sklearn.metrics import f1_score
 
@@ -126,7 +126,9 @@ _MIN_REFERENCE_ROWS = 10  # at a density ratio, for the sides to share it
 _MIN_SHARED_ROWS = 30  # current rows at shared ratios, for there to be a test
 
 
-def concept_shift_p_value(reference: Answers, current: Answers, permutations: int, rng: Generator) -> float | None:
+def concept_shift_p_value(
+    reference: Predictions, current: Predictions, permutations: int, rng: Generator
+) -> float | None:
     """A stratified permutation test of whether like texts get other labels; None if the sides share too few."""
     current = current[current.rows.labels <= reference.rows.labels.max()]
     is_current = np.arange(len(reference.rows) + len(current.rows)) >= len(reference.rows)

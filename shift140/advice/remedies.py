@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Remedy', 'ROUND', 'probe_remedies', 'cross_validate', 'CurvePoint', 'learning_curve', 'Gain', 'paired_gain',
-           'RemedyScore', 'score_remedies', 'LabellingProgress', 'forecast_gain', 'labelling_progress', 'most_useful',
-           'rows_to_label']
+           'RemedyScore', 'score_remedies', 'LabellingProgress', 'forecast_gain', 'labelling_progress',
+           'diverse_margin_sample', 'rows_to_label']
 
 # %% ../../nbs/advice/remedies.ipynb #3a1c348b
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ from scipy import special
 
 from .rows import FOLDS, Rows, stratified_group_folds
 from .stacking import Ensemble, Table, fit_ensemble
-from ..detect.intervals import jackknife, prediction_powered_share, wilson
+from ..detect.intervals import jackknife, prediction_powered_share, wilson_interval
 from ..inputs.sheet import RANDOM, TRAINING
 from ..support.parallel import run_in_parallel
 from ..train.probe import Probe, fit_probe
@@ -163,7 +163,7 @@ def labelling_progress(table: Table, ensemble: Ensemble, expected_accuracy: floa
     accuracy = float(is_right.mean())
     error = 1 - max(accuracy, expected_accuracy)
     forecast, low, high = (forecast_gain(gain, error, len(labelled)) for gain in (total.gain, total.low, total.high))
-    highest_error = 1 - wilson(accuracy, len(labels), np.inf)[0]
+    highest_error = 1 - wilson_interval(accuracy, len(labels), np.inf)[0]
     at_most = forecast_gain(total.high, highest_error, len(labelled))
     high = max(high, min(at_most, error or at_most))  # the error is uncertain too, above all if none was seen
     return LabellingProgress(len(labelled), len(last), bought, forecast, (low, high), at_most < _WORTHWHILE_GAIN)
@@ -172,7 +172,9 @@ def labelling_progress(table: Table, ensemble: Ensemble, expected_accuracy: floa
 _CANDIDATES_PER_PICK = 4  # more would give more diverse rows, and less uncertain ones
 
 
-def most_useful(vectors: NDArray[Any], probabilities: NDArray[Any], count: int, seed: int) -> NDArray[np.intp]:
+def diverse_margin_sample(
+    vectors: NDArray[Any], probabilities: NDArray[Any], count: int, seed: int
+) -> NDArray[np.intp]:
     """The positions of up to `count` distinct rows, by margin sampling and then k-means (after Zhdanov 2019)."""
     from sklearn.cluster import KMeans
 
@@ -192,6 +194,6 @@ def rows_to_label(current: Rows, probabilities: NDArray[Any], count: int, seed: 
     is_free = ~current.is_labelled & ~np.isin(current.positions, random.positions)
     purposes = dict.fromkeys(random.positions.tolist(), RANDOM)
     if is_free.any() and count > 1:
-        picked = most_useful(current.vectors[is_free], probabilities[is_free], count // 2, seed)
+        picked = diverse_margin_sample(current.vectors[is_free], probabilities[is_free], count // 2, seed)
         purposes |= dict.fromkeys(current.positions[is_free][picked].tolist(), TRAINING)
     return {at: purposes[at] for at in np.random.default_rng(seed).permutation(list(purposes)).tolist()}

@@ -18,9 +18,9 @@ import typer
 from .. import __version__
 from . import checks, models, study
 from .flags import GateTrippedError
-from ..render.wording import as_typed, spelt_as_flags
+from ..render.wording import respell_options, use_flag_names
 from ..study.runs.startup import collect_seldom
-from ..support.errors import InputError, first_line, visible
+from ..support.errors import InputError, escape_controls, first_line
 
 # %% ../../nbs/cli/program.ipynb #576bcd5b
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -65,7 +65,7 @@ def main() -> None:
     os.environ.setdefault("PYTHONWARNINGS", "ignore:IProgress not found")
     commands = [signature(command.callback) for command in app.registered_commands if command.callback]
     # Messages then name an option as `--max-rows`, where Python's would say `max_rows`.
-    with spelt_as_flags({name for command in commands for name in command.parameters}):
+    with use_flag_names({name for command in commands for name in command.parameters}):
         try:
             app(prog_name="shift140")
         except SystemExit as stop:  # Typer exits with 1 on a closed pipe
@@ -73,9 +73,9 @@ def main() -> None:
         except GateTrippedError as tripped:
             _fail(str(tripped), status=1)
         except InputError as error:
-            _fail(visible(f"Error: {as_typed(str(error))}"), status=2)
+            _fail(escape_controls(f"Error: {respell_options(str(error))}"), status=2)
         except Exception as error:
-            _fail(visible(f"Failed with {type(error).__name__}: {first_line(error, 400)}"), status=3)
+            _fail(escape_controls(f"Failed with {type(error).__name__}: {first_line(error, 400)}"), status=3)
 
 
 def _fail(message: str, status: int) -> None:

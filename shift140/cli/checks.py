@@ -70,9 +70,9 @@ def _audit_command(datasets: list[str], given: dict[str, Any]) -> list[str]:
 
 def _free_folder(name: str, datasets: list[str]) -> str:
     """A name like this one that is not taken, and lies outside the inputs."""
-    from shift140.inputs.sources import is_on_disk, located
+    from shift140.inputs.sources import is_on_disk, resolve_source
 
-    paths = [located(dataset)[0] for dataset in datasets if is_on_disk(dataset)]
+    paths = [resolve_source(dataset)[0] for dataset in datasets if is_on_disk(dataset)]
     if any(Path.cwd().is_relative_to(path.resolve()) for path in paths):
         name = f"../{name}"
     candidates = chain([name], (f"{name}-{number}" for number in count(2)))
@@ -147,10 +147,10 @@ def monitor(
     **options: Any,
 ) -> None:
     """Cut a stream of texts into windows, and raise one alarm for each change."""
-    from shift140.monitoring.flow import monitoring
+    from shift140.monitoring.flow import run_monitor
 
     flags.require_writable([data, reference, options["labels"]], report=out)
-    with monitoring(data, reference, state.expanduser() if state else None, MonitorOptions(**options)) as result:
+    with run_monitor(data, reference, state.expanduser() if state else None, MonitorOptions(**options)) as result:
         flags.show(result, as_json, verbose)
         flags.save_report(result, out)
     flags.enforce_gates([flags.ANY] if fail_on else [], result)

@@ -22,9 +22,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..flows.options import HELP, Help, Options, help_of
-from ..render.wording import ROUTINE, word
+from ..render.wording import ROUTINE, note_text
 from ..results.outcomes import Kind
-from ..support.errors import InputError, visible
+from ..support.errors import InputError, escape_controls
 from ..support.progress import QUIET, say
 
 # %% ../../nbs/cli/flags.ipynb #7f0d6e78
@@ -119,9 +119,9 @@ def emit(text: str) -> None:
 def announce(dataset: "Dataset") -> None:
     """Say how a dataset was read."""
     for note in dataset.notes:
-        say(f"Warning: {visible(word(note))}")
-    columns = " + ".join(dataset.source.sure_columns) or "of texts"
-    say(visible(f"Reading the column {columns} of {dataset.source.name}."))
+        say(f"Warning: {escape_controls(note_text(note))}")
+    columns = " + ".join(dataset.source.storable_columns) or "of texts"
+    say(escape_controls(f"Reading the column {columns} of {dataset.source.name}."))
 
 
 def show(result: "Result", as_json: bool, verbose: bool) -> None:
@@ -136,8 +136,8 @@ def show(result: "Result", as_json: bool, verbose: bool) -> None:
             console.print(result._screen(verbose=verbose))
         emit(shown.get())
     notes = [note for note in result._notes if verbose or as_json or note.code not in ROUTINE]
-    for warning in dict.fromkeys(map(word, notes)):
-        say(f"Warning: {visible(warning)}")
+    for warning in dict.fromkeys(map(note_text, notes)):
+        say(f"Warning: {escape_controls(warning)}")
 
 
 def require_writable(sources: Sequence[Any], *, rows: Path | None = None, report: Path | None = None) -> None:
@@ -154,14 +154,14 @@ def save_report(result: "Result", path: Path | None) -> None:
     """Write the report if `--out` was given, and say where."""
     if path:
         result.save(path)
-        say(f"The report is in {visible(path)}")
+        say(f"The report is in {escape_controls(path)}")
 
 
 def save_rows(result: "CheckResult", path: Path | None) -> None:
     """Write the rows' scores if `--rows` was given, and say where."""
     if path:
         result.save_rows(path)
-        say(f"The rows are in {visible(path)}")
+        say(f"The rows are in {escape_controls(path)}")
 
 # %% ../../nbs/cli/flags.ipynb #7e1cebdc
 ANY = "problem"
@@ -193,9 +193,10 @@ def enforce_gates(gates: Collection[str], result: "Result") -> None:
         tripped[SMALL_SHIFT] = "the texts differ slightly"
     if tripped:
         lines = (f"Failed on {kind}: {text.removesuffix('.')}." for kind, text in tripped.items())
-        raise GateTrippedError("\n".join(map(visible, lines)))
+        raise GateTrippedError("\n".join(map(escape_controls, lines)))
     for each in assessment.not_examined:
         if each.kind in named or (ANY in named and each.is_essential):
             raise InputError(
-                f"The data were not examined for {each.kind}, so --fail-on could never trip on it. {word(each.reason)}"
+                f"The data were not examined for {each.kind}, so --fail-on could never trip on it. "
+                + note_text(each.reason)
             )

@@ -16,7 +16,7 @@ import shift140
 from . import flags
 from .flags import Address, AsJson, Current, Engine, EngineOption, Input, Quiet, Rows, Verbose, with_options
 from ..flows.options import Options
-from ..support.errors import Note, visible
+from ..support.errors import Note, escape_controls
 from ..support.progress import say
 
 # %% ../../nbs/cli/models.ipynb #138d86fb
@@ -49,7 +49,7 @@ def advise(
     flags.show(result, as_json, verbose)
     flags.save_rows(result, rows)
     written = "The report, the model and the rows to label are" if result.model else "The report is"
-    say(f"{written} in {visible(out)}")
+    say(f"{written} in {escape_controls(out)}")
 
 # %% ../../nbs/cli/models.ipynb #33d9cc46
 @with_options("text_column", "role", "encoding", "device")
@@ -64,21 +64,21 @@ def predict(
     **options: Any,
 ) -> None:
     """Label each row of a file with a saved model, as CSV: row, label, probability."""
-    from shift140.flows.sides import wanted
+    from shift140.flows.sides import read_options
     from shift140.inputs.reading import read
     from shift140.inputs.sheet import safe_csv
     from shift140.inputs.sources import files_of
     from shift140.support.files import writable_file, write_text
-    from shift140.train.model import beside_columns, predictions
+    from shift140.train.model import join_predictions, predict_dataset
 
-    asked = wanted(Options(**options), keeps_all=keep_columns)
+    asked = read_options(Options(**options), keeps_all=keep_columns)
     inputs = [*files_of(file), model, *model.glob("*")]
     target = writable_file(out, inputs) if out else None
     classifier = shift140.load_model(model, device=options["device"])
-    dataset = read(file, "file", classifier.reading_.applied(asked))
+    dataset = read(file, "file", classifier.reading_.apply_to(asked))
     flags.announce(dataset)
-    answers = predictions(classifier, dataset)
-    table = safe_csv(beside_columns(answers, dataset) if keep_columns else answers)
+    answers = predict_dataset(classifier, dataset)
+    table = safe_csv(join_predictions(answers, dataset) if keep_columns else answers)
     if target:
         write_text(target, table)
     else:
@@ -103,12 +103,12 @@ def embed(
     **given: Any,
 ) -> None:
     """Embed a dataset of any size to Parquet shards, which `check` reads. Run it again to resume."""
-    from shift140.encode.stored import Local, OnRay
+    from shift140.encode.stored import LocalEngine, RayEngine
     from shift140.flows.embed import embed_dataset, require_usable
-    from shift140.flows.sides import wanted
+    from shift140.flows.sides import read_options
     from shift140.inputs.reading import read
     from shift140.inputs.sources import files_of
-    from shift140.render.wording import word
+    from shift140.render.wording import note_text
     from shift140.support.files import writable_folder
 
     options = Options(no_text=no_text, **given)
@@ -116,16 +116,16 @@ def embed(
     folder = writable_folder(out.expanduser())
     require_usable(folder, keep_column or ())
     with flags.cluster_for(engine, address, options.device) as cluster:
-        dataset = read(file, "file", wanted(options, required=keep_column or ()))
+        dataset = read(file, "file", read_options(options, required=keep_column or ()))
         flags.announce(dataset)
-        embedder = OnRay(cluster) if cluster else Local(options.device)
+        embedder = RayEngine(cluster) if cluster else LocalEngine(options.device)
         manifest = embed_dataset(dataset, folder, embedder, options, shard_rows)
     if manifest.origin.cut >= _WARNING_SHARE:
-        say(f"Warning: {word(Note('many cut', share=manifest.origin.cut))}")
+        say(f"Warning: {note_text(Note('many cut', share=manifest.origin.cut))}")
     if manifest.origin.foreign >= _WARNING_SHARE:
-        say(f"Warning: {word(Note('many foreign', share=manifest.origin.foreign))}")
+        say(f"Warning: {note_text(Note('many foreign', share=manifest.origin.foreign))}")
     n_blank = (~dataset.is_filled).sum()
-    flags.emit(visible(f"Rows in {out}: {manifest.rows:,}, of which {n_blank:,} blank.") + "\n")
+    flags.emit(escape_controls(f"Rows in {out}: {manifest.rows:,}, of which {n_blank:,} blank.") + "\n")
 
 # %% ../../nbs/cli/models.ipynb #bdc8787d
 class CacheAction(StrEnum):
@@ -145,12 +145,12 @@ def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.SHOW) -
     contents = cache_contents()
     n_vectors = sum(each.vectors for each in contents)
     megabytes = sum(each.bytes for each in contents) / 1e6
-    total = f"{n_vectors:,} vectors, {megabytes:,.1f} MB, in {visible(cache_folder())}"
+    total = f"{n_vectors:,} vectors, {megabytes:,.1f} MB, in {escape_controls(cache_folder())}"
     if action == CacheAction.CLEAR:
         clear_cache()
         flags.emit(f"Cleared {total}\n")
         return
     if contents:
-        rows = [(visible(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
+        rows = [(escape_controls(each.model), each.precision, each.vectors, each.bytes / 1e6) for each in contents]
         flags.emit(tabulate(rows, ["Model", "Precision", "Vectors", "MB"], intfmt=",", floatfmt=",.1f") + "\n\n")
     flags.emit(f"{total}\n")

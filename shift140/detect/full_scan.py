@@ -25,8 +25,8 @@ from .permutation import Scores, fixed_generator, sequential_p_value
 from .shift_test import Significance
 from .two_sample import fisher_p_values
 from ..encode.reader import Reader
-from ..inputs.pool import Pool, shuffled
-from ..inputs.text import masked
+from ..inputs.pool import Pool, shuffle_rows
+from ..inputs.text import mask_links
 from ..support.progress import progress_bar
 from ..support.storage import Spool
 
@@ -80,13 +80,13 @@ def _usual(pool: Pool, rows: Rows, vectors_of: _VectorsOf) -> NDArray[Any]:
     """What the search for near copies learns from the whole pool: the n-grams' weights, or some vectors."""
     if not pool.has_texts:
         return vectors_of(rows[:_USUAL_ROWS])
-    return ngram_weights(ngram_presence([masked(text) for text in pool.texts(rows[:_CELL])], every_column=True))
+    return ngram_weights(ngram_presence([mask_links(text) for text in pool.texts(rows[:_CELL])], every_column=True))
 
 
 def _deduplicate(texts: list[str], vectors: Vectors, usual: NDArray[Any]) -> tuple[Rows, Rows]:
     """The position of the first of each set of near copies, and how many rows it stands for."""
     if texts:
-        copy = near_copies_of_texts([masked(text) for text in texts], fixed_generator(), usual)
+        copy = near_copies_of_texts([mask_links(text) for text in texts], fixed_generator(), usual)
     else:
         copy = near_copies_of_vectors(vectors, fixed_generator(), usual)
     firsts = np.flatnonzero(~pd.Index(copy).duplicated())
@@ -205,7 +205,7 @@ def scan_all_rows(
 ) -> FullScan:
     """Test every row of a pool. Only the shuffles come from `rng`."""
     fixed = fixed_generator()
-    distinct = shuffled(pool.table, fixed).drop_duplicates("copy").sample(frac=1, random_state=fixed)
+    distinct = shuffle_rows(pool.table, fixed).drop_duplicates("copy").sample(frac=1, random_state=fixed)
     rows = fixed.permutation(distinct.drop_duplicates("group").index.to_numpy())
     vectors_of = _spool_vectors(pool, reader, rows)
     usual = _usual(pool, rows, vectors_of)

@@ -18,8 +18,8 @@ import regex
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..inputs.passages import Reach
-from ..inputs.text import ENTITY, HANDLE, LINK, normalise, spread, worded
+from ..inputs.passages import CharLimit
+from ..inputs.text import ENTITY, HANDLE, LINK, normalise, segment_words, space_cjk
 
 # %% ../../nbs/detect/lexical.ipynb #ec2fdbfc
 _WORD = regex.compile(r"#?[\p{L}\p{N}_]\w*|[^\w\s]")  # unlike re's, this \w holds the vowel signs of Hindi
@@ -41,8 +41,8 @@ def term_presence(rows: Iterable[Iterable[str]]) -> tuple[sparse.csr_array, NDAr
 
 def word_presence(texts: Sequence[str], *, as_written: bool = False) -> tuple[sparse.csr_array, NDArray[Any]]:
     """The binary bag of words of each text, as (text, word), and the words."""
-    parts = (Reach.WORDS.of(text) if as_written else normalise(Reach.WORDS.of(text)) for text in texts)
-    return term_presence(_WORD.findall(worded(part)) or [""] for part in parts)
+    parts = (CharLimit.WORDS.of(text) if as_written else normalise(CharLimit.WORDS.of(text)) for text in texts)
+    return term_presence(_WORD.findall(segment_words(part)) or [""] for part in parts)
 
 # %% ../../nbs/detect/lexical.ipynb #98e99b67
 _NGRAM = 4  # characters; set by hand
@@ -55,7 +55,7 @@ _COLUMN_BITS = 18  # for 262,144 columns; n-grams that meet in one count as the 
 
 def _hash_ngrams(texts: Sequence[str]) -> NDArray[np.int64]:
     """The distinct pairs of a text's position and one of its n-grams, each as one number, in order."""
-    padded = [f" {spread(Reach.RUNS.of(text))} ".ljust(_NGRAM) for text in texts]
+    padded = [f" {space_cjk(CharLimit.NGRAMS.of(text))} ".ljust(_NGRAM) for text in texts]
     codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4")
     hashes = np.zeros(len(codes), np.uint64)
     for offset in range(_NGRAM):
@@ -97,7 +97,7 @@ def _share(belongs: Callable[[str], bool]) -> Callable[[str], float]:
     others = bytes(code for code in range(128) if not belongs(chr(code)))
 
     def share(text: str) -> float:
-        part = Reach.SHARES.of(text.strip())
+        part = CharLimit.SHARES.of(text.strip())
         return (len(part.encode().translate(None, others)) if part.isascii() else sum(map(belongs, part))) / len(part)
 
     return share
@@ -106,7 +106,7 @@ def _share(belongs: Callable[[str], bool]) -> Callable[[str], float]:
 def contains(pattern: str | re.Pattern[str]) -> Callable[[str], float]:
     """A predicate that says whether a text holds a regular expression."""
     search = re.compile(pattern).search
-    return lambda text: search(Reach.WORDS.of(text)) is not None
+    return lambda text: search(CharLimit.WORDS.of(text)) is not None
 
 # %% ../../nbs/detect/lexical.ipynb #5d37c592
 SURFACE: dict[str, Callable[[str], float]] = {

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Splits', 'Scores', 'draw_splits', 'split_p_values', 'inverse_p_values', 'joint_p_value', 'sequential_p_value',
-           'permutations_for', 'fixed_generator', 'seeded']
+           'permutations_for', 'fixed_generator', 'shuffle_generator']
 
 # %% ../../nbs/detect/permutation.ipynb #8fecc488
 from collections.abc import Callable, Sequence
@@ -100,7 +100,7 @@ def fixed_generator() -> np.random.Generator:
     return np.random.default_rng(0)
 
 
-def seeded(rng: np.random.Generator, seed: int) -> np.random.Generator:
+def shuffle_generator(rng: np.random.Generator, seed: int) -> np.random.Generator:
     """A copy of a fixed generator that gives the seed's shuffles, and spawns as the original does."""
     rng = deepcopy(rng)
     if seed:

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .copies import near_copies_of_texts, near_copies_of_vectors
-from .features import Measured, RowFeatures, TextMeasure, Writing, embed_rows, rescale, take_rows
+from .features import Measured, RowFeatures, TextFeatures, TextMeasure, embed_rows, rescale, take_rows
 from .geometry import Vectors, at_unit_variance
 from ..encode.reader import Reader
-from ..inputs.pool import Pool, shuffled
-from ..inputs.text import masked
+from ..inputs.pool import Pool, shuffle_rows
+from ..inputs.text import mask_links
 from ..support.errors import Note
 
 # %% ../../nbs/detect/sample.ipynb #792c3166
@@ -107,7 +107,7 @@ def choose_units(
     Its columns are `is_current`, and numbers that rows share when they are the same (`content`), are copies (`copy`)
     or are in one group (`group`). `near_copies` gives such numbers for the rows at some positions.
     """
-    table = shuffled(rows, rng)
+    table = shuffle_rows(rows, rng)
     steps: dict[str, Callable[[pd.DataFrame], Any]] = {
         "copies": lambda kept: ~kept["copy"].duplicated(),
         "shared groups": lambda kept: kept["is_current"] == kept.groupby("group")["is_current"].transform("first"),
@@ -149,9 +149,9 @@ class Sample:
         return np.hstack([at_unit_variance(self.vectors), at_unit_variance(self.features.second)])
 
     @cached_property
-    def text_features(self) -> Writing:
+    def text_features(self) -> TextFeatures:
         """The lexical and stylistic features of the texts."""
-        return Writing(self.texts, self.vocabulary)
+        return TextFeatures(self.texts, self.vocabulary)
 
     def measure(self, measure: TextMeasure) -> Measured:
         """A measure of each row's text: taken now if the texts are at hand, and otherwise as it was stored."""
@@ -201,7 +201,7 @@ def draw_sample(pool: Pool, reader: Reader, max_rows: int, rng: np.random.Genera
 
     def near_copies(positions: NDArray[np.intp]) -> NDArray[np.intp]:
         if pool.has_texts:
-            return near_copies_of_texts([masked(text) for text in pool.texts(positions)], rng)
+            return near_copies_of_texts([mask_links(text) for text in pool.texts(positions)], rng)
         return near_copies_of_vectors(rescale(pool.vectors(positions)), rng)
 
     units = choose_units(pool.table, near_copies, max_rows, rng)

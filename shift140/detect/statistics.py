@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .features import Measured, TextMeasure, Writing, hashed_presence
+from .features import Measured, TextFeatures, TextMeasure, hashed_presence
 from .geometry import Vectors, at_unit_variance, cluster_tree, nearest_neighbours, row_sets, unit_rows
 from .permutation import Scores, Splits, fixed_generator
 from .sample import Sample
@@ -116,7 +116,7 @@ def classes(sample: Sample) -> SplitScorer | None:
     return partial(mean_gap, np.asarray(scores, np.float32))
 
 # %% ../../nbs/detect/statistics.ipynb #6c5fc1d2
-def _hashed_words(features: Writing) -> Measured:
+def _hashed_words(features: TextFeatures) -> Measured:
     presence, names = features.words
     return hashed_presence(np.split(names[presence.indices], presence.indptr[1:-1]))
 
@@ -185,7 +185,7 @@ STATISTICS = {
 }
 
 
-def measure_texts(features: Writing) -> dict[str, Measured]:
+def measure_texts(features: TextFeatures) -> dict[str, Measured]:
     """Every measure that some statistic reads, for a monitor to store."""
     measures = (statistic.reads for statistic in STATISTICS.values() if statistic.reads)
     return {measure.name: measure.of_each_text(features) for measure in measures}

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..inputs.passages import Reach
+from ..inputs.passages import CharLimit
 
 # %% ../../nbs/detect/style.ipynb #3ce482e7
 _LONGEST_NGRAM = 4  # characters
@@ -60,7 +60,7 @@ def _case(letters: re.Match[str]) -> str:
 
 def shape(text: str) -> str:
     """The text with only the case of each word left, and 0 for each digit."""
-    return _DIGIT.sub("0", _LETTERS.sub(_case, Reach.SHAPES.of(text)))
+    return _DIGIT.sub("0", _LETTERS.sub(_case, CharLimit.SHAPES.of(text)))
 
 
 def shape_ngrams(text: str) -> list[str]:
@@ -90,7 +90,7 @@ _STARTLING = 6  # nats, or a chance of about 1 in 400
 
 def surprisal(texts: Sequence[str]) -> NDArray[np.float64]:
     """The mean surprisal of each text, and its startling part, as (text, measure)."""
-    parts = [Reach.STYLE.of(text) for text in texts]
+    parts = [CharLimit.STYLE.of(text) for text in texts]
     owner, is_padding = _text_at_each_position(parts)
     chance = np.full(len(owner), 1 / _ALPHABET)
     contexts = len(owner) - np.bincount(owner)[owner]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..detect.sample import Sample, first_of_each_side
-from .retests import Feature, Resample, Retests, retest, surface_differences
+from .retests import Resample, Retests, SurfaceDifference, retest, surface_differences
 from .slices import Slice
 from ..inputs.pool import Pool, Quote
 
@@ -20,7 +20,7 @@ from ..inputs.pool import Pool, Quote
 class Explanation:
     """Whether a shift is in formatting or length. It is empty where no shift was found."""
 
-    surface: list[Feature] = field(default_factory=list)
+    surface: list[SurfaceDifference] = field(default_factory=list)
     retests: Retests | None = None
 
 

@@ -20,8 +20,8 @@ from ..detect.copies import near_copies_of_texts
 from ..detect.sample import SEARCHED_ROWS, Sample
 from ..detect.two_sample import fisher_p_values
 from .slices import Slice
-from ..inputs.pool import Pool, Quote, exact_digests, shuffled
-from ..inputs.text import masked
+from ..inputs.pool import Pool, Quote, exact_digests, shuffle_rows
+from ..inputs.text import mask_links
 from ..support.errors import Note
 
 # %% ../../nbs/explain/repeats.ipynb #0e5f58dc
@@ -29,12 +29,12 @@ _NUMBER = re.compile(r"\d+")
 
 
 def _mask_numbers(text: str) -> str:
-    return _NUMBER.sub("0", masked(text))
+    return _NUMBER.sub("0", mask_links(text))
 
 
 def sample_templates(pool: Pool, rng: np.random.Generator) -> pd.DataFrame:
     """Random rows of each side of `pool.table`, in random order, with the `template` of each."""
-    rows = shuffled(pool.table, rng).groupby("is_current").head(SEARCHED_ROWS // 2)
+    rows = shuffle_rows(pool.table, rng).groupby("is_current").head(SEARCHED_ROWS // 2)
     if not pool.has_texts:
         return rows.assign(template=pd.factorize(rows["copy"])[0])
     patterns: dict[str, int] = {}

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..detect.features import Writing, rescale
+from ..detect.features import TextFeatures, rescale
 from ..detect.geometry import Vectors, in_blocks, nearest_in, principal_axes, row_sets, unit_rows
 from ..detect.lexical import word_presence
 from ..encode.reader import Oddest, Reader
@@ -76,7 +76,7 @@ def _vector_measures(vectors: Vectors, sides: NDArray[np.float32], is_current: N
 
 
 def row_measures(
-    vectors: Vectors, of_texts: Writing, is_current: NDArray[np.bool_], oddest: Oddest | None = None
+    vectors: Vectors, of_texts: TextFeatures, is_current: NDArray[np.bool_], oddest: Oddest | None = None
 ) -> NDArray[np.float64]:
     """How much each row looks changed, as (row, measure). The first rows are the sample, with sides `is_current`."""
     size = len(is_current)
@@ -179,11 +179,11 @@ class RowScorer:
         is_current = self.pool.is_current[self.sampled]
         texts, vectors = self._read(self.sampled, reader)
         oddest = reader.oddest(texts)
-        measures = row_measures(rescale(vectors), Writing(texts), is_current, oddest)
+        measures = row_measures(rescale(vectors), TextFeatures(texts), is_current, oddest)
         ensemble = RankEnsemble(measures, is_current)
 
         def answer(texts: list[str], vectors: Vectors) -> NDArray[Any]:
-            found = row_measures(vectors, Writing(texts), is_current, reader.oddest(texts) if oddest else None)
+            found = row_measures(vectors, TextFeatures(texts), is_current, reader.oddest(texts) if oddest else None)
             return ensemble.score(found[len(is_current) :])
 
         return self._extend(ensemble.score(measures), rows, reader, answer)

@@ -23,8 +23,8 @@ from ..detect.geometry import Vectors, cluster_tree, nearest_neighbours, row_set
 from ..detect.lexical import SURFACE, contains, term_presence
 from ..detect.sample import Sample
 from ..detect.style import spelling_residuals, surprisal
-from ..inputs.passages import Reach
-from ..inputs.text import LINK, STOP_WORDS, normalise, phrase, unspaced_letters, worded
+from ..inputs.passages import CharLimit
+from ..inputs.text import LINK, STOP_WORDS, join_words, normalise, segment_words, unspaced_letters
 from ..support.errors import UserText
 
 # %% ../../nbs/explain/slices.ipynb #4d00e922
@@ -112,9 +112,9 @@ _WORD = regex.compile(r"(?<!\w)\p{L}[\w']{0,38}\w(?!\w)")
 
 def terms_of(text: str) -> list[str]:
     """The words and pairs of words that may name a text."""
-    found = _WORD.findall(worded(normalise(re.sub(LINK, " ", Reach.WORDS.of(text)))))
+    found = _WORD.findall(segment_words(normalise(re.sub(LINK, " ", CharLimit.WORDS.of(text)))))
     words = [word for word in found if word not in STOP_WORDS and word.partition("'")[0] not in STOP_WORDS]
-    return [*words, *map(phrase, pairwise(words))]
+    return [*words, *map(join_words, pairwise(words))]
 
 
 def _has_term(term: str, text: str) -> bool:

@@ -20,15 +20,15 @@ from ..advice.rows import importance_weights
 from ..encode.encoder import Encoder
 from ..encode.stored import Encoding
 from .check import Checked, run_check
-from .options import Options, names
+from .options import Options, column_names
 from ..inputs.dataset import Dataset
 from ..inputs.sheet import require_unfilled, write_sheet
 from ..render.results import AdviceResult
-from ..render.wording import word
+from ..render.wording import note_text
 from ..results.check import Findings
 from ..support.errors import InputError, Note
 from ..support.files import writable_file, write_text
-from ..train.model import MODEL_FILE, assemble, reading_of
+from ..train.model import MODEL_FILE, assemble_classifier, reading_of
 
 # %% ../../nbs/flows/advise.ipynb #19192878
 def run_advice(
@@ -55,9 +55,9 @@ def run_advice(
     shortlist = _shortlist(checked.encoders.first, checked, options)
     stacker, ensemble = train_within_budget(task, shortlist, budget, fine_tune, seed)
     numbering = reference.source.classes.get(options.label or "", ())
-    reading = reading_of(reference, names(options.role))
+    reading = reading_of(reference, column_names(options.role))
     views = list(compress(stacker.views, ensemble.student.shares))
-    model = assemble(views, ensemble.student.head, task.classes, numbering, reading, options.device)
+    model = assemble_classifier(views, ensemble.student.head, task.classes, numbering, reading, options.device)
 
     weights = importance_weights(checked.evaluation.reference.log_ratio)
     advice = make_advice(checked.evaluation, weights, stacker, ensemble)
@@ -88,7 +88,7 @@ def _require_writable(out: Path, inputs: tuple[Path, ...]) -> None:
 def _advice_without_model(findings: Findings, out: Path | None) -> Advice:
     reason = findings.harm.reason if findings.harm else None
     if reason and out and (out / MODEL_FILE).exists():  # which would be taken for this run's
-        raise InputError(f"No model can be fitted, so the earlier run in {out} is left as it was. {word(reason)}")
+        raise InputError(f"No model can be fitted, so the earlier run in {out} is left as it was. {note_text(reason)}")
     return Advice(reason=reason)
 
 

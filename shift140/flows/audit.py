@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..explain.leaks import count_spared, find_copies, list_matches, rows_to_remove
 from .audit_labels import audit_labels, rows_to_review
-from .audit_pairs import Planned, compare_all, plan
+from .audit_pairs import PlannedPair, compare_pairs, plan_pairs
 from .audit_parts import AuditInput
 from .cleaning import require_clean_folder, summarise_removals, writing_clean_copy
 from .encoders import Encoders, open_encoders
@@ -27,9 +27,9 @@ from .options import Options
 from .sides import encoding_of
 from ..inputs.dataset import Dataset, from_values
 from ..inputs.labels import class_counts, new_classes
-from ..inputs.pool import Collection, Pool, excerpt_of
+from ..inputs.pool import PartPool, Pool, excerpt_of
 from ..inputs.splits import starts_with_training
-from ..results.audit import Audit, AuditSettings, Pair, Part, examples_in
+from ..results.audit import Audit, AuditSettings, Pair, Part, rows_to_show
 from ..support.errors import InputError, Note, UserText
 
 # %% ../../nbs/flows/audit.ipynb #2d0c20c4
@@ -44,7 +44,7 @@ class Cleaning:
 
 def run_audit(inputs: AuditInput, options: Options, threshold: float, cleaning: Cleaning) -> Audit:
     """Audit the parts, and write any clean copy. Near copies have a similarity of at least `threshold`."""
-    rows = Collection(inputs.parts)
+    rows = PartPool(inputs.parts)
     has_training = starts_with_training(rows.names[0], inputs.by)
     whole = _whole_part(rows, cleaning.keep, has_training)
     if cleaning.folder:
@@ -57,10 +57,10 @@ def run_audit(inputs: AuditInput, options: Options, threshold: float, cleaning: 
     removed = _locate(rows, removals.drop(columns="differs"))
 
     with writing_clean_copy(inputs, removed, cleaning.folder):
-        planned = plan(rows, copies.family, options.sampled_rows, is_sliced=bool(inputs.by))
+        planned = plan_pairs(rows, copies.family, options.sampled_rows, is_sliced=bool(inputs.by))
         reviewed, review_notes = rows_to_review(rows, leaked, options.sampled_rows)
         encoders = _shared_encoders(rows, planned, reviewed, options)
-        pairs = compare_all(planned, partial(_take_rows, inputs, rows), encoders, options)
+        pairs = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
         labels = audit_labels(rows, reviewed, copies.family, leaked, encoders, options, has_training)
 
         tables = {name: _locate(rows, table) for name, table in matches.items()}
@@ -81,7 +81,7 @@ def run_audit(inputs: AuditInput, options: Options, threshold: float, cleaning: 
         )
 
 # %% ../../nbs/flows/audit.ipynb #e55997ac
-def _whole_part(rows: Collection, keep: str | None, has_training: bool) -> int | None:
+def _whole_part(rows: PartPool, keep: str | None, has_training: bool) -> int | None:
     """The index of the part that a clean copy leaves whole."""
     if keep is None:
         return len(rows.names) - 1 if has_training else None
@@ -91,7 +91,7 @@ def _whole_part(rows: Collection, keep: str | None, has_training: bool) -> int |
 
 
 def _shared_encoders(
-    rows: Collection, planned: list[Planned], reviewed: NDArray[np.intp], options: Options
+    rows: PartPool, planned: list[PlannedPair], reviewed: NDArray[np.intp], options: Options
 ) -> Encoders | None:
     """Encoders that suit all the sampled texts together, and embed each once. None if nothing is sampled."""
     compared = [side.index for pair in planned if pair.is_tested for side in pair.rows]
@@ -104,22 +104,22 @@ def _shared_encoders(
         texts = from_values(rows.texts(sampled), "texts")
         pool = Pool(texts, texts)
     encoders = open_encoders(pool, encoding_of(options))
-    return replace(encoders, reader=encoders.reader.remembering())
+    return replace(encoders, reader=encoders.reader.memoised())
 
 
-def _take_rows(inputs: AuditInput, rows: Collection, sample: pd.DataFrame) -> Dataset:
+def _take_rows(inputs: AuditInput, rows: PartPool, sample: pd.DataFrame) -> Dataset:
     """A view of the rows in `sample`, which is a piece of `rows.table`."""
     dataset = inputs.first if inputs.column else rows.whole[sample["part"].iloc[0]]
     return replace(dataset.take(np.sort(sample["position"])), notes=())
 
 # %% ../../nbs/flows/audit.ipynb #97aac541
-def _locate(rows: Collection, matches: pd.DataFrame) -> pd.DataFrame:
+def _locate(rows: PartPool, matches: pd.DataFrame) -> pd.DataFrame:
     """The matches, with each row's number replaced by its part, position and label."""
     rest = matches.drop(columns=["row", "other"]).reset_index(drop=True).astype({"similarity": float}).round(4)
     return pd.concat([rows.places(matches["row"]), rows.places(matches["other"], "other_"), rest], axis=1)
 
 
-def _describe_parts(rows: Collection, has_training: bool) -> list[Part]:
+def _describe_parts(rows: PartPool, has_training: bool) -> list[Part]:
     """Each part's counts of rows, and its classes that the earlier splits, or the other slices, lack."""
     counts = [class_counts(part.labels) for part in rows.parts]
     total = sum(counts, Counter[str]())
@@ -134,13 +134,13 @@ def _describe_parts(rows: Collection, has_training: bool) -> list[Part]:
     return parts
 
 
-def _excerpts(rows: Collection, tables: list[pd.DataFrame]) -> dict[tuple[str, int], UserText | None]:
+def _excerpts(rows: PartPool, tables: list[pd.DataFrame]) -> dict[tuple[str, int], UserText | None]:
     """The start of each row that a report shows, by part and position."""
     parts = dict(zip(rows.names, rows.whole, strict=True))
     shown = {
         (row[f"{side}part"], row[f"{side}position"])
         for table in tables
-        for row in examples_in(table).to_dict("records")
+        for row in rows_to_show(table).to_dict("records")
         for side in ("", "other_")
         if f"{side}part" in row
     }

@@ -13,23 +13,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..advice.encoders import is_default, view_beside
+from ..advice.encoders import is_default, open_view_like
 from ..advice.harm import FEWEST_ROWS
-from ..advice.label_issues import LabelModel, doubts, features_of, review
-from ..detect.copies import joined
-from ..encode.readout import SECOND
+from ..advice.label_issues import LabelModel, find_label_issues, fit_label_model, label_model_features
+from ..detect.copies import connected_sets
+from ..encode.readout import SECOND_MODEL
 from ..explain.shortcuts import Shortcut, find_shortcuts
 from .encoders import Encoders
 from .options import Options
-from ..inputs.pool import Collection
-from ..results.audit import Worth
+from ..inputs.pool import PartPool
+from ..results.audit import LeakWorth
 from ..support.errors import Note, UnavailableError
 
 # %% ../../nbs/flows/audit_labels.ipynb #194ff4c9
 _REVIEW_FACTOR = 4  # times `max_rows`, for all the parts together
 
 
-def rows_to_review(rows: Collection, leaks: pd.DataFrame, max_rows: int) -> tuple[NDArray[np.intp], list[Note]]:
+def rows_to_review(rows: PartPool, leaks: pd.DataFrame, max_rows: int) -> tuple[NDArray[np.intp], list[Note]]:
     """The rows whose labels are reviewed, and any warnings."""
     # Sorting by a hash of the text shuffles the rows, whatever order they came in.
     labelled = rows.table[rows.table["label"] >= 0].sort_values(["content", "part", "label"])
@@ -55,14 +55,14 @@ def rows_to_review(rows: Collection, leaks: pd.DataFrame, max_rows: int) -> tupl
 
 # %% ../../nbs/flows/audit_labels.ipynb #bc2b83bf
 def _cross_validate(
-    rows: Collection, reviewed: NDArray[np.intp], family: NDArray[np.intp], encoders: Encoders, options: Options
+    rows: PartPool, reviewed: NDArray[np.intp], family: NDArray[np.intp], encoders: Encoders, options: Options
 ) -> LabelModel | None:
     """The label model of the reviewed rows. None if copies and groups tie them into too few clusters to make folds."""
     table = rows.table.iloc[reviewed]
     index = pd.Series(np.arange(len(reviewed)))
     ties = (family[reviewed], table["group"].to_numpy())
     edges = [np.column_stack([index, index.groupby(tie).transform("first")]) for tie in ties]
-    clusters = joined(np.vstack(edges), len(reviewed))
+    clusters = connected_sets(np.vstack(edges), len(reviewed))
     if len(np.unique(clusters)) < FEWEST_ROWS:
         return None
 
@@ -70,20 +70,20 @@ def _cross_validate(
     views = [encoders.reader(texts)]
     if encoders.first and is_default(encoders.first) and not options.model:
         with suppress(UnavailableError):
-            embed = encoders.reader.second or view_beside(encoders.first, SECOND, options.precision).embed
+            embed = encoders.reader.second or open_view_like(encoders.first, SECOND_MODEL, options.precision).embed
             views.append(embed(texts))
-    return review(features_of(views, texts), table["label"].to_numpy(), len(rows.classes), clusters)
+    return fit_label_model(label_model_features(views, texts), table["label"].to_numpy(), len(rows.classes), clusters)
 
 
-def _rank_issues(rows: Collection, reviewed: NDArray[np.intp], model: LabelModel | None) -> pd.DataFrame:
+def _rank_issues(rows: PartPool, reviewed: NDArray[np.intp], model: LabelModel | None) -> pd.DataFrame:
     """The rows whose label the model would change, with its `suggested` class, the highest `score` first."""
-    suggested, scores = doubts(model) if model else (np.zeros(0, int), np.zeros(0))
+    suggested, scores = find_label_issues(model) if model else (np.zeros(0, int), np.zeros(0))
     order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
     classes = np.array(rows.classes, object)
     return rows.places(reviewed[order]).assign(suggested=classes[suggested[order]], score=scores[order])
 
 # %% ../../nbs/flows/audit_labels.ipynb #af354ebb
-def _leak_worth(rows: Collection, reviewed: NDArray[np.intp], model: LabelModel, leaks: pd.DataFrame) -> list[Worth]:
+def _leak_worth(rows: PartPool, reviewed: NDArray[np.intp], model: LabelModel, leaks: pd.DataFrame) -> list[LeakWorth]:
     """For each part that has leaks, the model's accuracy with and without them."""
     table = rows.table.assign(is_leaked=rows.table.index.isin(leaks["row"]))
     part = table["part"].to_numpy()[reviewed]
@@ -98,7 +98,7 @@ def _leak_worth(rows: Collection, reviewed: NDArray[np.intp], model: LabelModel,
         without = None if is_leak.all() else float(is_right[~is_leak].mean())
         share = float(table["is_leaked"][(table["part"] == leaky) & (table["label"] >= 0)].mean())
         accuracy = on_leaked if without is None else share * on_leaked + (1 - share) * without
-        worths.append(Worth(rows.names[leaky], accuracy, without, on_leaked, len(is_right)))
+        worths.append(LeakWorth(rows.names[leaky], accuracy, without, on_leaked, len(is_right)))
     return worths
 
 # %% ../../nbs/flows/audit_labels.ipynb #de0fa82b
@@ -106,7 +106,7 @@ _SHORTCUT_FACTOR = 10  # times `max_rows`, for each part; counting words is chea
 _ALPHA_DIVISOR = 50  # so that shortcuts add next to nothing to the audit's false alarms
 
 
-def _search_shortcuts(rows: Collection, family: NDArray[np.intp], options: Options) -> list[Shortcut]:
+def _search_shortcuts(rows: PartPool, family: NDArray[np.intp], options: Options) -> list[Shortcut]:
     """The first part's shortcuts, the most significant first."""
     table = rows.table.assign(family=family)[rows.table["label"] >= 0].sort_values(["content", "position"])
     table = table.drop_duplicates("family").drop_duplicates("group")
@@ -130,13 +130,13 @@ class LabelFindings:
 
     issues: pd.DataFrame
     n_reviewed: int
-    worth: list[Worth]
+    worth: list[LeakWorth]
     shortcuts: list[Shortcut]
     notes: list[Note]
 
 
 def audit_labels(
-    rows: Collection,
+    rows: PartPool,
     reviewed: NDArray[np.intp],
     family: NDArray[np.intp],
     leaks: pd.DataFrame,

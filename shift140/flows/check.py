@@ -14,42 +14,42 @@ from typing import Any
 
 import pandas as pd
 
-from ..advice.encoders import is_default, view_beside
+from ..advice.encoders import is_default, open_view_like
 from shift140.advice.harm import (
+    Evaluation,
     Harm,
-    Judged,
-    answers_of,
-    assess,
+    assess_harm,
+    attribute_loss,
+    calibrated_predictions,
     label_notes,
-    obstacle,
     too_few_examples,
-    weakness,
-    with_costs,
+    weak_model_notes,
+    why_no_model,
 )
-from ..advice.own_model import OwnModel, own_answers, own_model
-from ..advice.rows import draw_task, held_out
+from ..advice.own_model import OwnModel, own_model, own_probabilities
+from ..advice.rows import cross_val_probabilities, draw_task
 from ..detect.full_scan import SAMPLE_PARTS
 from ..detect.permutation import fixed_generator, permutations_for
 from ..detect.sample import group_notes
-from ..detect.shift_test import ShiftTest, compare, detectable_auc
+from ..detect.shift_test import ShiftTest, compare_sides, detectable_auc
 from ..encode.encoder import Encoder
 from ..encode.reader import Reader
-from ..encode.readout import SECOND
+from ..encode.readout import SECOND_MODEL
 from ..encode.stored import Encoding, shared_origin
-from ..explain.changes import Found, find_changes, pool_quoter, with_rare_topics, with_repeats
+from ..explain.changes import FoundChanges, find_changes, pool_quoter, with_rare_topics, with_repeats
 from ..explain.explanation import Explanation, explain_formatting, pca_points
 from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates
-from ..explain.retests import Part, changed_parts
+from ..explain.retests import PartTest, changed_parts
 from ..explain.scores import RowScorer
 from .encoders import Encoders, measure_coverage, open_encoders, resample
-from .options import Options, names
+from .options import Options, column_names
 from .test import Comparison, start_comparison
 from ..inputs.dataset import Dataset, Embed
 from ..inputs.embedded import Origin
 from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import Pool
 from ..results.check import Findings, Settings, Side
-from ..results.rows import EveryRow
+from ..results.rows import RowTable
 from ..support.errors import Note, UserText
 from ..support.parallel import run_in_parallel
 
@@ -59,9 +59,9 @@ class Checked:
     """The findings, what scores every row, and what advice builds on."""
 
     findings: Findings
-    rows: EveryRow
+    rows: RowTable
     encoders: Encoders
-    evaluation: Judged | None  # None without labels that allow a model
+    evaluation: Evaluation | None  # None without labels that allow a model
 
 
 def run_check(
@@ -86,7 +86,7 @@ def run_check(
     findings = collect_findings(reference, current, detection, found, estimate)
     findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
     scorer = RowScorer(pool, sample.units.rows, slices)
-    rows = EveryRow(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
+    rows = RowTable(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
     return Checked(findings, rows, encoders, estimate.evaluation)
 
 
@@ -113,7 +113,7 @@ def detect_shift(comparison: Comparison, repeating: Pool) -> Detection:
     alpha = comparison.options.alpha
     done: dict[str, Any] = run_in_parallel(
         {
-            "test": lambda: compare(comparison.sample, comparison.permutations, comparison.shuffles()),
+            "test": lambda: compare_sides(comparison.sample, comparison.permutations, comparison.shuffles()),
             "templates": lambda: sample_templates(repeating, fixed_generator()),
         }
     )
@@ -123,7 +123,7 @@ def detect_shift(comparison: Comparison, repeating: Pool) -> Detection:
     return Detection(comparison, test, is_in_sample, repeating, done["templates"], repeats, notes)
 
 # %% ../../nbs/flows/check.ipynb #6b1ee7ab
-def list_changes(detection: Detection) -> Found:
+def list_changes(detection: Detection) -> FoundChanges:
     """The changes in the sample, the repeated texts, and the rare topics of any full scan."""
     comparison = detection.comparison
     sample = comparison.sample.independent
@@ -136,7 +136,7 @@ def list_changes(detection: Detection) -> Found:
     return found
 
 
-def run_retests(detection: Detection) -> tuple[Explanation, list[Part]]:
+def run_retests(detection: Detection) -> tuple[Explanation, list[PartTest]]:
     """Whether the shift is in formatting or length, and in which columns. To test again takes an encoder."""
     if not detection.is_in_sample:
         return Explanation(), []
@@ -156,13 +156,13 @@ class HarmEstimate:
 
     harm: Harm | None = None
     notes: list[Note] = field(default_factory=list)
-    evaluation: Judged | None = None
+    evaluation: Evaluation | None = None
 
 
 def _second_embed(encoder: Encoder | None, options: Options) -> Embed | None:
     if not (encoder and is_default(encoder)):
         return None
-    open_view = cache(lambda: view_beside(encoder, SECOND, options.precision))
+    open_view = cache(lambda: open_view_like(encoder, SECOND_MODEL, options.precision))
     return lambda texts: open_view().embed(texts)
 
 
@@ -174,32 +174,36 @@ def estimate_harm(comparison: Comparison, own: OwnModel | None = None) -> HarmEs
     labels = pd.Series(pool.sides[0].labels)
     unlabelled = [Note("unlabelled", rows=int(labels.isna().sum()))] if labels.isna().any() else []
     task = draw_task(pool, comparison.encoders.reader, options.sampled_rows)
-    reason = obstacle(task)
+    reason = why_no_model(task)
     if reason:
         return HarmEstimate(Harm(reason=reason), unlabelled)
 
-    first, second, own_notes = own_answers(own, pool, task) if own else (*held_out(task), [])
-    reference, current = answers_of(task, first, second)
-    evaluation = Judged(task, reference, current, is_own=own is not None)
+    first, second, own_notes = own_probabilities(own, pool, task) if own else (*cross_val_probabilities(task), [])
+    reference, current = calibrated_predictions(task, first, second)
+    evaluation = Evaluation(task, reference, current, is_own=own is not None)
     notes = label_notes(task, reference, evaluation.is_own, set(labels.unique())) + own_notes
     reason = None if own else too_few_examples(task)
     if reason:
         return HarmEstimate(Harm(reason=reason), notes + unlabelled, evaluation)
     second_embed = _second_embed(comparison.encoders.first, options)
-    harm, harm_notes = assess(task, reference, current, permutations_for(options.alpha), options.seed, second_embed)
+    harm, harm_notes = assess_harm(
+        task, reference, current, permutations_for(options.alpha), options.seed, second_embed
+    )
     return HarmEstimate(harm, notes + harm_notes + unlabelled, evaluation)
 
 
-def add_costs(found: Found, comparison: Comparison, estimate: HarmEstimate) -> Found:
+def add_costs(found: FoundChanges, comparison: Comparison, estimate: HarmEstimate) -> FoundChanges:
     """The changes, each with the accuracy that it costs, if current labels show that."""
     if not (estimate.harm and estimate.harm.kinds and estimate.evaluation):
         return found
     sample = comparison.sample.independent
-    return with_costs(found, comparison.pool, sample, comparison.encoders.reader, estimate.evaluation, estimate.harm)
+    return attribute_loss(
+        found, comparison.pool, sample, comparison.encoders.reader, estimate.evaluation, estimate.harm
+    )
 
 # %% ../../nbs/flows/check.ipynb #6e89f332
 def collect_findings(
-    reference: Dataset, current: Dataset, detection: Detection, found: Found, estimate: HarmEstimate
+    reference: Dataset, current: Dataset, detection: Detection, found: FoundChanges, estimate: HarmEstimate
 ) -> Findings:
     """The record of what the steps found, and of what they could not examine."""
     comparison = detection.comparison
@@ -227,7 +231,7 @@ def collect_findings(
         is_sampled=sample.units.is_sampled and not comparison.scan,
         joined=max(reference.source.joined, current.source.joined),
         new_classes=new_classes(*(class_counts(side.labels) for side in pool.sides)),
-        is_model_weak=evaluation is not None and bool(weakness(evaluation.reference, evaluation.is_own)),
+        is_model_weak=evaluation is not None and bool(weak_model_notes(evaluation.reference, evaluation.is_own)),
     )
 
 
@@ -268,12 +272,12 @@ def _settings(comparison: Comparison, origin: Origin | None) -> Settings:
         seed=int(options.seed),
         group_column=options.group_column,
         label_column=options.label,
-        probability_columns=names(options.probability_column) or None,
+        probability_columns=column_names(options.probability_column) or None,
         prediction_column=options.prediction_column,
         confidence_column=options.confidence_column,
         classifier=str(options.classifier) if options.classifier else None,
         no_text=bool(options.no_text),
-        role=names(options.role) or None,
+        role=column_names(options.role) or None,
         encoding=options.encoding,
         permutations=comparison.permutations,
         all_rows=options.max_rows == "all",

@@ -23,14 +23,14 @@ from numpy.typing import NDArray
 from .audit_parts import AuditInput
 from ..inputs.folders import Member, archive_members, split_of
 from ..inputs.formats import SUFFIXES, suffix_of
-from ..inputs.hub import hub_split
-from ..inputs.pool import Collection
-from ..inputs.rewriting import write_file, write_table
+from ..inputs.hub import load_hub_split
+from ..inputs.pool import PartPool
+from ..inputs.rewriting import write_filtered_file, write_filtered_table
 from ..inputs.sheet import label_rows, safe_csv
-from ..inputs.sources import is_on_disk, located, parts_of
-from ..inputs.splits import REMOVED
-from ..inputs.streams import Hints
-from ..results.audit import ClassLoss, Cleaned
+from ..inputs.sources import is_on_disk, open_source, resolve_source
+from ..inputs.splits import REMOVED_FILE
+from ..inputs.streams import ReadContext
+from ..results.audit import ClassLoss, CleanCopy
 from ..support.errors import InputError
 from ..support.files import atomic_folder, writable_folder, write_text
 
@@ -40,7 +40,7 @@ def require_clean_folder(folder: Path, inputs: AuditInput) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is there already; give --clean a new or empty folder.")
     for source in filter(is_on_disk, [inputs.given, *(split.source for split in inputs.splits.values())]):
-        path, files, _ = located(str(source))
+        path, files, _ = resolve_source(str(source))
         if not all(file.is_file() for file in files):
             raise InputError("A pipe cannot be read twice, which --clean needs; save it to a file first.")
         if folder.resolve().is_relative_to(path.resolve()):
@@ -58,10 +58,10 @@ class _Deletions:
     documents: set[str] = field(default_factory=set)  # files of one row each, which go whole
     sidecars: dict[tuple[str, str], NDArray[np.bool_]] = field(default_factory=dict)  # the rows that go, by split
 
-    def add(self, source: Any, hints: Hints, is_dropped: NDArray[np.bool_]) -> None:
+    def add(self, source: Any, hints: ReadContext, is_dropped: NDArray[np.bool_]) -> None:
         """Read a source again, to find where its dropped rows lie."""
         start = 0
-        for _, records in parts_of(source, str(source), hints)[0]:
+        for _, records in open_source(source, str(source), hints)[0]:
             hints.places = []  # the reader fills this in as it goes
             n_rows = sum(1 for _ in records)
             rows = np.flatnonzero(is_dropped[start : start + n_rows]).tolist()
@@ -100,7 +100,7 @@ def _is_copied(member: Member) -> bool:
 
 def _members(source: str) -> Iterator[Member]:
     """Every file at a source's path, with the path that its copy has."""
-    path, files, _ = located(source)
+    path, files, _ = resolve_source(source)
     for file in files:
         relative = file.relative_to(path) if path.is_dir() else PurePath(file.name)
         member = Member(str(file), relative, partial(file.open, "rb"))
@@ -108,7 +108,7 @@ def _members(source: str) -> Iterator[Member]:
             with member.open() as stream:
                 inner = archive_members(stream, member.name)
                 yield from [member] if inner is None else filter(_is_copied, inner)
-        elif relative != PurePath(REMOVED) and _is_copied(member):
+        elif relative != PurePath(REMOVED_FILE) and _is_copied(member):
             yield member
 
 
@@ -121,7 +121,7 @@ def _write_files(source: str, deletions: _Deletions, encoding: str | None, folde
         if path.exists():
             raise InputError(f"Several files are called {path.name}; give their folder, so that each keeps its place.")
         if member.name not in deletions.documents:
-            write_file(member, path, deletions.places_in(member), encoding)
+            write_filtered_file(member, path, deletions.places_in(member), encoding)
 
 
 def _flatten(folders: list[Path]) -> None:
@@ -132,7 +132,7 @@ def _flatten(folders: list[Path]) -> None:
         for file in folder.rglob("*")
         if file.is_file()
     }
-    if len(set(moves.values())) == len(moves) and all(path.name != REMOVED for path in moves):
+    if len(set(moves.values())) == len(moves) and all(path.name != REMOVED_FILE for path in moves):
         for file, path in moves.items():
             os.renames(file, path)  # which also removes the emptied folders
 
@@ -148,18 +148,18 @@ def _write_copy(inputs: AuditInput, removed: pd.DataFrame, folder: Path) -> None
         subfolder = folder / f"{number}_{stem}"
         if not is_on_disk(split.source):
             subfolder.mkdir()
-            table = hub_split(str(split.source)) if isinstance(split.source, str | os.PathLike) else split.source
-            write_table(table, ~is_dropped, subfolder / stem)
+            table = load_hub_split(str(split.source)) if isinstance(split.source, str | os.PathLike) else split.source
+            write_filtered_table(table, ~is_dropped, subfolder / stem)
             continue
         deletions.add(split.source, inputs.fields.hints(), is_dropped)
-        on_disk.setdefault(located(str(split.source))[0], (str(split.source), subfolder))
+        on_disk.setdefault(resolve_source(str(split.source))[0], (str(split.source), subfolder))
         if split.labels:
             hints, n_records, first = label_rows(split.labels, encoding, len(is_dropped))
             deletions.add(split.labels, hints, np.pad(is_dropped, (first, n_records - first - len(is_dropped))))
     for source, subfolder in on_disk.values():
         _write_files(source, deletions, encoding, subfolder)
     _flatten(list(folder.iterdir()))
-    write_text(folder / REMOVED, safe_csv(removed.assign(row=removed["position"] + 1)))
+    write_text(folder / REMOVED_FILE, safe_csv(removed.assign(row=removed["position"] + 1)))
 
 
 @contextmanager
@@ -173,7 +173,7 @@ def writing_clean_copy(inputs: AuditInput, removed: pd.DataFrame, folder: Path |
         yield
 
 
-def summarise_removals(rows: Collection, removed: pd.DataFrame, folder: Path) -> Cleaned:
+def summarise_removals(rows: PartPool, removed: pd.DataFrame, folder: Path) -> CleanCopy:
     """How many rows each part and each class lost."""
     by_part = {name: int((removed["part"] == name).sum()) for name in rows.names}
     has_lost = rows.table["part"].isin([part for part, name in enumerate(rows.names) if by_part[name]])
@@ -181,4 +181,4 @@ def summarise_removals(rows: Collection, removed: pd.DataFrame, folder: Path) ->
     lost = removed["label"].value_counts()
     shares = (lost / had[lost.index]).sort_values(ascending=False, kind="stable")
     classes = [ClassLoss(name, int(lost[name]), float(share)) for name, share in shares.items()]
-    return Cleaned(str(folder), by_part, classes)
+    return CleanCopy(str(folder), by_part, classes)

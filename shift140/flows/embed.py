@@ -17,11 +17,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from ..encode.readout import DEFAULT_MODEL
-from ..encode.stored import Local, OnRay, write_shard
+from ..encode.stored import LocalEngine, RayEngine, write_shard
 from .options import Options
 from ..inputs.dataset import Dataset, is_missing
 from ..inputs.embedded import ROW, TEXT, VECTOR, Manifest, read_manifest
-from ..inputs.passages import well_formed
+from ..inputs.passages import replace_surrogates
 from ..support.errors import InputError
 from ..support.progress import progress_bar, say
 
@@ -75,7 +75,7 @@ def _as_strings(dataset: Dataset, numbered: Mapping[str, list[str]]) -> _Columns
     def as_string(cell: Any, classes: list[str]) -> str | None:
         if is_missing(cell):
             return None
-        return well_formed(str(classes.index(cell) if cell in classes else cell))
+        return replace_surrogates(str(classes.index(cell) if cell in classes else cell))
 
     columns = dataset.columns.items()
     return {name: [as_string(cell, numbered.get(name, [])) for cell in cells] for name, cells in columns}
@@ -92,7 +92,9 @@ def _kept_columns(dataset: Dataset, begun: Manifest | None) -> _Columns:
 _TRIAL_ROWS = 1000  # enough to tell the share of texts that the model truncates to about three points
 
 
-def embed_dataset(dataset: Dataset, folder: Path, engine: Local | OnRay, options: Options, shard_rows: int) -> Manifest:
+def embed_dataset(
+    dataset: Dataset, folder: Path, engine: LocalEngine | RayEngine, options: Options, shard_rows: int
+) -> Manifest:
     """Embed and write whichever shards the folder lacks."""
     with _lock(folder):
         begun = read_manifest(folder)

@@ -13,20 +13,20 @@ from itertools import chain
 
 import numpy as np
 
-from ..advice.encoders import view_beside
+from ..advice.encoders import open_view_like
 from ..detect.sample import Sample, embed_sample
 from shift140.encode.encoder import (
-    MANY_FOREIGN,
+    MULTILINGUAL_SHARE,
     Encoder,
     affords_second_view,
-    is_cut,
-    is_foreign,
     is_multilingual,
-    judged_texts,
+    is_out_of_vocabulary,
+    is_truncated,
+    sample_distinct_texts,
     vocabulary,
 )
 from ..encode.reader import Reader
-from ..encode.readout import MULTILINGUAL, SECOND
+from ..encode.readout import MULTILINGUAL_MODEL, SECOND_MODEL
 from ..encode.stored import Encoding, embedder, shared_origin
 from ..inputs.passages import MOST_PASSAGES, count_passages, cut_passages
 from ..inputs.pool import Pool
@@ -63,11 +63,11 @@ def _open_named(pool: Pool, encoding: Encoding) -> Encoders:
 
 
 def _choose(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:
-    texts, n_distinct = judged_texts(pool)
+    texts, n_distinct = sample_distinct_texts(pool)
     if is_multilingual(texts):
         try:
-            encoders = _open_named(pool, replace(encoding, model=MULTILINGUAL))
-            return replace(encoders, notes=[Note("multilingual", name=MULTILINGUAL)], is_multilingual=True)
+            encoders = _open_named(pool, replace(encoding, model=MULTILINGUAL_MODEL))
+            return replace(encoders, notes=[Note("multilingual", name=MULTILINGUAL_MODEL)], is_multilingual=True)
         except UnavailableError as error:
             notes = [Note("no multilingual", cause=str(error))]
             return replace(_open_named(pool, encoding), notes=notes, is_stopgap=True)
@@ -75,7 +75,7 @@ def _choose(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:
     if not (encoders.first and affords_second_view(texts, n_rows or n_distinct)):
         return encoders
     try:
-        second = view_beside(encoders.first, SECOND, encoding.precision)
+        second = open_view_like(encoders.first, SECOND_MODEL, encoding.precision)
         return replace(encoders, reader=replace(encoders.reader, second=second.embed), second=second.encoder)
     except UnavailableError as error:
         return replace(encoders, notes=[Note("no second view", cause=str(error))])
@@ -107,8 +107,8 @@ def measure_coverage(encoders: Encoders, pool: Pool, sample: Sample, limit: int 
     if encoders.first:
         passages = [cut_passages(text) if by_passages else [text] for text in sample.texts]
         starts = np.cumsum([0, *map(len, passages)])[:-1]
-        cut = _side_shares(np.logical_or.reduceat(is_cut(encoders.first, list(chain(*passages))), starts), sample)
-        foreign = _side_shares(is_foreign(encoders.first, sample.texts), sample)
+        cut = _side_shares(np.logical_or.reduceat(is_truncated(encoders.first, list(chain(*passages))), starts), sample)
+        foreign = _side_shares(is_out_of_vocabulary(encoders.first, sample.texts), sample)
     elif len(origins) == 2:
         cut = [origin.cut for origin in origins]
         foreign = [origin.foreign for origin in origins]
@@ -127,7 +127,7 @@ def measure_coverage(encoders: Encoders, pool: Pool, sample: Sample, limit: int 
     has_foreign = max(foreign) >= _MANY_FOREIGN
     if has_foreign:
         notes.append(Note("foreign", shares=foreign))
-    unread = max(*in_part, *foreign, MANY_FOREIGN if encoders.is_stopgap else 0.0)
+    unread = max(*in_part, *foreign, MULTILINGUAL_SHARE if encoders.is_stopgap else 0.0)
     return Coverage(cut, unread, has_foreign, notes)
 
 # %% ../../nbs/flows/encoders.ipynb #13b04665

@@ -16,16 +16,16 @@ import numpy as np
 
 from ..detect.full_scan import FULL_SCAN_PARTS, FullScan, scan_all_rows, with_full_scan
 from ..detect.intervals import AucEstimate
-from ..detect.permutation import fixed_generator, permutations_for, seeded
+from ..detect.permutation import fixed_generator, permutations_for, shuffle_generator
 from ..detect.sample import Sample, draw_sample, sample_notes
-from ..detect.shift_test import ShiftTest, Significance, compare, permutation_test
-from ..encode.stored import Encoding, embed_on, embedder, paired
+from ..detect.shift_test import ShiftTest, Significance, compare_sides, permutation_test
+from ..encode.stored import Encoding, embed_on_cluster, embedder, pair_sides
 from .encoders import Encoders, open_encoders
 from .options import Options
 from .sides import encoding_of, with_groups
 from ..inputs.dataset import from_values
 from ..inputs.pool import Pool
-from ..render.wording import word
+from ..render.wording import note_text
 from ..support.errors import Note
 from ..support.parallel import ray_cluster
 
@@ -47,7 +47,7 @@ class Comparison:
 
     def shuffles(self) -> np.random.Generator:
         """A fresh generator of the seed's shuffles."""
-        return seeded(self.rng, self.options.seed)
+        return shuffle_generator(self.rng, self.options.seed)
 
     def joined(self, test: _Test) -> _Test:
         """The sample's test together with any full scan's."""
@@ -73,7 +73,7 @@ def _scan(pool: Pool, encoders: Encoders, options: Options, permutations: int, r
     # Ray prints its news of a dead worker, which would spoil the JSON on standard output.
     with redirect_stdout(sys.stderr), ray_cluster(options.address, device) as cluster:
         if encoders.first:
-            reader = replace(reader, encode=embedder(pool, partial(embed_on, cluster, encoders.first.origin)))
+            reader = replace(reader, encode=embedder(pool, partial(embed_on_cluster, cluster, encoders.first.origin)))
         return scan_all_rows(pool, reader, permutations, rng, cluster.starmap)
 
 
@@ -83,7 +83,7 @@ def start_comparison(pool: Pool, encoders: Encoders, options: Options, permutati
     sample = draw_sample(pool, encoders.reader, options.sampled_rows, rng)
     needs_scan = options.max_rows == "all" and sample.units.is_sampled
     permutations = permutations or permutations_for(options.alpha / FULL_SCAN_PARTS if needs_scan else options.alpha)
-    scan = _scan(pool, encoders, options, permutations, seeded(rng, options.seed)) if needs_scan else None
+    scan = _scan(pool, encoders, options, permutations, shuffle_generator(rng, options.seed)) if needs_scan else None
     return Comparison(pool, encoders, options, sample, permutations, rng, scan)
 
 # %% ../../nbs/flows/test.ipynb #4cbf2fbd
@@ -99,10 +99,10 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     """Test two lists of texts, or of vectors."""
     first = with_groups(from_values(reference, "reference"), options.groups, "groups")
     second = with_groups(from_values(current, "current"), options.current_groups, "current_groups")
-    pool = Pool(*paired(first, second, Encoding()))
+    pool = Pool(*pair_sides(first, second, Encoding()))
     encoders = open_encoders(pool, encoding_of(options))
     comparison = start_comparison(pool, encoders, options, permutations)
-    test = compare if effect else permutation_test
+    test = compare_sides if effect else permutation_test
     found = comparison.joined(test(comparison.sample, permutations, comparison.shuffles()))
 
     notes = comparison.notes + encoders.runtime_notes
@@ -110,4 +110,4 @@ def run_test(reference: Any, current: Any, options: Options, permutations: int, 
     if any(blank):
         notes.insert(0, Note("blank rows", rows=blank))
     size = found.effect if isinstance(found, ShiftTest) else None
-    return TestResult(found.p_value, found.statistics, comparison.used, [word(note) for note in notes], size)
+    return TestResult(found.p_value, found.statistics, comparison.used, [note_text(note) for note in notes], size)

@@ -15,7 +15,7 @@ from .choosing import sentence_columns
 from .fields import WITHDRAWN, Fields, Leaf, flatten, is_under, quote_names
 from .headers import Record
 from .labels import name_classes
-from .text import folded
+from .text import fold_name
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/annotations.ipynb #0ed25691
@@ -28,7 +28,7 @@ def _label_leaves(found: list[Leaf], name: str) -> list[Leaf]:
     if own := [leaf for leaf in filled if leaf.path == name]:
         return own
     for usual in _LABEL_NAMES:
-        if chosen := [leaf for leaf in filled if folded(leaf.path).endswith(f".{usual}")]:
+        if chosen := [leaf for leaf in filled if fold_name(leaf.path).endswith(f".{usual}")]:
             return chosen
     return []
 
@@ -49,8 +49,8 @@ def find_label(fields: Fields, name: str, *, is_required: bool) -> str:
 
 def guess_label(fields: Fields, taken: Collection[str]) -> str | None:
     """The one column that has a usual name for labels, and holds neither records nor sentences."""
-    others = set(map(folded, [*taken, *sentence_columns(fields, taken)]))
-    found = [name for name in fields.columns if folded(name) in _USUAL_COLUMNS - others and name in fields.seen]
+    others = set(map(fold_name, [*taken, *sentence_columns(fields, taken)]))
+    found = [name for name in fields.columns if fold_name(name) in _USUAL_COLUMNS - others and name in fields.seen]
     return found[0] if len(found) == 1 and len(fields.seen) > 1 else None
 
 # %% ../../nbs/inputs/annotations.ipynb #5f19eb3a
@@ -68,7 +68,7 @@ class LabelField:
 
     def _is_rejected(self, record: Record) -> bool:
         is_rejected = self.name != "answer" and str(record.get("answer")) in ("reject", "ignore")
-        return is_rejected or (self.name != "status" and folded(record.get("status")) == "discarded")
+        return is_rejected or (self.name != "status" and fold_name(record.get("status")) == "discarded")
 
     def _standing_labels(self, leaf: Leaf, record: Record) -> list[Any]:
         values = [] if leaf.is_withdrawn else _as_list(leaf.value)
@@ -78,7 +78,7 @@ class LabelField:
             statuses = _as_list(found[0].value) if len(found) == 1 else []
             if len(statuses) == len(values):
                 pairs = zip(values, statuses, strict=True)
-                return [value for value, status in pairs if folded(status) not in WITHDRAWN]
+                return [value for value, status in pairs if fold_name(status) not in WITHDRAWN]
         return values
 
     def read(self, record: Record) -> Any:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from .dataset import is_missing
 from .fields import Fields, Leaf, is_structure, is_under, quote_names
 from .passages import last_key, strings
-from .text import TEXT_NAMES, folded, is_language, is_prose, spread
+from .text import TEXT_NAMES, fold_name, is_language, is_prose, space_cjk
 from ..support.errors import InputError
 from ..support.storage import Spool
 
@@ -38,11 +38,11 @@ def language_columns(fields: Fields, taken: Collection[str]) -> list[str]:
 
 
 def _keys(path: str) -> list[str]:
-    return re.split(r"[._]", folded(path))
+    return re.split(r"[._]", fold_name(path))
 
 
 def _has_usual_name(path: str) -> bool:
-    return folded(path.partition(".")[0]) in _USUAL_NAMES or _keys(path)[-1] == "text"
+    return fold_name(path.partition(".")[0]) in _USUAL_NAMES or _keys(path)[-1] == "text"
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _candidates(fields: Fields, taken: Collection[str], *, needs_prose: bool) ->
             continue
         variety = min(1, len(set(cells)) / len(fields.head))
         has_words = is_prose(cells)
-        has_name = folded(path) in TEXT_NAMES or (has_words and _has_usual_name(path))
+        has_name = fold_name(path) in TEXT_NAMES or (has_words and _has_usual_name(path))
         is_turn = any(leaf.role == "user" and leaf.in_list for leaf in leaves)
         is_chat = is_turn and (has_words or last_key(path) in ("content", "value"))
         if has_words or has_name or is_chat or (not needs_prose and (variety > 0.5 or len(fields.seen) == 1)):
@@ -97,7 +97,7 @@ _WHOLE_TEXTS = (TEXT_NAMES - _PARTS_OF_A_TEXT) | {"feedback", "description", "co
 
 
 def _names_whole_text(path: str) -> bool:
-    return re.split(r"[._ ]", folded(path))[-1].removesuffix("s") in _WHOLE_TEXTS
+    return re.split(r"[._ ]", fold_name(path))[-1].removesuffix("s") in _WHOLE_TEXTS
 
 
 def _holds_sentences(fields: Fields, column: str) -> bool:
@@ -105,7 +105,7 @@ def _holds_sentences(fields: Fields, column: str) -> bool:
     if len(set(cells)) < 2 or not is_prose(cells):
         return False
     is_varied = 2 * len(set(cells)) > len(cells) or median(map(len, cells)) >= _LONG_CELL
-    return is_varied and median(len(spread(cell[:_LONG_CELL]).split()) for cell in cells) >= _FEWEST_WORDS
+    return is_varied and median(len(space_cjk(cell[:_LONG_CELL]).split()) for cell in cells) >= _FEWEST_WORDS
 
 
 def sentence_columns(fields: Fields, taken: Collection[str]) -> list[str]:
@@ -117,11 +117,11 @@ def sentence_columns(fields: Fields, taken: Collection[str]) -> list[str]:
 def _with_companions(fields: Fields, chosen: _Candidate, taken: Collection[str]) -> list[str]:
     if chosen.path not in fields.columns or chosen.in_list or _names_whole_text(chosen.path):
         return [chosen.path]
-    names = {name for name in sentence_columns(fields, [*taken, chosen.path]) if not _ASIDE.fullmatch(folded(name))}
+    names = {name for name in sentence_columns(fields, [*taken, chosen.path]) if not _ASIDE.fullmatch(fold_name(name))}
     if names:
-        names.update(name for name in language_columns(fields, taken) if folded(name) in ("input", "context"))
+        names.update(name for name in language_columns(fields, taken) if fold_name(name) in ("input", "context"))
     columns = [name for name in fields.columns if name == chosen.path or name in names]
-    is_trace = set(map(folded, columns)) in ({"input", "output"}, {"inputs", "outputs"})
+    is_trace = set(map(fold_name, columns)) in ({"input", "output"}, {"inputs", "outputs"})
     return [chosen.path] if is_trace else columns
 
 # %% ../../nbs/inputs/choosing.ipynb #26e40d8c
@@ -132,7 +132,7 @@ _PERSON = re.compile(r"name|customer|client|user|author|person|respondent|review
 def _holds_names(fields: Fields, path: str) -> bool:
     cells = strings(fields.seen.get(path, []))
     n_names = sum(len(cell.split()) <= _LONGEST_NAME and cell.istitle() for cell in cells)
-    is_suspect = bool(_PERSON.search(folded(path))) or any(map(_names_whole_text, fields.columns))
+    is_suspect = bool(_PERSON.search(fold_name(path))) or any(map(_names_whole_text, fields.columns))
     return n_names > 0.8 * len(cells) and is_suspect and not _names_whole_text(path)
 
 
@@ -151,14 +151,14 @@ def _rivals(candidates: list[_Candidate]) -> list[_Candidate]:
     most = max(each.prose for each in candidates)
     chats = [each for each in candidates if each.is_chat and _FAR_MORE**2 * each.prose >= most]
     plain = [each for each in candidates if not each.in_list]
-    is_plain_enough = any(folded(each.path) in TEXT_NAMES or _FAR_MORE * each.prose >= most for each in plain)
+    is_plain_enough = any(fold_name(each.path) in TEXT_NAMES or _FAR_MORE * each.prose >= most for each in plain)
     rivals = chats or (plain if is_plain_enough else candidates)
     most = max(each.prose for each in rivals)
 
     def has_enough_prose(each: _Candidate) -> bool:
         if _FAR_MORE * each.prose >= most:
             return True
-        is_exempt = folded(each.path) in TEXT_NAMES or (not each.in_list and _FAR_MORE**2 * each.prose >= most)
+        is_exempt = fold_name(each.path) in TEXT_NAMES or (not each.in_list and _FAR_MORE**2 * each.prose >= most)
         return is_exempt and ((each.has_name and each.variety > 0.5) or rivals is candidates)
 
     return list(filter(has_enough_prose, rivals))
@@ -169,12 +169,12 @@ def _shortlist(candidates: list[_Candidate], preferred: Sequence[str]) -> list[_
         candidates = [each for each in candidates if _OUTPUTS.isdisjoint(_keys(each.path))] or candidates
     for name in preferred:
         for each in candidates:
-            if folded(each.path) == folded(name) and not name.isdigit():
+            if fold_name(each.path) == fold_name(name) and not name.isdigit():
                 return [each]
     rivals = _rivals(candidates)
     if len({each.in_list for each in rivals}) > 1:
         return rivals
-    rivals = [each for each in rivals if folded(each.path) in _USUAL_NAMES] or rivals
+    rivals = [each for each in rivals if fold_name(each.path) in _USUAL_NAMES] or rivals
     rivals = [each for each in rivals if _has_usual_name(each.path)] or rivals
     return [each for each in rivals if last_key(each.path) in _USUAL_NAMES] or rivals
 
@@ -202,7 +202,9 @@ def find_text(
         return _require_all(fields, preferred)
     if not (is_lines or by_role):
         for name in [*preferred, "text"]:
-            found = next((each for each in fields.columns if folded(each) == folded(name) and not name.isdigit()), None)
+            found = next(
+                (each for each in fields.columns if fold_name(each) == fold_name(name) and not name.isdigit()), None
+            )
             if found and (last_key(name) in TEXT_NAMES or _holds_language(fields, found)):
                 return [found]
     candidates = list(_candidates(fields, taken, needs_prose=has_vectors or len(fields.seen) > len(fields.columns)))
@@ -241,7 +243,7 @@ def find_remembered(fields: Fields, names: Sequence[str]) -> list[str]:
 
 def refuse_passed_over(fields: Fields, found: list[str], remembered: Sequence[str], passed_over: Sequence[str]) -> None:
     """Refuse to replace a model's own column with one that was there in training, and was not read."""
-    if remembered and set(map(folded, found)) & set(map(folded, passed_over)):
+    if remembered and set(map(fold_name, found)) & set(map(fold_name, passed_over)):
         raise InputError(
             f"{fields.source} lacks the column {quote_names(remembered)} that the model was trained on; "
             "rename its texts so, or give --text-column."
@@ -258,8 +260,8 @@ def find_vector_column(fields: Fields) -> str | None:
         cells = (fields.cell(record, path) for record in fields.head[:100])
         return any(isinstance(each, kinds) for cell in cells if isinstance(cell, list | np.ndarray) for each in cell)
 
-    choices = [column for column in fields.columns if folded(column) in _VECTOR_NAMES and holds(column, Real)]
-    if not choices and not any(folded(column) in TEXT_NAMES for column in fields.columns):
+    choices = [column for column in fields.columns if fold_name(column) in _VECTOR_NAMES and holds(column, Real)]
+    if not choices and not any(fold_name(column) in TEXT_NAMES for column in fields.columns):
         has_texts = any(is_prose(strings(found)) for found in fields.seen.values())
         choices = [] if has_texts else [path for path in fields.seen if holds(path, float | np.floating)]
     return choices[0] if len(choices) == 1 else None

@@ -16,8 +16,8 @@ from operator import getitem
 from typing import IO, Any
 
 from .fields import is_under, role_of
-from .headers import HEAD, Record, table_records
-from .streams import Hints, peek
+from .headers import HEAD_ROWS, Record, table_records
+from .streams import ReadContext, peek
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/documents.ipynb #ef22320f
@@ -110,7 +110,7 @@ def _prefix_paths(key: str | int, rows: _Rows) -> _Rows:
     return ((row, [(key, *keys) for keys in paths]) for row, paths in rows)
 
 
-def _find_rows(data: Any, source: str, hints: Hints) -> _Rows:
+def _find_rows(data: Any, source: str, hints: ReadContext) -> _Rows:
     if isinstance(data, list):
         # One item of a short list may hold the rows, beside others that describe them.
         holders = [at for at, each in enumerate(data) if not is_one_row(each)] if len(data) <= 5 else []
@@ -195,13 +195,13 @@ _TELEMETRY_ROWS = {
 }
 
 
-def _path_to_rows(document: Any, hints: Hints) -> str:
+def _path_to_rows(document: Any, hints: ReadContext) -> str:
     """The list that the user named, or else that of a batch of telemetry."""
     batched = (path for key, path in _TELEMETRY_ROWS.items() if isinstance(document, dict) and key in document)
     return ":".join(hints.parts) or next(batched, "")
 
 
-def _rows_of_lines(stream: IO[str], source: str, hints: Hints) -> Iterator[tuple[Any, Sequence[Any]]]:
+def _rows_of_lines(stream: IO[str], source: str, hints: ReadContext) -> Iterator[tuple[Any, Sequence[Any]]]:
     lines = ((number, line) for number, line in enumerate(stream) if line.strip())
     for count, (number, line) in enumerate(lines):
         try:
@@ -216,7 +216,7 @@ def _rows_of_lines(stream: IO[str], source: str, hints: Hints) -> Iterator[tuple
             yield document, range(number, number + 1)
 
 
-def _rows_of_text(text: str, source: str, hints: Hints) -> Iterator[tuple[Any, Sequence[Any]]]:
+def _rows_of_text(text: str, source: str, hints: ReadContext) -> Iterator[tuple[Any, Sequence[Any]]]:
     try:
         documents = [document for document, _ in parse_documents(text)]
     except json.JSONDecodeError as error:
@@ -237,11 +237,11 @@ def _is_model_call(span: Any) -> bool:
     )
 
 
-def json_records(stream: IO[str], source: str, hints: Hints, *, is_named_lines: bool) -> Iterator[Record]:
+def json_records(stream: IO[str], source: str, hints: ReadContext, *, is_named_lines: bool) -> Iterator[Record]:
     """The rows of a file of JSON or JSON Lines."""
     is_lines = _is_json_lines(stream, is_named_so=is_named_lines)
     rows = _rows_of_lines(stream, source, hints) if is_lines else _rows_of_text(stream.read(), source, hints)
-    head = list(islice(rows, HEAD))
+    head = list(islice(rows, HEAD_ROWS))
     if head and all(_is_flat_list(row) for row, _ in head):
         width = max(len(row) for row, _ in head)  # an API leaves out the empty cells at the end of a row
         padded = (hints.with_place(row + [""] * (width - len(row)), place) for row, place in chain(head, rows))

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .headers import Record
-from .text import folded
+from .text import fold_name
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/fields.ipynb #1de2c8bd
@@ -81,7 +81,7 @@ class Leaf(NamedTuple):
 
 def canonical_role(name: object) -> str:
     """The usual name of a role, such as `user` for `human`."""
-    return ROLES.get(folded(name), folded(name))
+    return ROLES.get(fold_name(name), fold_name(name))
 
 
 def role_of(turn: Mapping[Any, Any]) -> str | None:
@@ -99,7 +99,7 @@ def role_of(turn: Mapping[Any, Any]) -> str | None:
 
 def _is_withdrawn(record: Mapping[Any, Any]) -> bool:
     status = record.get("status")
-    return record.get("was_cancelled") is True or (isinstance(status, str) and folded(status) in WITHDRAWN)
+    return record.get("was_cancelled") is True or (isinstance(status, str) and fold_name(status) in WITHDRAWN)
 
 
 def flatten(at: Leaf, parse: Callable[[Leaf], Any] = lambda at: parse_cell(at.value), depth: int = 0) -> Iterator[Leaf]:
@@ -155,8 +155,8 @@ class Fields:
     def __init__(self, head: list[Record], source: str) -> None:
         self.head, self.source = head, source
         self.columns = list(dict.fromkeys(chain.from_iterable(head)))
-        named = (column for column in self.columns if folded(column) in _ROLE_KEYS)
-        self._role_columns = [name for name in named if any(folded(record.get(name)) in ROLES for record in head)]
+        named = (column for column in self.columns if fold_name(column) in _ROLE_KEYS)
+        self._role_columns = [name for name in named if any(fold_name(record.get(name)) in ROLES for record in head)]
         self._quoted: set[str] = set()  # columns whose cells are JSON strings
         self._plain: set[str] = set()  # fields whose strings are never parsed
         self._detect_json()
@@ -217,7 +217,7 @@ class Fields:
             return name
         depth = name.count(".") + 1
         known = {".".join(path.split(".")[:depth]) for path in (*self.columns, *self.seen)}
-        matches = [name] if name in known else [path for path in known if folded(path) == folded(name)]
+        matches = [name] if name in known else [path for path in known if fold_name(path) == fold_name(name)]
         return matches[0] if len(matches) == 1 else None
 
     def require(self, name: str) -> str:

@@ -24,7 +24,7 @@ from typing import IO, Any
 from .documents import SPLIT, as_record, is_one_row
 from .formats import SUFFIXES, suffix_of
 from .headers import Record
-from .streams import Hints, check_expansion, decompress, open_text, peek
+from .streams import ReadContext, check_expansion, decompress, open_text, peek
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/folders.ipynb #0e58eb26
@@ -119,7 +119,7 @@ def _require_one_kind(members: list[Member], name: str) -> None:
         raise InputError(f"{name} mixes {' and '.join(suffixes)} files; name some, as in '{name}:{example}'.")
 
 
-def select_members(members: list[Member], name: str, hints: Hints) -> list[Member]:
+def select_members(members: list[Member], name: str, hints: ReadContext) -> list[Member]:
     """Select the members that are the dataset, consuming the names in `hints.parts` that match them."""
     files = [each for each in members if [str(each.path)] == hints.parts[:1]]
     if files:
@@ -139,7 +139,8 @@ def select_members(members: list[Member], name: str, hints: Hints) -> list[Membe
         texts = files
     _require_one_kind(texts, name)
     if len(texts) < len(files):
-        hints.notes.append(Note("label file", source=next(each.name for each in files if each not in texts)))
+        hints.skipped_labels = next(each.name for each in files if each not in texts)
+        hints.notes.append(Note("label file", source=hints.skipped_labels))
     return texts
 
 # %% ../../nbs/inputs/folders.ipynb #cf3a887d
@@ -170,13 +171,13 @@ def are_documents(members: list[Member]) -> bool:
     return is_like_one and not all(SHARD_NAME.search(each.path.name) for each in members)
 
 
-def document_records(members: list[Member], name: str, hints: Hints) -> Iterator[Record]:
+def document_records(members: list[Member], name: str, hints: ReadContext) -> Iterator[Record]:
     """One record for each file, with its subfolder as its label if there are several."""
     depth = mode(len(each.path.parts) for each in members)
     members = [each for each in members if len(each.path.parts) >= depth]  # a file beside the subfolders is about them
     hints.files = members
     has_labels = len({each.path.parent.name for each in members}) > 1
-    decoding = Hints(encoding=hints.encoding)
+    decoding = ReadContext(encoding=hints.encoding)
     hints.notes.append(Note("labelled documents" if has_labels else "documents", source=name, files=len(members)))
     for member in members:
         with member.open() as stream:

@@ -19,7 +19,7 @@ import pyarrow as pa
 from .delimited import delimited_records
 from .documents import json_records, looks_like_json
 from .headers import Record
-from .streams import Hints, open_text, peek
+from .streams import ReadContext, open_text, peek
 from .workbooks import WORKBOOK_MAGIC, sheet_records
 from ..support.errors import InputError
 
@@ -51,7 +51,7 @@ def stored_classes(schema: Any) -> dict[str, list[str]]:
     return dict(_class_names(features))
 
 
-def arrow_records(batches: Iterable[Any], schema: Any, hints: Hints) -> Iterator[Record]:
+def arrow_records(batches: Iterable[Any], schema: Any, hints: ReadContext) -> Iterator[Record]:
     """The rows of Arrow's batches or tables, without their columns of media."""
     hints.classes = stored_classes(schema)
     for batch in batches:
@@ -141,12 +141,12 @@ def suffix_of(name: object) -> str:
     return PurePath(re.sub(r"\.(gz|bz2|xz|zst)$", "", str(name).lower())).suffix
 
 
-def _require_no_parts(source: str, hints: Hints) -> None:
+def _require_no_parts(source: str, hints: ReadContext) -> None:
     if hints.parts:
         raise InputError(f"{source} is one table, and has no part {hints.parts[0]!r}; give its name alone.")
 
 
-def file_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Record]:
+def file_records(stream: IO[bytes], source: str, hints: ReadContext) -> Iterator[Record]:
     """Detect the format of a decompressed file, and read its records."""
     start = peek(stream, 16)
     suffix = suffix_of(source)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RANDOM', 'TRAINING', 'safe_csv', 'write_sheet', 'with_label_file', 'label_rows', 'require_unfilled']
 
-# %% ../../nbs/inputs/sheet.ipynb #2b92667d
+# %% ../../nbs/inputs/sheet.ipynb #de64df50
 import hashlib
 import re
 from collections.abc import Mapping
@@ -19,9 +19,9 @@ import pandas as pd
 from .dataset import Dataset, is_missing
 from .fields import Fields
 from .labels import as_labels
-from .sources import blaming, files_of, parts_of
-from .streams import Hints
-from ..support.errors import InputError, visible
+from .sources import files_of, open_source, wrap_read_errors
+from .streams import ReadContext
+from ..support.errors import InputError, Note, escape_controls
 from ..support.files import write_text
 
 # %% ../../nbs/inputs/sheet.ipynb #aa392818
@@ -31,7 +31,7 @@ _FORMULA = r"^(?=\s*[=+@]|\s*-(?![\d.]+(?:[eE][-+]?\d+|%)?$)|[\t\r])"
 def safe_csv(table: pd.DataFrame) -> str:
     """A table as CSV, with no cell that is a formula or holds an escape code."""
     rows = pd.DataFrame([table.columns, *table.to_numpy(object)], dtype=object)
-    inert = rows.map(lambda cell: visible(cell, keep="\n\t") if isinstance(cell, str) else cell)
+    inert = rows.map(lambda cell: escape_controls(cell, keep="\n\t") if isinstance(cell, str) else cell)
     return str(inert.replace(_FORMULA, "'", regex=True).to_csv(index=False, header=False, lineterminator="\n"))
 
 # %% ../../nbs/inputs/sheet.ipynb #8fb65901
@@ -53,20 +53,20 @@ def write_sheet(path: Path, current: Dataset, purposes: Mapping[int, str], *, no
     write_text(path, _BOM + safe_csv(pd.DataFrame(table if no_text else table | {"text": texts}, dtype=object)))
 
 # %% ../../nbs/inputs/sheet.ipynb #14d1a937
-def _hints(encoding: str | None) -> Hints:
-    return Hints(["label", "key"], encoding, guesses=False)
+def _hints(encoding: str | None) -> ReadContext:
+    return ReadContext(["label", "key"], encoding, guesses=False)
 
 
 def _read_columns(path: str | Path, encoding: str | None) -> dict[str, list[Any]]:
     rows: list[dict[str, Any]] = []
-    for name, records in parts_of(path, str(path), _hints(encoding))[0]:
-        with blaming(name):
+    for name, records in open_source(path, str(path), _hints(encoding))[0]:
+        with wrap_read_errors(name):
             rows += records
     return {column.casefold(): [row.get(column) for row in rows] for column in Fields(rows[:1], "").columns}
 
 
 def _loose_form(text: object) -> str:
-    return re.sub(r"\W", "", visible(text, keep="\r\n\t").lower()) or str(text).strip().removeprefix("'")
+    return re.sub(r"\W", "", escape_controls(text, keep="\r\n\t").lower()) or str(text).strip().removeprefix("'")
 
 
 def _list_numbers(numbers: list[int]) -> str:
@@ -114,13 +114,11 @@ def _with_sheet(current: Dataset, columns: Mapping[str, list[Any]], path: object
     return replace(current, labels=labels, purposes=purposes)
 
 # %% ../../nbs/inputs/sheet.ipynb #4809e374
-def with_label_file(
-    side: Dataset, path: str | Path, encoding: str | None = None, *, was_skipped: bool = False
-) -> Dataset:
-    """Label a whole dataset from a sheet or a list in a file. If that `was_skipped` in reading, drop the warning."""
+def with_label_file(side: Dataset, path: str | Path, encoding: str | None = None) -> Dataset:
+    """Label a whole dataset from a sheet or a list in a file."""
     columns = _read_columns(path, encoding)
     files = side.source.files + tuple(each.resolve() for each in files_of(path))
-    notes = tuple(note for note in side.notes if not (was_skipped and note.code == "label file"))
+    notes = tuple(note for note in side.notes if note != Note("label file", source=side.source.skipped_labels))
     side = replace(side, source=replace(side.source, files=files), notes=notes)
     if "key" in columns:
         return _with_sheet(side, columns, path)
@@ -141,7 +139,7 @@ def _label_span(labels: list[Any], n_rows: int) -> slice:
     return slice(1 if has_header else 0, stop)
 
 
-def label_rows(path: str, encoding: str | None, n_rows: int) -> tuple[Hints, int, int]:
+def label_rows(path: str, encoding: str | None, n_rows: int) -> tuple[ReadContext, int, int]:
     """How to read a file of one label a row, how many records it has, and which is the first label."""
     (labels,) = _read_columns(path, encoding).values()
     return _hints(encoding), len(labels), _label_span(labels, n_rows).start

@@ -129,6 +129,7 @@ class Times:
     moments: NDArray[np.int64]
     order: str | None
     notes: list[Note]
+    n_unread: int = 0  # cells that hold something, but no time
 
 
 def microseconds(moment: datetime | None, zone: ZoneInfo) -> int:
@@ -158,4 +159,4 @@ def read_times(cells: Cells, name: str, zone: ZoneInfo, order: str | None = None
             "or write whole dates, such as 2024-03-31T14:05:00+02:00."
         )
     notes = [Note("times unread", rows=len(unread), first=int(unread[0]) + 1)] if len(unread) else []
-    return Times(moments, order, notes)
+    return Times(moments, order, notes, len(unread))

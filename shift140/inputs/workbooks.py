@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 from zipfile import ZIP_DEFLATED, ZipFile, is_zipfile
 
 from .headers import Record, table_records
-from .streams import Hints
+from .streams import ReadContext
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/workbooks.ipynb #1f634d7e
@@ -47,7 +47,7 @@ def _restore_type(cell: Any) -> Any:
     return datetime.combine(cell, time()) if type(cell) is date else cell
 
 
-def _sheet_rows(sheet: Any, source: str, hints: Hints) -> Iterator[list[Any]]:
+def _sheet_rows(sheet: Any, source: str, hints: ReadContext) -> Iterator[list[Any]]:
     from python_calamine import CellError
 
     margin = [""] * sheet.start[1]
@@ -61,7 +61,7 @@ def _sheet_rows(sheet: Any, source: str, hints: Hints) -> Iterator[list[Any]]:
         hints.notes.append(Note("error cells", source=source, cells=n_errors))
 
 
-def sheet_records(stream: IO[bytes], source: str, hints: Hints) -> Iterator[Record]:
+def sheet_records(stream: IO[bytes], source: str, hints: ReadContext) -> Iterator[Record]:
     """The records of the sheet that was named, or else of the longest visible one."""
     book = open_workbook(stream)
     visible = visible_sheets(book)

@@ -14,21 +14,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..advice.harm import FEWEST_ROWS, label_notes, obstacle, too_few_examples
+from ..advice.harm import FEWEST_ROWS, label_notes, too_few_examples, why_no_model
 from shift140.advice.label_free import (
     LEAST_OVERLAP,
-    Answers,
-    backing,
+    Predictions,
+    agreement_with,
     fit_inverse_temperature,
-    guess,
+    label_free_estimate,
     overlap,
     second_opinion,
     temperature_scaled,
 )
 from ..advice.own_model import in_class_order, match_outputs
-from ..advice.rows import Rows, Task, held_out
-from ..detect.intervals import wilson
-from ..inputs.labels import spelt_like
+from ..advice.rows import Rows, Task, cross_val_probabilities
+from ..detect.intervals import wilson_interval
+from ..inputs.labels import match_spelling
 from .batches import StreamRows
 from ..results.monitor import Accuracy
 from ..support.errors import Note
@@ -44,7 +44,7 @@ _UNSEEN = 2**30  # stands for a class that the reference lacks, so no prediction
 def _labelled_rows(window: StreamRows, classes: list[str]) -> Rows:
     assert window.labels is not None
     numbers = {None: -1} | {name: at for at, name in enumerate(classes)}
-    labels = np.array([numbers.get(name, _UNSEEN) for name in spelt_like(window.labels, classes)])
+    labels = np.array([numbers.get(name, _UNSEEN) for name in match_spelling(window.labels, classes)])
     texts = np.full(len(window), "", object)
     is_uniform = np.ones(len(window), bool)
     vectors = window.features.vectors
@@ -62,7 +62,7 @@ def _fit_probe(task: Task, reference: StreamRows, view: str) -> tuple[NDArray[np
     """A probe's held-out answers for the reference, and what answers for other rows."""
     rows = replace(task.reference, vectors=getattr(reference.features, view))
     probe = fit_probe(rows.vectors, rows.labels, task.n_known)
-    held = held_out(Task(rows, rows[:1], task.classes))[0]
+    held = cross_val_probabilities(Task(rows, rows[:1], task.classes))[0]
     return _calibrate(held, rows.labels, lambda window: probe(getattr(window.features, view)))
 
 
@@ -98,26 +98,30 @@ def estimator_for(reference: StreamRows, outputs: list[str]) -> Estimator:
     classes = pd.unique(reference.labels).tolist()
     rows = _labelled_rows(reference, classes)
     task = Task(rows, rows[:0], classes)
-    reason = obstacle(task) or (None if outputs else too_few_examples(task))
+    reason = why_no_model(task) or (None if outputs else too_few_examples(task))
     if reason:
         return Estimator(_confidence, None, [reason])
     held, model, notes = (
         _own_model(task, reference, outputs) if outputs else (*_fit_probe(task, reference, "vectors"), [])
     )
-    before = Answers(rows, held, np.zeros(len(rows)))
+    before = Predictions(rows, held, np.zeros(len(rows)))
     second = None if reference.features.second is None else _fit_probe(task, reference, "second")
 
     def estimate(window: StreamRows, auc: float) -> Accuracy | None:
-        now = Answers(_labelled_rows(window, classes), model(window), np.zeros(len(window)))
+        now = Predictions(_labelled_rows(window, classes), model(window), np.zeros(len(window)))
         known = now.is_right[now.rows.is_scored]
         if len(known) >= max(_FEWEST_LABELS, len(window) / 2):
-            return Accuracy(float(known.mean()), *wilson(float(known.mean()), len(known), np.inf), "measured")
+            return Accuracy(float(known.mean()), *wilson_interval(float(known.mean()), len(known), np.inf), "measured")
         if len(window) < FEWEST_ROWS or overlap(rows, now.rows) < LEAST_OVERLAP:
             return None
         opinion = None
         if second:
             second_held, second_model = second
-            opinion = second_opinion(before, [backing(second_held, before), backing(second_model(window), now)])
-        return Accuracy(*replace(guess(before, now, opinion), apart=max(0, 2 * auc - 1)).bounds(), "label-free")
+            opinion = second_opinion(
+                before, [agreement_with(second_held, before), agreement_with(second_model(window), now)]
+            )
+        return Accuracy(
+            *replace(label_free_estimate(before, now, opinion), apart=max(0, 2 * auc - 1)).bounds(), "label-free"
+        )
 
     return Estimator(estimate, float(before.is_right.mean()), label_notes(task, before, bool(outputs), classes) + notes)

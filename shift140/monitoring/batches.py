@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..detect.copies import cluster_copies, draw_hashes, minhash, near_copies_of_vectors
-from ..detect.features import RowFeatures, Writing, embed_rows, rescale, stack_rows, take_rows
+from ..detect.features import RowFeatures, TextFeatures, embed_rows, rescale, stack_rows, take_rows
 from ..detect.geometry import at_unit_variance, unit_rows
 from ..detect.intervals import AucEstimate
 from ..detect.lexical import ngram_presence
@@ -26,7 +26,7 @@ from ..detect.statistics import SURFACE_FORM, measure_texts
 from ..detect.two_sample import normal_scores
 from ..encode.reader import Oddest, Reader
 from ..explain.slices import FORMS, apply_rules
-from ..inputs.text import masked
+from ..inputs.text import mask_links
 
 # %% ../../nbs/monitoring/batches.ipynb #32022989
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def measure_rows(
     features = embed_rows(texts, reader)
     # Short rows have an oddest passage too, so that they can be joined with long ones.
     oddest = features.oddest or Oddest(np.zeros(len(texts), np.intp), features.vectors, np.zeros(len(texts)))
-    features = replace(features, oddest=oddest, measures=measure_texts(Writing(texts, reader.vocabulary)))
-    ngrams = ngram_presence([masked(text) for text in texts], every_column=True)
+    features = replace(features, oddest=oddest, measures=measure_texts(TextFeatures(texts, reader.vocabulary)))
+    ngrams = ngram_presence([mask_links(text) for text in texts], every_column=True)
     signatures = minhash(ngrams, draw_hashes(np.ones(ngrams.shape[1]), fixed_generator()))
     return StreamRows(keys, contents, features, signatures, forms=apply_rules(FORMS, texts))
 

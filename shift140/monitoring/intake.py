@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..encode.stored import paired
-from ..flows.options import MonitorOptions, names
-from ..flows.sides import encoding_of, wanted, with_groups, with_labels
+from ..encode.stored import pair_sides
+from ..flows.options import MonitorOptions, column_names
+from ..flows.sides import encoding_of, read_options, with_groups, with_labels
 from ..inputs.dataset import Dataset
 from ..inputs.labels import with_probabilities
-from ..inputs.pool import table_of
-from ..inputs.reading import Wanted, read
+from ..inputs.pool import digest_table
+from ..inputs.reading import ReadOptions, read
 from ..inputs.times import NO_TIME, read_times
 from .state import MonitorState, Setup
 from .windows import WindowLength
@@ -42,9 +42,11 @@ class Inputs:
         return [side for side in (self.reference, self.stream) if side]
 
 
-def _read_side(source: Any, role: str, options: MonitorOptions, fields: Wanted, labels: Any) -> Dataset:
-    outputs = names(options.probability_column)
-    side = read(source, role, replace(fields, required=[*names(options.group_column), *outputs, *fields.required]))
+def _read_side(source: Any, role: str, options: MonitorOptions, fields: ReadOptions, labels: Any) -> Dataset:
+    outputs = column_names(options.probability_column)
+    side = read(
+        source, role, replace(fields, required=[*column_names(options.group_column), *outputs, *fields.required])
+    )
     side = with_groups(side, None, "groups", options.group_column)
     if options.has_labels:
         side = with_labels(side, labels, "labels", options)
@@ -56,16 +58,16 @@ def read_inputs(data: Any, reference: Any, options: MonitorOptions, state: Monit
     if options.labels is not None and reference is None:
         raise InputError("labels are those of the reference; give a reference too, or give label_column.")
     setup, history = state.setup, state.history
-    fields = wanted(options, label=options.label, vector=options.vector_column or True, is_fixed=setup.prompts)
-    required = names(options.time_column)
+    fields = read_options(options, label=options.label, vector=options.vector_column or True, is_fixed=setup.prompts)
+    required = column_names(options.time_column)
     normal = None
     if reference is not None:
         normal = _read_side(
-            reference, "reference", options, replace(fields, required=names(options.label)), options.labels
+            reference, "reference", options, replace(fields, required=column_names(options.label)), options.labels
         )
         fields = replace(fields, preferred=normal.source.text_columns, is_fixed=normal.source.is_fixed)
     elif not history.reference.is_whole:
-        required += names(options.label)
+        required += column_names(options.label)
     if isinstance(data, pd.DataFrame) and options.time_column in set(data.index.names) - {None, *data.columns}:
         data = data.reset_index()
     fields = replace(fields, text=fields.text or setup.text_columns, required=required)
@@ -76,11 +78,11 @@ def read_inputs(data: Any, reference: Any, options: MonitorOptions, state: Monit
             return Inputs(None, normal, error.n_blank)
         raise
 
-    setup.text_columns = stream.source.sure_columns
+    setup.text_columns = stream.source.storable_columns
     setup.prompts = dict(stream.source.is_fixed)
     if history.reference_batch and history.reference_batch.rows.labels is not None and stream.labels is None:
         stream = replace(stream, labels=np.full(len(stream), None))
-    first, second = paired(normal or stream, stream, encoding_of(options))
+    first, second = pair_sides(normal or stream, stream, encoding_of(options))
     if not (first.stored_vectors and second.stored_vectors):
         first, second = replace(first, stored_vectors=None), replace(second, stored_vectors=None)
     return Inputs(second, first) if normal else Inputs(first, None)
@@ -95,7 +97,7 @@ _FIXED_OPTIONS = (
 def _as_typed(value: Any) -> str:
     if value is None or value is False or value in ([], ()):
         return "unset"
-    return " ".join(names(value)) if isinstance(value, list | tuple) else str(value)
+    return " ".join(column_names(value)) if isinstance(value, list | tuple) else str(value)
 
 
 def _kind_of_input(rows: Dataset, setup: Setup) -> str:
@@ -115,7 +117,7 @@ def require_same(setup: Setup, options: MonitorOptions, every: WindowLength, inp
     if inputs.sides:
         asked["an input of"] = _kind_of_input(inputs.sides[-1], setup)
     if inputs.reference:
-        digest = table_of(inputs.reference.take(inputs.reference.is_filled))["content"].sum()
+        digest = digest_table(inputs.reference.take(inputs.reference.is_filled))["content"].sum()
         asked["the reference"] = f"{digest:016x}"
     elif not setup.fixed:
         asked["the reference"] = "unset"
@@ -144,9 +146,7 @@ def _read_moments(
     state.setup.date_order = times.order
     moments = times.moments
     notes = list(times.notes)
-    n_absent = int(np.sum((moments == NO_TIME) & rows.is_filled)) - sum(
-        int(str(note.figures["rows"])) for note in notes
-    )
+    n_absent = int(np.sum((moments == NO_TIME) & rows.is_filled)) - times.n_unread
     if n_absent > 0:
         notes.append(Note("no time", rows=n_absent))
 
@@ -175,7 +175,7 @@ def receive_rows(
 ) -> NewRows:
     """Record an input's rows as seen, and return those that go into a window."""
     received = state.received
-    contents = pd.util.hash_pandas_object(table_of(rows)[["content", "group"]], index=False).to_numpy()
+    contents = pd.util.hash_pandas_object(digest_table(rows)[["content", "group"]], index=False).to_numpy()
     moments = None
     notes: list[Note] = []
     if options.time_column is None:

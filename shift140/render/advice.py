@@ -11,9 +11,9 @@ from ..advice.choice import Advice
 from ..advice.harm import Harm, ShiftKinds
 from ..advice.remedies import ROUND, Gain
 from .document import Block, Bold, Bullets, Cell, Columns, Picture, SmallPrint, Table
-from .wording import p_text, percent, quoted_name, word
+from .wording import note_text, p_text, percent, quoted_name
 from ..results.check import Findings
-from ..support.errors import visible
+from ..support.errors import escape_controls
 
 # %% ../../nbs/render/advice.ipynb #f3f12257
 def _accuracy_text(harm: Harm) -> str:
@@ -33,7 +33,7 @@ def harm_sentences(findings: Findings) -> list[str]:
     before = harm.reference_accuracy
     if harm.reason:
         known = "" if before is None else f" On the reference, {model} scores {before:.1%}."
-        return [f"No estimate. {visible(word(harm.reason))}{known}"]
+        return [f"No estimate. {escape_controls(note_text(harm.reason))}{known}"]
     change = (harm.change or "no clear change").capitalize()
     sentences = [f"{change}: {model} goes from {before:.1%} right to {_accuracy_text(harm)}."]
     if harm.method == "label-free":
@@ -164,7 +164,7 @@ def model_sentences(advice: Advice) -> list[str]:
     if not expected:
         return []
     encoders = [
-        f"{'fine-tuned ' if each.fine_tuned else ''}{visible(each.name.rpartition('/')[2])} {each.share:.0%}"
+        f"{'fine-tuned ' if each.fine_tuned else ''}{escape_controls(each.name.rpartition('/')[2])} {each.share:.0%}"
         for each in sorted(advice.encoders, key=lambda each: -each.share)
     ]
     now = "needs labels to be judged" if expected.reason else f"should get {_accuracy_text(expected)}"
@@ -212,10 +212,10 @@ def recommendation(findings: Findings) -> str:
     if not advice:
         return ""
     if advice.reason and not advice.chosen:
-        return f"No model can be fitted. {word(advice.reason)}"
+        return f"No model can be fitted. {note_text(advice.reason)}"
     start = model_choice(advice).capitalize()
     if advice.reason:
-        return f"{start} for now. {word(advice.reason)} {_next_step(advice)}"
+        return f"{start} for now. {note_text(advice.reason)} {_next_step(advice)}"
     baseline = advice.remedies[0]
     saved = advice.saved
     assert saved.gain

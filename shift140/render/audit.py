@@ -5,22 +5,22 @@
 # %% auto #0
 __all__ = ['audit_problems', 'audit_document']
 
-# %% ../../nbs/render/audit.ipynb #0de25ba7
+# %% ../../nbs/render/audit.ipynb #1964a583
 from collections.abc import Callable, Sized
 from typing import Any
 
 import pandas as pd
 
 from ..advice.harm import Harm
-from ..explain.shortcuts import Marked, Shortcut
+from ..explain.shortcuts import CueCounts, Shortcut
 from .advice import harm_sentences
 from .changes import change_name, excerpt
 from .document import Block, Cell, Command, Document, Section, Table
-from .wording import counted, listed, percent, quoted_name, word
-from ..results.audit import Audit, Cleaned, Pair, Worth, could_miss, examples_in
+from .wording import join_and, note_text, percent, pluralise, quoted_name
+from ..results.audit import Audit, CleanCopy, LeakWorth, Pair, could_miss, rows_to_show
 from ..results.check import is_harmed, leaked_shares
 from ..results.outcomes import Assessment, Kind, is_many
-from ..support.errors import UserText, visible
+from ..support.errors import UserText, escape_controls
 
 # %% ../../nbs/render/audit.ipynb #50b2a801
 _NAMED = 3  # parts or classes in one sentence; the rest are counted
@@ -30,19 +30,19 @@ _KINDS_OF_COPY = {"exact": "an exact copy", "near": "a near copy", "group": "a r
 def _first_few(phrases: list[str]) -> str:
     if len(phrases) > _NAMED:
         phrases = [*phrases[:_NAMED], f"{len(phrases) - _NAMED:,} more"]
-    return listed(phrases)
+    return join_and(phrases)
 
 
 def _rows_by_part(audit: Audit, counts: pd.Series) -> str:
     """Counts of rows, each with its share of its part."""
     sizes = {part.name: part.rows - part.blank for part in audit.parts}
     phrases = [
-        f"{counted(count, 'row')} of {part} ({percent(count / sizes[part])})"
+        f"{pluralise(count, 'row')} of {part} ({percent(count / sizes[part])})"
         for part, count in counts.iloc[:_NAMED].items()
     ]
     if len(counts) > _NAMED:
         phrases.append(f"{counts.iloc[_NAMED:].sum():,} of other parts")
-    return listed(phrases)
+    return join_and(phrases)
 
 
 def _copies_by_kind(audit: Audit, table: pd.DataFrame, template: str) -> str:
@@ -55,7 +55,7 @@ def _copies_by_kind(audit: Audit, table: pd.DataFrame, template: str) -> str:
     return "; ".join(clauses)
 
 
-def _leak_effect_sentence(worth: Worth) -> str:
+def _leak_effect_sentence(worth: LeakWorth) -> str:
     others = "" if worth.accuracy_without is None else f", and {worth.accuracy_without:.1%} without the leaked rows"
     return f"A model gets {worth.accuracy:.1%} of {worth.part} right{others}."
 
@@ -105,7 +105,7 @@ def _harm_sentence(audit: Audit) -> str:
 def _new_class_sentence(audit: Audit) -> str:
     first, *others = (part for part in audit.parts if part.new_classes)
     names = _first_few([quoted_name(each) for each in first.new_classes])
-    more = f" So do {counted(len(others), 'other part')}." if others else ""
+    more = f" So do {pluralise(len(others), 'other part')}." if others else ""
     return f"{first.name} has labels that a model of the other rows would never have seen: {names}.{more}"
 
 
@@ -118,7 +118,11 @@ def _blank_sentence(audit: Audit) -> str:
 def _shortcut_name(shortcut: Shortcut) -> str:
     if shortcut.kind == "form":
         return f"texts {shortcut.name}"
-    return f'texts that say "{visible(shortcut.name)}"' if isinstance(shortcut.name, UserText) else "texts with a word"
+    return (
+        f'texts that say "{escape_controls(shortcut.name)}"'
+        if isinstance(shortcut.name, UserText)
+        else "texts with a word"
+    )
 
 
 def _shortcut_sentence(audit: Audit) -> str:
@@ -152,10 +156,10 @@ _SECTION_KEYS = {Kind.HARM: "shift", Kind.NEW_CLASS: "parts", Kind.BLANK: "parts
 
 
 def _headline(audit: Audit, assessment: Assessment) -> str:
-    parts = counted(len(audit.parts), "slice" if audit.settings.by else "split")
-    scope = f"{counted(sum(part.rows for part in audit.parts), 'row')} in {parts}"
+    parts = pluralise(len(audit.parts), "slice" if audit.settings.by else "split")
+    scope = f"{pluralise(sum(part.rows for part in audit.parts), 'row')} in {parts}"
     if assessment.outcome == "problem":
-        return f"{counted(len(assessment.kinds), 'problem')} found in {scope}"
+        return f"{pluralise(len(assessment.kinds), 'problem')} found in {scope}"
     if assessment.outcome == "not examined":
         return f"Not all of the {scope} could be examined"
     are_labels_unused = any(pair.findings and pair.findings.harm and pair.findings.harm.reason for pair in audit.pairs)
@@ -174,12 +178,12 @@ def _ranked_findings(audit: Audit, assessment: Assessment) -> list[tuple[str, st
         may_hide_harm = each.kind == Kind.HARM and audit.pairs and not problems
         if each.kind == Kind.SHIFT or may_hide_harm or (each.is_essential and Kind.NEW_CLASS not in problems):
             what = each.kind if audit.pairs else "leakage and shift"
-            found.append(("shift" if audit.pairs else "parts", f"Not examined for {what}. {word(each.reason)}"))
+            found.append(("shift" if audit.pairs else "parts", f"Not examined for {what}. {note_text(each.reason)}"))
     if len(audit.leaks) and Kind.LEAKAGE not in problems:
         found.append(("leakage", f"Too few to count as leakage: {_copies_by_kind(audit, audit.leaks, 'there is {}')}."))
     n_small = sum(pair.verdict == "small shift" for pair in audit.pairs)
     if n_small:
-        found.append(("shift", f"A small shift was found in {counted(n_small, 'comparison')}."))
+        found.append(("shift", f"A small shift was found in {pluralise(n_small, 'comparison')}."))
     missed = None if problems else could_miss(audit)
     if missed:
         scale = "where 0.5 is no shift and 1 is total"
@@ -196,16 +200,16 @@ def _remaining_leaks_sentence(audit: Audit) -> str:
     leaks = [
         ("near", "the near copies", (audit.leaks["kind"] == "near").sum()),
         ("group", "the shared groups", len(audit.shared_groups)),
-        ("near", f"the {counted(audit.spared, 'exact leak')} whose other columns or labels differ", audit.spared),
+        ("near", f"the {pluralise(audit.spared, 'exact leak')} whose other columns or labels differ", audit.spared),
     ]
     kept = {name: kind for kind, name, count in leaks if count and kind not in audit.settings.remove}
     if not kept:
         return ""
     kinds = ",".join(dict.fromkeys(kept.values()))
-    return f"Read {listed(list(kept))}, which --verbose and --out show; --remove {kinds} takes them out."
+    return f"Read {join_and(list(kept))}, which --verbose and --out show; --remove {kinds} takes them out."
 
 
-def _clean_copy_text(audit: Audit, clean: Cleaned) -> str:
+def _clean_copy_text(audit: Audit, clean: CleanCopy) -> str:
     counts = pd.Series(clean.removed).loc[lambda each: each > 0].sort_values(ascending=False)
     lost = f"{_rows_by_part(audit, counts)}, which removed.csv lists" if len(counts) else "no row"
     sentences = [f"The clean copy is in {clean.folder}. It lacks {lost}."]
@@ -227,7 +231,7 @@ def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[str, 
         return "Next, see that the parts name their classes alike, and were labelled by the same rules."
     if audit.removable and kinds & {Kind.LEAKAGE, Kind.REPEATS}:
         whole = f", which leaves {audit.settings.keep or audit.parts[-1].name} whole" if audit.pairs else ""
-        rows = counted(audit.removable, "row")
+        rows = pluralise(audit.removable, "row")
         return Command(f"Next, write a copy without {rows} of leaks and repeats{whole}:", rerun_with("clean", "clean"))
     if Kind.SHIFT in kinds:
         return "Next, give the two sets that differ to shift140 advise, which saves a model that allows for it."
@@ -305,10 +309,10 @@ def _copy_blocks(audit: Audit, table: pd.DataFrame) -> list[Block]:
     if table.empty:
         return []
     rows = []
-    for row in examples_in(table).to_dict("records"):
+    for row in rows_to_show(table).to_dict("records"):
         kind = f"near, {row['similarity']:.2f}" if row["kind"] == "near" else row["kind"]
         rows.append([_row_text(audit, row), _row_text(audit, row, "other_"), kind])
-    counts = listed([f"{count:,} {kind}" for kind, count in table["kind"].value_counts().items()])
+    counts = join_and([f"{count:,} {kind}" for kind, count in table["kind"].value_counts().items()])
     key = f"The JSON lists all of them: {counts}. Here are the first of each kind."
     return [key, Table(["Row", "Matches", "Kind"], rows)]
 
@@ -331,7 +335,7 @@ def _leak_blocks(audit: Audit) -> list[Block]:
 
 
 def _shortcut_blocks(audit: Audit) -> list[Block]:
-    def label_share(marked: Marked) -> str:
+    def label_share(marked: CueCounts) -> str:
         found = f"{marked.share:.0%} of {marked.rows:,}" if marked.share is not None else "none"
         return f"{marked.part}: {found}, against {marked.usual:.0%} of all rows"
 
@@ -346,7 +350,7 @@ def _shortcut_blocks(audit: Audit) -> list[Block]:
 def _label_issue_blocks(audit: Audit) -> list[Block]:
     rows = [
         [_row_text(audit, row), row["suggested"], f"{row['score']:.2f}"]
-        for row in examples_in(audit.doubtful).to_dict("records")
+        for row in rows_to_show(audit.doubtful).to_dict("records")
     ]
     key = (
         f"Of {audit.reviewed:,} labels, a model that had not seen their rows would change {len(audit.doubtful):,}. "

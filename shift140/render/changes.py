@@ -9,8 +9,8 @@ __all__ = ['row_name', 'excerpt', 'quoted_words', 'change_name', 'share_texts', 
 from ..explain.changes import Change
 from ..explain.slices import PASSAGE
 from ..inputs.pool import Quote
-from .wording import listed, percent
-from ..support.errors import visible
+from .wording import join_and, percent
+from ..support.errors import escape_controls
 
 # %% ../../nbs/render/changes.ipynb #bfa9b921
 _REPEAT_EXCERPT = 50  # characters, since the name has to fit in a sentence
@@ -29,12 +29,12 @@ def excerpt(quote: Quote, width: int) -> str:
     line = " ".join(quote.text.text.split())
     if len(line) > width:
         line = line[: width - 3] + "..."
-    return f'"{visible(line)}"'
+    return f'"{escape_controls(line)}"'
 
 
 def quoted_words(change: Change) -> str:
     """A change's words in quotation marks; empty if it has none, or they are withheld."""
-    return listed([f'"{visible(each)}"' for each in change.words])
+    return join_and([f'"{escape_controls(each)}"' for each in change.words])
 
 
 def change_name(change: Change) -> str:
@@ -63,7 +63,7 @@ def impact_text(change: Change) -> str:
     """How much of the shift and of the lost accuracy a change explains; empty where that is not known."""
     explained = {"the shift": change.share_of_shift, "the lost accuracy": change.share_of_loss}
     parts = [f"{share:.0%} of {whole}" for whole, share in explained.items() if share is not None]
-    sentences = [f"Alone, it explains roughly {listed(parts)}."] if parts else []
+    sentences = [f"Alone, it explains roughly {join_and(parts)}."] if parts else []
     if change.accuracy is not None:
         sentences.append(f"The model gets {change.accuracy:.0%} of these right.")
     return " ".join(sentences)

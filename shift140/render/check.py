@@ -36,7 +36,7 @@ from shift140.render.document import (
 from .summary import NOTICEABLE, summary
 from .wording import p_text, percent, quoted_name
 from ..results.check import NEW_TOPIC_SHARE, Findings, Side, assess_check, leaked_shares
-from ..support.errors import visible
+from ..support.errors import escape_controls
 
 # %% ../../nbs/render/check.ipynb #efe2d063
 def _changes_section(findings: Findings) -> Section:
@@ -64,7 +64,7 @@ def _side_text(side: Side) -> str:
     """Where a side came from, and how many of its rows were used."""
     origin = [side.source] if side.source else []
     if side.text_columns:
-        origin.append("column " + " + ".join(f'"{visible(name)}"' for name in side.text_columns))
+        origin.append("column " + " + ".join(f'"{escape_controls(name)}"' for name in side.text_columns))
     if side.vector_column:
         origin.append(f'vectors "{side.vector_column}"')
     blank = f", {side.blank:,} blank" if side.blank else ""
@@ -144,7 +144,7 @@ def _evidence(findings: Findings) -> Facts:
 
 # %% ../../nbs/render/check.ipynb #f11c30a0
 def _row_text(quote: Quote) -> str:
-    return f"{row_name(quote)}: {visible(quote.text)}" if quote.text else row_name(quote)
+    return f"{row_name(quote)}: {escape_controls(quote.text)}" if quote.text else row_name(quote)
 
 
 def _repeat_blocks(findings: Findings) -> list[Block]:
@@ -179,7 +179,7 @@ def _method_blocks(findings: Findings) -> list[Block]:
     )
     p_values = [[name, p_text(p_value, permutations)] for name, p_value in findings.test.statistics.items()]
     statistics = [Table(["Statistic", "Alone, uncorrected"], p_values)] if p_values else []
-    settings = [[name, visible(value)] for name, value in vars(findings.settings).items() if value is not None]
+    settings = [[name, escape_controls(value)] for name, value in vars(findings.settings).items() if value is not None]
     return [method, Columns(statistics, [Table(["Setting", "Value"], settings)])]
 
 # %% ../../nbs/render/check.ipynb #19cb64b3

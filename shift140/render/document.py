@@ -25,7 +25,7 @@ from ..explain.changes import Change
 from ..explain.explanation import Point
 from .changes import change_name, excerpt, impact_text, row_name, share_texts
 from .wording import percent
-from ..support.errors import visible
+from ..support.errors import escape_controls
 
 # %% ../../nbs/render/document.ipynb #5b1ea124
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ _TERMINAL_EXCERPT = 120  # characters, which is under two lines
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(visible(text), style)
+    return Text(escape_controls(text), style)
 
 
 def _hanging_grid(rows: Sequence[tuple[str, Sequence[Text]]], gap: int = 2, style: str = "bold") -> RichTable:
@@ -266,7 +266,7 @@ _MARKDOWN_EXCERPT = 240  # characters
 
 
 def _escape(text: str) -> str:
-    escaped = re.sub(r"([\\`*_\[\]<>|&~$!#])", r"\\\1", visible(text).replace(" -> ", " → "))
+    escaped = re.sub(r"([\\`*_\[\]<>|&~$!#])", r"\\\1", escape_controls(text).replace(" -> ", " → "))
     return re.sub(r"(?i)([@#:](?=\S)|\bwww(?=\.))", r"\1&#8203;", escaped)
 
 
@@ -293,7 +293,7 @@ def _markdown_block(block: TextBlock) -> str:
         case Bullets(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
         case Command(purpose, line):
-            return f"{_escape(purpose)}\n\n    {visible(line)}"
+            return f"{_escape(purpose)}\n\n    {escape_controls(line)}"
         case Facts(facts):
             rows = [[f"**{_escape(fact.label)}**", "<br>".join(map(_escape, fact.sentences))] for fact in facts]
             return _markdown_table(["", ""], *rows)
@@ -324,7 +324,7 @@ def to_page(document: Document) -> str:
         loader=jinja2.PackageLoader("shift140", "assets"),
         autoescape=True,
         # Markup comes only from the template itself. Any other value loses its control characters.
-        finalize=lambda value: value if hasattr(value, "__html__") else visible(value),
+        finalize=lambda value: value if hasattr(value, "__html__") else escape_controls(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -11,7 +11,7 @@ from statistics import median_high
 from .changes import change_name, excerpt, row_name, share_texts
 from .check import auc_text
 from .document import Block, Cell, Document, Picture, Section, Table
-from .wording import counted, percent, time_text, word
+from .wording import note_text, percent, pluralise, time_text
 from ..results.monitor import Alarm, Timeline, Window
 from ..results.outcomes import Assessment, Kind
 
@@ -31,8 +31,8 @@ def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
 
 
 def _headline(timeline: Timeline, assessment: Assessment) -> str:
-    alarms = counted(len(timeline.alarms), "alarm")
-    windows = counted(len(timeline.windows), "window")
+    alarms = pluralise(len(timeline.alarms), "alarm")
+    windows = pluralise(len(timeline.windows), "window")
     if timeline.new_alarms:
         new = "" if len(timeline.new_alarms) == len(timeline.alarms) else f", {len(timeline.new_alarms)} of them new"
         return f"The texts changed: {alarms} in {windows}{new}."
@@ -73,7 +73,7 @@ def _next_step(timeline: Timeline) -> str:
         return "Read the examples, and if the change matters, run shift140 advise on the rows since it began."
     if not any(window.status == "tested" for window in timeline.windows):
         return "A window is tested once it is over. Give more rows, or make the windows shorter with --every."
-    every = counted(timeline.settings.false_alarm_every, "window")
+    every = pluralise(timeline.settings.false_alarm_every, "window")
     return f"With no change, at least {every} pass on average before an alarm."
 
 # %% ../../nbs/render/monitor.ipynb #74fe76f7
@@ -160,7 +160,7 @@ def _input_sentences(timeline: Timeline) -> list[str]:
     }
     taken = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "none"
     return [
-        f"The reference is {reference.source or origin}: {counted(reference.rows, 'row')}.{accuracy}",
+        f"The reference is {reference.source or origin}: {pluralise(reference.rows, 'row')}.{accuracy}",
         f"Rows in this run: {taken}.",
     ]
 
@@ -176,7 +176,7 @@ def monitor_document(timeline: Timeline, assessment: Assessment, warnings: list[
     findings = [(key, _alarm_sentence(alarm, windows)) for key, alarm in alarms[:_NAMED_ALARMS]]
     if Kind.BLANK in assessment.kinds:
         findings.append(("read", monitor_problems(timeline, assessment)[Kind.BLANK]))
-    findings += [("read", word(each.reason)) for each in assessment.not_examined]
+    findings += [("read", note_text(each.reason)) for each in assessment.not_examined]
 
     sections = [_alarm_section(key, alarm, windows) for key, alarm in alarms[:_DETAILED_ALARMS]]
     if windows:

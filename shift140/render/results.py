@@ -27,13 +27,13 @@ from .check import check_document
 from .document import Document, as_text, to_markdown, to_page, to_terminal
 from .monitor import monitor_document, monitor_problems
 from .summary import problem_phrases, summary
-from .wording import word
-from ..results.audit import Audit, assess_audit, audit_data
+from .wording import note_text
+from ..results.audit import Audit, assess_audit, audit_to_dict
 from ..results.check import Findings, assess_check, withheld
 from ..results.monitor import Timeline, assess_timeline, timeline_data
 from ..results.outcomes import Assessment
-from ..results.rows import EveryRow
-from ..results.schema import Sentences, plain, to_dict
+from ..results.rows import RowTable
+from ..results.schema import Sentences, to_dict, to_plain
 from ..support.errors import InputError, Note
 from ..support.files import atomic_path, report_path, table_path, write_text
 
@@ -72,7 +72,7 @@ class Result(ABC):
         """The reason, under each kind of problem that could not have been found."""
         reasons: dict[str, str] = {}
         for each in self._assessment().not_examined:
-            reasons[each.kind.value] = f"{reasons.get(each.kind, '')} {word(each.reason)}".lstrip()
+            reasons[each.kind.value] = f"{reasons.get(each.kind, '')} {note_text(each.reason)}".lstrip()
         return reasons
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,8 +81,8 @@ class Result(ABC):
 
     @property
     def warnings(self) -> list[str]:
-        """Each warning as a sentence, once."""
-        return list(dict.fromkeys(map(word, self._notes)))
+        """A sentence for each thing that was left out, guessed or hard for the model to read."""
+        return list(dict.fromkeys(map(note_text, self._notes)))
 
     def save(self, path: str | Path) -> None:
         """Write the page, or Markdown or the data if the name ends in `.md` or `.json`."""
@@ -113,15 +113,15 @@ class Result(ABC):
 # %% ../../nbs/render/results.ipynb #7eccc3d3
 def _check_data(findings: Findings) -> dict[str, Any]:
     names = [change_name(change) for change in findings.changes]
-    return to_dict(findings, word, Sentences(summary(findings), names, recommendation(findings)))
+    return to_dict(findings, note_text, Sentences(summary(findings), names, recommendation(findings)))
 
 
 class CheckResult(Result):
     """The findings of one check. It prints as a summary, and shows its page in a notebook."""
 
-    def __init__(self, findings: Findings, rows: EveryRow, inputs: tuple[Path, ...]) -> None:
+    def __init__(self, findings: Findings, rows: RowTable, inputs: tuple[Path, ...]) -> None:
         self._findings = withheld(findings) if findings.settings.no_text else findings
-        self._rows: EveryRow | None = rows
+        self._rows: RowTable | None = rows
         self._inputs = inputs
         self._notes = self._findings.notes
 
@@ -130,7 +130,7 @@ class CheckResult(Result):
 
     @property
     def p_value(self) -> float:
-        """The permutation test's p-value."""
+        """One p-value for the whole test."""
         return self._findings.test.p_value
 
     @property
@@ -156,7 +156,7 @@ class CheckResult(Result):
     def _document(self) -> Document:
         return check_document(self._findings, self.warnings)
 
-    def _every_row(self) -> EveryRow:
+    def _every_row(self) -> RowTable:
         if not self._rows:
             raise InputError("A copied or pickled result has no rows; ask the original for its scores first.")
         return self._rows
@@ -220,7 +220,7 @@ class AuditResult(Result):
     def _data(self) -> dict[str, Any]:
         checks = [_check_data(pair.findings) if pair.findings else {} for pair in self._audit.pairs]
         sentences = {"summary": self._document().summary, "warnings": self.warnings}
-        return sentences | dict(plain(audit_data(self._audit, checks), word))
+        return sentences | dict(to_plain(audit_to_dict(self._audit, checks), note_text))
 
     def _document(self) -> Document:
         return audit_document(self._audit, self._audit_assessment, self.warnings, self._again)
@@ -241,12 +241,12 @@ class MonitorResult(Result):
 
     @property
     def windows(self) -> list[dict[str, Any]]:
-        """Every window so far, as in the JSON."""
+        """Each window, with its `start`, `end`, `rows`, `status`, `effect` and `p_value`."""
         return list(self.to_dict()["windows"])
 
     @property
     def alarms(self) -> list[dict[str, Any]]:
-        """Every alarm so far, as in the JSON."""
+        """Each alarm, with the `window` that raised it, its `p_value`, its `effect` and its `changes`."""
         return list(self.to_dict()["alarms"])
 
     @property
@@ -258,7 +258,7 @@ class MonitorResult(Result):
 
     def _data(self) -> dict[str, Any]:
         sentences = {"summary": self._document().summary, "warnings": self.warnings}
-        return sentences | dict(plain(timeline_data(self._timeline, change_name), word))
+        return sentences | dict(to_plain(timeline_data(self._timeline, change_name), note_text))
 
     def _document(self) -> Document:
         return monitor_document(self._timeline, self._assessment(), self.warnings)

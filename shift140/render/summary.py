@@ -10,7 +10,7 @@ from ..advice.choice import Advice
 from ..explain.changes import Change
 from .advice import model_choice
 from .changes import change_name, quoted_words, row_name
-from .wording import listed, percent, quoted_name
+from .wording import join_and, percent, quoted_name
 from shift140.results.check import (
     MANY_REPEATS,
     MANY_UNREAD,
@@ -103,7 +103,7 @@ def _largest_changes(findings: Findings) -> str:
 def _what_changed(findings: Findings) -> str | None:
     if not findings.changes:
         return None
-    parts = listed([quoted_name(part.name) for part in findings.parts if part.shifted])
+    parts = join_and([quoted_name(part.name) for part in findings.parts if part.shifted])
     return f"the change is in {parts}: {_largest_changes(findings)}" if parts else _largest_changes(findings)
 
 # %% ../../nbs/render/summary.ipynb #f4f13aea
@@ -144,14 +144,14 @@ def _leakage(findings: Findings) -> str:
 def problem_phrases(findings: Findings) -> dict[str, str]:
     """What is wrong, for each problem that the findings have."""
     classes = [quoted_name(each) for each in findings.new_classes or []]
-    named = listed(classes if len(classes) <= 3 else [*classes[:2], f"{len(classes) - 2:,} more"])
+    named = join_and(classes if len(classes) <= 3 else [*classes[:2], f"{len(classes) - 2:,} more"])
     sides = {"reference": findings.reference, "current": findings.current}
     blank = [f"{percent(side.blank / side.rows)} of the {role} rows" for role, side in sides.items() if side.blank]
     led_by = f", led by {change_name(findings.changes[0])}" if findings.changes else ""
     phrases = {
         "harm": _accuracy(findings) or "",
         "new-class": f"the current set has {'classes' if classes[1:] else 'a class'} that the reference lacks: {named}",
-        "blank": f"{listed(blank)} are blank",
+        "blank": f"{join_and(blank)} are blank",
         "leakage": _leakage(findings),
         "shift": f"the current texts differ from the reference{led_by}",
     }

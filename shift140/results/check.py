@@ -21,7 +21,7 @@ from ..detect.shift_test import ShiftTest
 from ..explain.changes import Change
 from ..explain.explanation import Explanation, Point
 from ..explain.repeats import Leakage, Repeats
-from ..explain.retests import Part
+from ..explain.retests import PartTest
 from .outcomes import MANY, Assessment, Kind, NotExamined, Problem, is_many
 from ..support.errors import Note, UserText
 
@@ -110,7 +110,7 @@ class Findings:
     new_classes: list[str] | None  # of the current set; None unless both sides have classes
     is_model_weak: bool  # too poor on the reference for its accuracy to say anything
     explanation: Explanation = field(default_factory=Explanation)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[PartTest] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     advice: Advice | None = None
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ADAM_BETAS', 'ADAM_EPSILON', 'MAX_GRADIENT_NORM', 'HEAD_STD', 'Probe', 'logistic_regression', 'fit_probe', 'Schedule',
-           'WarmSchedule', 'accuracy_by_epoch', 'best_epoch']
+           'WarmupSchedule', 'accuracy_by_epoch', 'best_epoch']
 
 # %% ../../nbs/train/probe.ipynb #fd177afd
 import warnings
@@ -93,7 +93,7 @@ class Schedule:
 
 # %% ../../nbs/train/probe.ipynb #84d828bb
 @dataclass(frozen=True)
-class WarmSchedule(Schedule):
+class WarmupSchedule(Schedule):
     """A schedule whose rate first rises from zero, over `warm_up` of all the steps."""
 
     warm_up: float = 0.1

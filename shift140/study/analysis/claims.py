@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...render.wording import counted
+from ...render.wording import pluralise
 from . import published
 from shift140.study.analysis.estimates import (
     HOLDS,
@@ -73,7 +73,7 @@ def _size(results: Results) -> Finding:
         with suppress(NotRunError):
             if (families := Sizes(Atlas(results.store.folder))).pairs[0] == ("P", "M"):
                 return families.finding(on_all=False)
-        span = f"{counted(len(sizes), 'model')} of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters"
+        span = f"{pluralise(len(sizes), 'model')} of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters"
         return f"Too narrow a range to show a trend: {span}", NOT_TESTABLE
     correlation, p_value = size_trend(results, "plane")
     ours = f"Size and separation have a rank correlation of {correlation:.2f} (p = {p_value:.2g})"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ...render.wording import counted
+from ...render.wording import pluralise
 from .estimates import Estimate
 
 # %% ../../../nbs/study/analysis/parting.ipynb #b11c96f0
@@ -72,7 +72,7 @@ _CEILING = 0.95
 
 
 def _share(flags: Sequence[bool]) -> str:
-    return f"{sum(flags) or 'none'} of {counted(len(flags), 'run')}"
+    return f"{sum(flags) or 'none'} of {pluralise(len(flags), 'run')}"
 
 
 def answer(runs: Sequence[Steps]) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 from IPython.display import Markdown, display
 
-from ...render.wording import listed
+from ...render.wording import join_and
 
 # %% ../../../nbs/study/analysis/prose.ipynb #83c99893
 def tell(text: str) -> None:
@@ -30,7 +30,7 @@ def with_error(mean: float, error: float) -> str:
 
 def listing(names: Sequence[str]) -> str:
     """Names as a phrase: `a, b and c`."""
-    return listed(names) or "none"
+    return join_and(names) or "none"
 
 
 def benchmark(name: str) -> Any:

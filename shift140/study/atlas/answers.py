@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...detect.intervals import wilson
+from ...detect.intervals import wilson_interval
 from ..analysis.results import NotRunError, results_folder
 from .domains import ATLAS
 from .manifest import Model
@@ -192,7 +192,7 @@ def _lines(atlas: Atlas, model: str, pair: Pair) -> Iterator[tuple[Any, ...]]:
             answers = atlas.answers(model, pair, method, labels)
             found = estimated(atlas.accuracy(answers), atlas.groups)
             count = answers.is_answered[: atlas.domains[pair[1]]["scored"]].sum()
-            low, high = 100 * np.array(wilson(found.value / 100, count, np.inf))
+            low, high = 100 * np.array(wilson_interval(found.value / 100, count, np.inf))
             span = max(0, min(low, found.low)), min(100, max(high, found.high))
             yield *pair, model, method, labels, len(answers.right), found.value, *span
 

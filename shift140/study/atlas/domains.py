@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'DOMAINS', 'ATLAS', 'load_domains', 'open_domains']
 
-# %% ../../../nbs/study/atlas/domains.ipynb #b50e675f
+# %% ../../../nbs/study/atlas/domains.ipynb #f275cc1e
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -16,9 +16,9 @@ import pandas as pd
 
 from ...encode.hardware import choose_hardware
 from ...inputs.dataset import Dataset, as_groups
-from ...inputs.labels import as_labels, reconciled, spelt_like
-from ...inputs.reading import Wanted, read
-from ...render.wording import word
+from ...inputs.labels import as_labels, match_spelling, reconcile_labels
+from ...inputs.reading import ReadOptions, read
+from ...render.wording import note_text
 from .manifest import Focus, Listed, Manifest, Model, plain_name, read_manifest, slug
 from .rows import Domain
 from ..corpora.corpus import Corpus
@@ -37,7 +37,7 @@ def _table(dataset: Dataset, listed: Listed, name: str) -> pd.DataFrame:
     assert dataset.stored_texts
     labels = as_labels(dataset.columns[listed.label_column], name, len(dataset))
     if listed.classes:
-        given, labels = labels, np.array([*map(listed.classes.get, spelt_like(labels, [*listed.classes]))], object)
+        given, labels = labels, np.array([*map(listed.classes.get, match_spelling(labels, [*listed.classes]))], object)
         if not any(labels):
             raise InputError(f"{name} has none of its `classes`; list some of {[*dict.fromkeys(given)]!r:.80}.")
     passages = [dataset.stored_texts.rows[at] for at in dataset.positions.tolist()]
@@ -59,7 +59,7 @@ def _table(dataset: Dataset, listed: Listed, name: str) -> pd.DataFrame:
 def _tables(listed: Listed, folder: Path) -> list[tuple[str, pd.DataFrame]]:
     source = listed.data if listed.data.startswith("hf:") else str(folder / Path(listed.data).expanduser())
     required = [*filter(None, [listed.label_column, listed.group_column, listed.by])]
-    wanted = Wanted(
+    wanted = ReadOptions(
         listed.text_column,
         required=required,
         label=listed.label_column,
@@ -68,7 +68,7 @@ def _tables(listed: Listed, folder: Path) -> list[tuple[str, pd.DataFrame]]:
     )
     dataset = read(source, "domain", wanted)
     for note in dataset.notes:
-        say(word(note).replace(source, listed.data))
+        say(note_text(note).replace(source, listed.data))
     if not listed.by:
         name = plain_name(listed.name or Path(listed.data).name.partition(".")[0])
         return [(name, _table(dataset, listed, name))]
@@ -99,9 +99,9 @@ def _of_one_task(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     rows = pd.concat(tables, names=["domain", None]).reset_index("domain")
     if len(tables) < 2:
         raise InputError(f"{next(iter(tables))} is the only domain of its task; list at least two.")
-    labels, _, notes = reconciled(rows["class"].to_numpy(), np.array([]))
+    labels, _, notes = reconcile_labels(rows["class"].to_numpy(), np.array([]))
     for note in notes:
-        say(word(note))
+        say(note_text(note))
     rows = rows.assign(**{"class": labels}).dropna(subset="class").drop_duplicates("copy")
     numbers, classes = pd.factorize(rows["class"], sort=True)
     if 2 * len(classes) > len(rows) >= FEWEST_ROWS:

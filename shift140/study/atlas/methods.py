@@ -171,14 +171,14 @@ def source_probes(bench: Bench) -> Iterator[Result]:
 # %% ../../../nbs/study/atlas/methods.ipynb #fefe629d
 def _tuned(bench: Bench, rows: NDArray[np.intp], seed: int, *, probe_first: bool = False) -> tuple["Network", Probe]:
     from shift140.encode.network import Network
-    from shift140.train.finetune import ClassTrainer, Labelled, randomised, spread
+    from shift140.train.finetune import Labelled, MulticlassTrainer, random_head, root_mean_square
 
     home, encoder = bench.home, bench.encoder
     vectors, labels = bench.vectors(home, rows), home.labels[rows]
-    scale, probe = min(1, spread(vectors)), _probe(vectors, labels, bench.n_classes)
+    scale, probe = min(1, root_mean_square(vectors)), _probe(vectors, labels, bench.n_classes)
     network = Network(encoder.snapshot, encoder.readout, encoder.hardware, trainable=True)
-    start = probe if probe_first else randomised(probe, labels, scale, seed)
-    head = ClassTrainer(network, home.survey.schedule(len(rows)), seed, start, scale).fit(
+    start = probe if probe_first else random_head(probe, labels, scale, seed)
+    head = MulticlassTrainer(network, home.survey.schedule(len(rows)), seed, start, scale).fit(
         Labelled(bench.texts(home, rows), labels)
     )
     network.finish_training()

@@ -19,8 +19,8 @@ import requests
 from huggingface_hub import HfApi, hf_hub_download
 from pyarrow import csv
 
-from ...inputs.delimited import find_separator
-from ...inputs.streams import Hints, encoding_of, peek
+from ...inputs.delimited import sniff_separator
+from ...inputs.streams import ReadContext, detect_encoding, peek
 from ...support.errors import InputError, UnavailableError, first_line
 from ...support.files import atomic_path, cache_folder
 from ...support.progress import progress_bar
@@ -33,9 +33,9 @@ _TYPES = {"f0": pa.float32(), "f3": pa.string(), "f5": pa.string()}  # of label,
 def _read_csv(file: IO[bytes], name: str) -> pd.DataFrame:
     """Read one of the two files, as published or as a spreadsheet saved it again."""
     start = peek(file, 2**16)
-    encoding = encoding_of(start, name, Hints(encoding="latin-1"))
+    encoding = detect_encoding(start, name, ReadContext(encoding="latin-1"))
     head = start.decode(encoding, errors="ignore").split("\n")[:-1]
-    separator = find_separator(head, [], is_table=True)
+    separator = sniff_separator(head, [], is_table=True)
     is_row = [line.partition(separator or ",")[0].strip('"').removesuffix(".0") in ("0", "2", "4") for line in head]
     if not any(is_row):
         raise InputError(f"{name} is not laid out like Sentiment140 (no row starts with a label). {_GIVE_DATA}")

@@ -17,7 +17,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import nn
 
-from ...encode.network import Head, Network, layers_of
+from ...encode.network import Head, Network, transformer_layers
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from ..corpora.splits import Split
@@ -158,7 +158,7 @@ def frozen_features(trial: Trial, features: str, lstm_width: int) -> Outcome:
     network.read(FEATURES[features], lstm_width, trial.seed)
     head = trial.fit(network, network.reader)
     depth = range(network.body.config.num_hidden_layers + 1)[network.reader.layers][-1]
-    below = operations(layers_of(network.body)[:depth], network, trial.train.texts)
+    below = operations(transformer_layers(network.body)[:depth], network, trial.train.texts)
     notes = {} if network.reader.shares is None else {"shares": network.reader.shares.softmax(dim=0).tolist()}
     return Outcome(head.logits, head.operations + below, notes)
 

@@ -20,7 +20,7 @@ from ..runs.experiment import Experiment, Run, Summary, chosen
 from ..runs.profiles import GPT_RATE, Catalogue, Profile
 from ..runs.store import Result, picked_accuracy, record_fit
 from ...support.progress import say
-from ...train.probe import Schedule, WarmSchedule
+from ...train.probe import Schedule, WarmupSchedule
 
 # %% ../../../nbs/study/experiments/transfer.ipynb #4c7be8f7
 def sentiment_split(run: Run, rows: int, seed: int) -> Split:
@@ -57,7 +57,7 @@ class Recipe:
 
 
 def _tuned(sizes: Catalogue, model: str, rate: float) -> Recipe:
-    return Recipe(model, sizes.rows, WarmSchedule(rate, sizes.epochs, sizes.batch_size, decay=True), sizes.seeds)
+    return Recipe(model, sizes.rows, WarmupSchedule(rate, sizes.epochs, sizes.batch_size, decay=True), sizes.seeds)
 
 
 def _frozen(sizes: Catalogue, model: str, rate: float) -> Recipe:

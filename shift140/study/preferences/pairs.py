@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 from ...inputs.dataset import is_missing
-from ...inputs.passages import well_formed
-from ...inputs.reading import Wanted, read
+from ...inputs.passages import replace_surrogates
+from ...inputs.reading import ReadOptions, read
 from ...support.errors import InputError
 from ...support.progress import say
 
@@ -29,12 +29,12 @@ def joined(prompt: str, response: str) -> str:
 
 def read_pairs(source: str | Path) -> pd.DataFrame:
     """The distinct pairs of any table that the check reads. A prompt may be blank."""
-    columns = read(source, "preferences", Wanted(text=["chosen"], required=COLUMNS)).columns
+    columns = read(source, "preferences", ReadOptions(text=["chosen"], required=COLUMNS)).columns
 
     def text(name: str, row: int, cell: object) -> str:
         if isinstance(cell, bytes) or not pd.api.types.is_scalar(cell):
             raise InputError(f"{source}, row {row:,}: its {name} is a list or bytes; use a column of strings.")
-        return "" if is_missing(cell) else well_formed(str(cell))
+        return "" if is_missing(cell) else replace_surrogates(str(cell))
 
     pairs = pd.DataFrame({name: [text(name, *each) for each in enumerate(columns[name], 1)] for name in COLUMNS})
     chosen, rejected = (pairs[name].str.strip() for name in COLUMNS[1:])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ...encode.hardware import Hardware
-from ...encode.network import Network, layers_of, pool
+from ...encode.network import Network, pool, transformer_layers
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
 from .features import FEATURES, Features
@@ -24,11 +24,11 @@ from ...support.errors import InputError
 def with_first_layers(snapshot: Snapshot, readout: Readout, hardware: Hardware, kept: int, seed: int) -> Network:
     """A trainable network whose first `kept` layers are pre-trained and whose others are random."""
     network = Network(snapshot, readout, hardware, trainable=True)
-    layers = layers_of(network.body)
+    layers = transformer_layers(network.body)
     if not (layers and 0 <= kept <= len(layers)):
         raise InputError(f"Cannot keep {kept} layers of {snapshot.name}, in which we find {len(layers)}; keep fewer.")
     untrained = Network(snapshot, Readout(random_seed=seed), hardware, trainable=True)
-    layers[kept:].load_state_dict(layers_of(untrained.body)[kept:].state_dict())
+    layers[kept:].load_state_dict(transformer_layers(untrained.body)[kept:].state_dict())
     return network
 
 # %% ../../../nbs/study/recipes/layers.ipynb #a359284a

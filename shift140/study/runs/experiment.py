@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 
 from ...encode.hardware import Hardware, choose_hardware
-from ...encode.snapshot import MARK, PINNED, find_model, pinned
+from ...encode.snapshot import PINNED, REVISION_PREFIX, find_model, pin_revisions
 from ..atlas.manifest import Manifest
 from ..corpora.corpus import Corpus, Whitespace, clean_tweet, load_corpus
 from ..corpora.splits import distinct_rows, sample
@@ -139,7 +139,7 @@ class Experiment:
         for model in self.models:
             used = run.store.revision(model, self.name, self.parent or self.name)
             revision = find_model(model, used).revision
-            found[model] = used if used and revision == MARK + used else revision
+            found[model] = used if used and revision == REVISION_PREFIX + used else revision
         return found
 
     def stored_settings(self, run: Run) -> Result:
@@ -159,7 +159,7 @@ class Experiment:
     def make(self, run: Run, seeds: Sequence[int]) -> None:
         """Run some seeds, and store each as it comes."""
         settings = self.stored_settings(run)
-        with pinned(self.revisions(run)):
+        with pin_revisions(self.revisions(run)):
             for seed, findings in zip(seeds, self.run(run, seeds), strict=True):
                 header = {"experiment": self.name, "seed": seed, "settings": settings}
                 run.store.save(header | {"environment": _environment(run.hardware)} | findings)

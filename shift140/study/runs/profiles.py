@@ -15,7 +15,7 @@ from ...encode.readout import DEFAULT_MODEL, Pooling
 from ..atlas.manifest import Manifest
 from ..corpora.corpus import Whitespace
 from ...support.errors import InputError
-from ...train.probe import Schedule, WarmSchedule
+from ...train.probe import Schedule, WarmupSchedule
 
 # %% ../../../nbs/study/runs/profiles.ipynb #51d51746
 GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
@@ -52,7 +52,7 @@ class Catalogue:
 
 # %% ../../../nbs/study/runs/profiles.ipynb #5a9270d7
 GPT_RATE = 6.25e-5
-_SUPERVISED, _PPO = WarmSchedule(GPT_RATE, epochs=1, batch_size=32, decay=True), Schedule(2e-5, 400, batch_size=32)
+_SUPERVISED, _PPO = WarmupSchedule(GPT_RATE, epochs=1, batch_size=32, decay=True), Schedule(2e-5, 400, batch_size=32)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Survey:
     def schedule(self, rows: int) -> Schedule:
         """How to fine-tune on this many rows."""
         _, epochs, batch_size = max(stage for stage in self.stages if stage[0] <= rows)
-        return WarmSchedule(self.rate, epochs, batch_size, decay=True)
+        return WarmupSchedule(self.rate, epochs, batch_size, decay=True)
 
 # %% ../../../nbs/study/runs/profiles.ipynb #2a3796c6
 Task = Literal["P", "M", "bias"]
