@@ -13,13 +13,13 @@ from typing import Annotated
 
 import pandas as pd
 import typer
-from domains import TWEETS, inference_table, sentiment_tables
+from cases import sample
+from domains import TWEETS, sentiment_tables
 
 from shift140.study.corpora.corpus import clean_tweet
 
 FOLDER = Path("runs", "domains")
 P_ROWS = 35_000  # enough to hold out 6,500 and train on 20,000
-GENRE_ROWS = 5000
 
 
 def sentiment(data: Path) -> pd.DataFrame:
@@ -32,10 +32,18 @@ def sentiment(data: Path) -> pd.DataFrame:
 
 
 def inference(data: Path) -> pd.DataFrame:
-    """The first pairs of each of MultiNLI's five training genres, grouped by their first sentence."""
-    table = inference_table(data).groupby("genre").head(GENRE_ROWS).sort_values("genre", kind="stable")
-    table = table.assign(premise=pd.factorize(table["sentence1"])[0])
-    return table[["genre", "sentence1", "sentence2", "label", "premise"]]
+    """The pairs of MultiNLI's five training genres, the development set first, grouped by their first sentence."""
+    table = sample(data, "mnli_domain").sort_values(["domain", "split"], kind="stable")
+    table[["sentence1", "sentence2"]] = table["text"].str.split("\n", n=1, expand=True)
+    table["premise"] = pd.factorize(table["sentence1"])[0]
+    return table[["domain", "sentence1", "sentence2", "label", "premise"]]
+
+
+def relevance(data: Path) -> pd.DataFrame:
+    """Tweets from three emergencies, which are about the emergency or not, cleaned as in the study."""
+    table = sample(data, "crisis_domain")
+    table["text"] = [clean_tweet(text, whitespace="keep") for text in table["text"]]
+    return table.assign(domain=table["domain"].str.replace("_", " "))[["domain", "text", "label"]]
 
 
 def main(context: typer.Context, data: Annotated[Path, typer.Argument(help="The folder of datasets.")]) -> None:
@@ -43,6 +51,7 @@ def main(context: typer.Context, data: Annotated[Path, typer.Argument(help="The 
     FOLDER.mkdir(parents=True, exist_ok=True)
     sentiment(data).to_csv(FOLDER / "sentiment.csv", index=False)
     inference(data).to_csv(FOLDER / "inference.csv", index=False)
+    relevance(data).to_csv(FOLDER / "relevance.csv", index=False)
     manifest = shutil.copy(Path(__file__).with_suffix(".toml"), FOLDER)
     command = [Path(sys.executable).with_name("shift140"), "reproduce", "--domains", manifest, *context.args]
     raise typer.Exit(subprocess.run(command).returncode)

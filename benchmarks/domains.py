@@ -103,13 +103,6 @@ def intent_pairs(data: Path, seed: int = 0) -> dict[str, tuple[pd.DataFrame, pd.
     }
 
 
-def inference_table(data: Path) -> pd.DataFrame:
-    """MultiNLI's matched development pairs, and then its training pairs."""
-    files = (data / f"multinli/multinli_1.0_{split}.jsonl" for split in ("dev_matched", "train"))
-    table = pd.concat(pd.read_json(file, lines=True, dtype=False) for file in files).query("gold_label != '-'")
-    return table.assign(label=table["gold_label"])
-
-
 def inference_domains(data: Path) -> dict[str, pd.DataFrame]:
     """`SIZE` pairs of each of MultiNLI's five genres, no two of which have the same first sentence."""
     pairs = sample(data, "mnli_domain").sort_values("split", kind="stable")

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'DOMAINS', 'ATLAS', 'load_domains', 'open_domains']
 
-# %% ../../../nbs/study/atlas/domains.ipynb #f275cc1e
+# %% ../../../nbs/study/atlas/domains.ipynb #69c1f81f
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, groupby
 from pathlib import Path
 
 import numpy as np
@@ -130,8 +130,13 @@ def _require_shared_classes(classes: dict[str, Sequence[str]]) -> None:
         if lacking := sorted({each for theirs in classes.values() for each in theirs} - {*own}):
             say(f"{name} lacks the classes {lacking!r:.80}, so a model trained on it alone never predicts them.")
 
-# %% ../../../nbs/study/atlas/domains.ipynb #9ddcb340
+# %% ../../../nbs/study/atlas/domains.ipynb #a803a027
 DOMAINS, _MOST_DOMAINS = "domains", 50
+
+
+def _corpus(domains: dict[str, pd.DataFrame]) -> Corpus:
+    source, target, *_ = domains.values()
+    return Corpus(DOMAINS, source, target, domains)
 
 
 def load_domains(manifest: Manifest) -> Corpus:
@@ -147,10 +152,9 @@ def load_domains(manifest: Manifest) -> Corpus:
     domains: dict[str, pd.DataFrame] = {}
     for task in dict.fromkeys(table["task"].iloc[0] for table in tables.values()):
         domains |= _of_one_task({name: table for name, table in tables.items() if table["task"].iloc[0] == task})
-    source, target, *_ = domains.values()
-    return Corpus(DOMAINS, source, target, domains)
+    return _corpus(domains)
 
-# %% ../../../nbs/study/atlas/domains.ipynb #e32ce15d
+# %% ../../../nbs/study/atlas/domains.ipynb #abd581c1
 ATLAS = "atlas"
 
 
@@ -178,6 +182,20 @@ def _resolved(manifest: Manifest, corpus: Corpus, model: str) -> Manifest:
     return replace(manifest, models=tuple(models), focus=focus, tasks=tasks)
 
 
+def _checksums(corpus: Corpus, store: Store) -> dict[str, str]:
+    """The checksum that the results of each task carry."""
+    domains: dict[str, pd.DataFrame] = {}
+    checksums = {}
+    for task, named in groupby(corpus.domains.items(), lambda named: named[1]["task"].iloc[0]):
+        domains |= dict(named)
+        checksums[task] = _corpus(domains).checksum
+    began_with = store.identity()["data_checksum"] if store.is_claimed else corpus.checksum
+    if began_with not in checksums.values():  # the store will refuse this run
+        began_with = corpus.checksum
+    n_first = [*checksums.values()].index(began_with) + 1
+    return checksums | dict.fromkeys([*checksums][:n_first], began_with)
+
+
 def open_domains(
     profile: str,
     domains: str | Path,
@@ -193,7 +211,7 @@ def open_domains(
     corpus, model = load_domains(manifest), model or chosen.survey.model
     for name, table in corpus.domains.items():
         Domain(name, table, chosen.survey).require_splits()
-    chosen = replace(
-        chosen, model=model, manifest=_resolved(manifest, corpus, model), whitespace="collapse", shares_kernel=True
-    )
-    return Run(chosen, corpus, hardware, Store(folder_for(folder_for(out) / ATLAS)))
+    store = Store(folder_for(folder_for(out) / ATLAS))
+    manifest = replace(_resolved(manifest, corpus, model), checksums=_checksums(corpus, store))
+    chosen = replace(chosen, model=model, manifest=manifest, whitespace="collapse", shares_kernel=True)
+    return Run(chosen, corpus, hardware, store)

@@ -77,15 +77,16 @@ def _size_load(run: Run) -> int:
         map(len, {text for form in shifts.sized_texts(run).values() for texts in form.values() for text in texts})
     )
 
-# %% ../../../nbs/study/atlas/experiments.ipynb #d3ebd503
+# %% ../../../nbs/study/atlas/experiments.ipynb #b0c90bbe
 def _of_model(profile: Profile, manifest: Manifest, model: Model, kind: str) -> Iterator[Experiment]:
     targets = {name for source in model.sources for name in manifest.alike(source)}
     focus = manifest.focus_of(model)
     for domain in manifest.tasks:
         if domain not in (model.sources if kind in ("ft_source", "lp_ft") else targets):
             continue
-        is_focus = kind == "ft_source" and domain in focus[:1]
+        is_focus = kind == "ft_source" and manifest.focus and domain == manifest.focus.source
         own: Result = {
+            "data_checksum": manifest.checksums[manifest.tasks[domain]],
             "domain": domain,
             "pooling": model.pooling,
             "prompt": model.prefix,
@@ -106,7 +107,15 @@ def _of_model(profile: Profile, manifest: Manifest, model: Model, kind: str) -> 
 def experiments(profile: Profile) -> Iterator[Experiment]:
     manifest = profile.manifest
     assert manifest
-    yield Experiment("domains", measuring(shifts.measure_domains), _settings, (DEFAULT_MODEL,), is_essential=True)
+    for task, checksum in manifest.checksums.items():
+        yield Experiment(
+            f"domains_{slug(task)}",
+            measuring(partial(shifts.measure_domains, task)),
+            partial(_settings, data_checksum=checksum),
+            (DEFAULT_MODEL,),
+            groups=("domains",),
+            is_essential=True,
+        )
     for kind in _KINDS:
         for model in manifest.models:
             yield from _of_model(profile, manifest, model, kind)

@@ -28,7 +28,7 @@ def slug(name: str) -> str:
     """A name for folders and for `--only`."""
     return re.sub(r"\W+", "_", name.lower())
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #06ae016a
+# %% ../../../nbs/study/atlas/manifest.ipynb #c85c7fa3
 @dataclass(frozen=True)
 class Listed:
     """One `[[domain]]`, or one for each value of the column `by`."""
@@ -81,6 +81,7 @@ class Manifest:
     focus: Focus | None = None
     families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of models that differ only in size
     tasks: Mapping[str, str] = field(default_factory=dict)  # of each domain, once they have been read
+    checksums: Mapping[str, str] = field(default_factory=dict)  # that each task's results carry
 
     def focus_of(self, model: Model) -> tuple[str, ...]:
         """The focus's source and target, if this is its model."""

@@ -22,7 +22,7 @@ from ..experiments.plane import held_out_auc
 from ..runs.experiment import Run
 from ..runs.store import Result
 
-# %% ../../../nbs/study/atlas/shifts.ipynb #4fc9376c
+# %% ../../../nbs/study/atlas/shifts.ipynb #831b4ee4
 def _described(domain: Domain) -> Result:
     count = domain.scored(in_focus=True)
     return {
@@ -31,6 +31,7 @@ def _described(domain: Domain) -> Result:
         "trained_on": len(domain.training),
         "scored": domain.scored(),
         "classes": np.bincount(domain.labels).tolist(),
+        "labels": domain.labels[:count].tolist(),
         "groups": domain.groups[:count].tolist(),
         "tested": [packed(domain.tested(draw)) for draw in range(domain.survey.draws)],
     }
@@ -45,13 +46,11 @@ def _effect(one: Domain, other: Domain, device: str) -> Result:
     return {"pair": [one.name, other.name], **asdict(effect)}
 
 
-def measure_domains(run: Run) -> Result:
-    manifest = run.manifest
-    domains = [domain_of(run, name) for name in manifest.tasks]
-    pairs = [pair for pair in combinations(domains, 2) if pair[1].name in manifest.alike(pair[0].name)]
+def measure_domains(task: str, run: Run) -> Result:
+    domains = [domain_of(run, name) for name, own in run.manifest.tasks.items() if own == task]
     return {
         "domains": {each.name: _described(each) for each in domains},
-        "effects": [_effect(*pair, run.hardware.device) for pair in pairs],
+        "effects": [_effect(*pair, run.hardware.device) for pair in combinations(domains, 2)],
     }
 
 # %% ../../../nbs/study/atlas/shifts.ipynb #db60d11d

@@ -86,10 +86,10 @@ def prepare(
         Classifier(find_model(judge, run.store.revision(judge)), run.hardware)
     return _fetched(run, wanted)
 
-# %% ../../../nbs/study/runner/reproduce.ipynb #c975ee6f
+# %% ../../../nbs/study/runner/reproduce.ipynb #81d5e500
 def prepare_domains(run: Run, only: Sequence[str], seeds: str | None) -> tuple[Run, Wanted, str]:
     """Fetch the models, and say how long the work that is not done will take."""
-    run, wanted, skipped = _fetched(run, {"domains": [0]} | _wanted(run.profile, only, seeds))
+    run, wanted, skipped = _fetched(run, select(run.profile, ["domains"]) | _wanted(run.profile, only, seeds))
     experiments = registry(run.profile)
     if any((missing := {name: len(experiments[name].missing(run, each)) for name, each in wanted.items()}).values()):
         say(estimate(run, missing))

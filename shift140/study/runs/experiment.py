@@ -29,7 +29,7 @@ from .store import Result, Store
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
-# %% ../../../nbs/study/runs/experiment.ipynb #3ee04c94
+# %% ../../../nbs/study/runs/experiment.ipynb #0aa7cd4c
 _Made = TypeVar("_Made")
 
 
@@ -72,7 +72,9 @@ class Run:
 
     def identity(self) -> dict[str, Any]:
         """What all the results in one folder share."""
-        data = {"data": self.corpus.name, "data_checksum": self.corpus.checksum}
+        manifest = self.profile.manifest
+        checksum = next(iter(manifest.checksums.values())) if manifest else self.corpus.checksum
+        data = {"data": self.corpus.name, "data_checksum": checksum}
         return {"profile": self.profile.name, "model": self.profile.model, **data}
 
     def once(self, make: Callable[..., _Made], *arguments: object) -> _Made:

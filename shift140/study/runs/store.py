@@ -89,7 +89,7 @@ def _require_same(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, An
                 "Give --out a new folder, or run with the same settings."
             )
 
-# %% ../../../nbs/study/runs/store.ipynb #3c3c9cc3
+# %% ../../../nbs/study/runs/store.ipynb #abc8e3ba
 def _revisions(content: Result) -> dict[str, str]:
     settings = content["settings"]
     return content.get("revisions") or settings.get("revisions") or {settings.get("model"): settings.get("revision")}
@@ -134,12 +134,15 @@ class Store:
                     return revision
         return None
 
+    @property
+    def is_claimed(self) -> bool:
+        return (self.folder / "run.json").exists()
+
     def identity(self) -> dict[str, Any]:
         """The profile, model and dataset that the folder holds results for."""
-        path = self.folder / "run.json"
-        if not path.exists():
+        if not self.is_claimed:
             raise InputError(f"{self.folder} holds no run; make one with `shift140 reproduce --out {self.folder}`.")
-        return dict(_read(path)["settings"])
+        return dict(_read(self.folder / "run.json")["settings"])
 
     def _path(self, experiment: str, seed: int) -> Path:
         return self.folder / experiment / f"seed-{seed:02d}.json"
