@@ -127,7 +127,7 @@ def embed(
     n_blank = (~dataset.is_filled).sum()
     flags.emit(escape_controls(f"Rows in {out}: {manifest.rows:,}, of which {n_blank:,} blank.") + "\n")
 
-# %% ../../nbs/cli/models.ipynb #bdc8787d
+# %% ../../nbs/cli/models.ipynb #01265c27
 class CacheAction(StrEnum):
     """What to do with the cache."""
 
@@ -135,7 +135,9 @@ class CacheAction(StrEnum):
     CLEAR = "clear"
 
 
-def cache(action: Annotated[CacheAction, typer.Argument()] = CacheAction.SHOW) -> None:
+def cache(
+    action: Annotated[CacheAction, typer.Argument(help="Whether to list them or delete them.")] = CacheAction.SHOW,
+) -> None:
     """Show the cached vectors, or clear them."""
     from tabulate import tabulate
 
