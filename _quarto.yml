@@ -104,19 +104,11 @@ website:
           - section: The study
             contents:
               - experiment.ipynb
-              - section: Corpora
-                contents: study/corpora/*
-              - section: Recipes
-                contents: study/recipes/*
-              - section: Preferences
-                contents: study/preferences/*
               - section: Runs
                 contents: study/runs/*
               - section: Experiments
                 contents: study/experiments/*
               - section: The atlas
                 contents: study/atlas/*
-              - section: Analysis
-                contents: study/analysis/*
-              - section: The runner
-                contents: study/runner/*
+              - section: The report
+                contents: study/report/*

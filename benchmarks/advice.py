@@ -21,9 +21,8 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 import shift140
-from shift140.advice.encoders import SECOND
 from shift140.encode.hardware import detect_hardware
-from shift140.encode.readout import prompt_for
+from shift140.encode.readout import SECOND_MODEL, prompt_for
 from shift140.train.probe import fit_probe
 
 Pair = tuple[pd.DataFrame, pd.DataFrame]
@@ -97,9 +96,9 @@ def setfit(python: Path, domains: dict[str, pd.DataFrame], target: str, allowed:
     given, test = split(domains[target], LABELS)
     tables = {"labelled": given.dropna(), "test": test} | {name: domains[name] for name in domains if name != target}
     prompted = {
-        name: rows.assign(text=prompt_for(SECOND) + rows["text"]).to_dict("list") for name, rows in tables.items()
+        name: rows.assign(text=prompt_for(SECOND_MODEL) + rows["text"]).to_dict("list") for name, rows in tables.items()
     }
-    job = json.dumps({"model": SECOND, "seconds": allowed, "tables": prompted})
+    job = json.dumps({"model": SECOND_MODEL, "seconds": allowed, "tables": prompted})
     command = [python, Path(__file__).with_name("peer_setfit.py")]
     return json.loads(subprocess.check_output(command, input=job, text=True).splitlines()[-1])
 

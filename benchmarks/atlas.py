@@ -16,7 +16,7 @@ import typer
 from cases import sample
 from domains import TWEETS, sentiment_tables
 
-from shift140.study.corpora.corpus import clean_tweet
+from shift140.study.data import clean_tweet
 
 FOLDER = Path("runs", "domains")
 P_ROWS = 35_000  # enough to hold out 6,500 and train on 20,000

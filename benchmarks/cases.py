@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from shift140.study.corpora.corpus import clean_tweet, load_corpus
+from shift140.study.data import clean_tweet
+from shift140.study.runs.corpus import load_corpus
 
 POOL_SIZE = 3000
 

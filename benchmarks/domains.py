@@ -10,7 +10,8 @@ from cases import clinc, lines, sample
 
 import shift140
 from shift140.advice.rows import Task, make_task
-from shift140.study.corpora.corpus import clean_tweet, load_corpus
+from shift140.study.data import clean_tweet
+from shift140.study.runs.corpus import load_corpus
 
 SIZE = 1000
 TWEETS = ("P", "M", "TweetEval")

@@ -11,7 +11,7 @@ from cases import Case
 from harness import ALPHA, RESULTS, kept
 
 import shift140
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.runs.corpus import load_corpus
 
 
 def alarms(case: Case, trials: int) -> dict[str, Any]:

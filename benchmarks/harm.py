@@ -14,7 +14,6 @@ from domains import other_pairs, sentiment_domains, task_between
 from harness import ALPHA, PERMUTATIONS, RESULTS, kept
 from numpy.typing import NDArray
 
-from shift140.advice.encoders import SECOND
 from shift140.advice.harm import assess_harm, calibrated_predictions
 from shift140.advice.label_free import (
     LEAST_OVERLAP,
@@ -28,6 +27,7 @@ from shift140.advice.label_free import (
 from shift140.advice.rows import cross_val_probabilities
 from shift140.detect.intervals import prediction_powered_share, wilson_interval
 from shift140.encode.encoder import view_of
+from shift140.encode.readout import SECOND_MODEL
 from shift140.encode.stored import Encoding
 
 DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
@@ -49,7 +49,7 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     task = task_between(reference, current)
     raw = cross_val_probabilities(task)
     first, second = calibrated_predictions(task, *raw)
-    support = second_probe_agreement(task, view_of(Encoding(SECOND).open()).embed, first, second)
+    support = second_probe_agreement(task, view_of(Encoding(SECOND_MODEL).open()).embed, first, second)
     opinion = second_opinion(first, support)
     accuracy, found = first.is_right.mean(), label_free_estimate(first, second, opinion)
     return {

@@ -14,7 +14,8 @@ from cases import Case, lines, load_cases, pool
 from harness import ALPHA, RESULTS, count_alarms, digest_of, kept
 
 import shift140
-from shift140.study.corpora.corpus import clean_tweet, load_corpus
+from shift140.study.data import clean_tweet
+from shift140.study.runs.corpus import load_corpus
 
 TRIALS, TRIALS_WITHOUT_SHIFT = 200, 500
 

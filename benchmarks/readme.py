@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from shift140.study.analysis.prose import benchmark
+from shift140.study.report.results import benchmark
 
 README, START, END = Path(__file__).parents[1] / "README.md", "<!-- figures -->\n", "\n<!-- /figures -->"
 

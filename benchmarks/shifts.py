@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from cases import Case, clinc, lines, sample
 
-from shift140.study.corpora.corpus import clean_tweet
+from shift140.study.data import clean_tweet
 
 Part = Literal["develop", "report"]
 Edit = Callable[[str, np.random.Generator], str]

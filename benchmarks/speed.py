@@ -28,18 +28,18 @@ from shift140.encode.encoder import open_encoder
 from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import DEFAULT_MODEL, Readout
 from shift140.encode.snapshot import find_model
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.runs.corpus import load_corpus
 
 TIMED, PROGRAM = Path(__file__).with_name("timed.py").resolve(), Path(sys.executable).with_name("shift140")
 ROWS, MOST_IN_FULL, RARE = (16_000, 160_000, 1_600_000), 16_000, 0.001
 FEW = [("a shift", "few unlike", True), ("no shift", "few alike", False)]
 STAGES = {
     "Embedding": "_embed_new",
-    "Building the statistics": "statistics_of",
+    "Building the statistics": "prepare_statistics",
     "Shuffling": "sequential_p_value",
     "Sizing the shift": "effect_size",
     "Finding near copies": "near_copies_of_texts",
-    "Listing the changes": "changes_of",
+    "Listing the changes": "find_changes",
 }
 # A child's peak memory starts at its parent's, so a small parent stands between.
 MEASURED = (
@@ -132,6 +132,7 @@ def profile() -> dict[str, Any]:
         run(sys.executable, "-m", "cProfile", "-o", name, TIMED, "in_turn", name, is_shifted, cache="vectors")
         calls = pstats.Stats(name).get_stats_profile().func_profiles
         stages = {"All": "run_check"} | STAGES
+        assert not is_shifted or calls.keys() >= {*stages.values()}, "STAGES names a function that did not run."
         found[outcome] = {stage: calls[each].cumtime if each in calls else 0 for stage, each in stages.items()}
     engine = open_encoder(find_model(DEFAULT_MODEL), Readout()).engine
     return {"seconds": found, "tokens": sum(map(len, engine.tokenize(json.loads(Path("reference.json").read_bytes()))))}

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from validity import retold
 
 import shift140
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.runs.corpus import load_corpus
 
 REFERENCE, WINDOW, QUIET, CHANGED, TRIALS = 1000, 100, 5, 15, 10
 STREAMS = {"Manual tweets": 0.15, "Out of scope": 0.1, "New intent": 0.04, "Spam": 0.04, "More negative": 0.5}

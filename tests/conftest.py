@@ -16,8 +16,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from shift140 import cli
 from shift140.encode import encoder, hardware, snapshot
-from shift140.study.corpora.corpus import load_corpus
-from shift140.study.runs.startup import collect_seldom
+from shift140.study.runs.corpus import load_corpus
+from shift140.support.startup import collect_seldom
 
 VOCABULARY = 600
 BERT_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}

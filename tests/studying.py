@@ -1,7 +1,6 @@
 """What the study's tests share."""
 
-from shift140.study.experiments.registry import registry, select
-from shift140.study.runner.jobs import plan, run_job
+from shift140.study.runs.jobs import plan, registry, run_job, select
 
 
 def complete(run, *only, seeds=None):

@@ -27,6 +27,13 @@ def table(*frames):
     return pd.concat(frames).to_dict("list")
 
 
+def test_a_new_topic_counts_although_a_form_covers_its_rows():
+    marked_up = [f"<p>{text}</p>" for text in sentences(70, 3, UNUSUAL[:12])]
+    data = check(sentences(1000, 1), [*marked_up, *sentences(930, 2)]).to_dict()
+    assert [change["kind"] for change in data["changes"]][:2] == ["form", "topic"]
+    assert (data["new_topic"], data["verdict"]) == (True, "shift")
+
+
 def test_two_stories_are_two_changes_with_their_shares():
     topic, shouted = sentences(90, 3, UNUSUAL[:12]), [text.upper() for text in sentences(60, 4)]
     data = check(sentences(300, 1), [*topic, *shouted, *sentences(150, 2)]).to_dict()

@@ -11,14 +11,12 @@ import pytest
 from studying import complete
 
 from shift140 import InputError
-from shift140.study.atlas import foretelling
+from shift140.study.atlas import verdicts
 from shift140.study.atlas.answers import Atlas, Setting, write_atlas
-from shift140.study.atlas.domains import open_domains
+from shift140.study.atlas.domains import open_domains, packed
 from shift140.study.atlas.methods import METHODS
-from shift140.study.atlas.rows import packed
-from shift140.study.atlas.sizes import Sizes
-from shift140.study.atlas.verdicts import CLAIMS
-from shift140.study.runner import report
+from shift140.study.atlas.verdicts import CLAIMS, Sizes
+from shift140.study.report import site
 
 COMMITTED = Path(__file__).parents[1] / "results" / "cpu"
 SENTIMENT = Setting("intfloat/e5-small-v2", "sentiment")
@@ -58,8 +56,8 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     assert table.eval("0 <= low <= accuracy <= high <= 100").all()
     assert "13 of 13 jobs are done" in call(*command)[2]
 
-    monkeypatch.setattr(report.shutil, "which", lambda name: name)
-    monkeypatch.setattr(report, "_render", lambda quarto, project, pages: project)
+    monkeypatch.setattr(site.shutil, "which", lambda name: name)
+    monkeypatch.setattr(site, "_render", lambda quarto, project, pages: project)
     assert call("report", "--results", out.parent)[0] == 0
     (page,) = (path.read_text(encoding="utf-8") for path in out.parent.glob("report/**/*.ipynb"))
     assert "of the 6 pairs" in page
@@ -86,7 +84,7 @@ def test_no_probe_is_scored_on_a_row_that_it_has_seen(tiny, tmp_path, hashed, is
         target["text"] += [f" word{row}" * 3 for row in range(400)]
         target["label"] = np.random.default_rng(0).permutation(target["label"])
     run = open_domains("cpu", manifest(tmp_path, shop=reviews("parcel"), app=target), tiny["bert"], tmp_path)
-    run.profile = replace(run.profile, survey=replace(run.profile.survey, labels=(30, 300), draws=5))
+    run.profile = replace(run.profile, atlas=replace(run.profile.atlas, labels=(30, 300), draws=5))
     complete(run, "domains", "probes")
     table = write_atlas(Atlas(tmp_path), tmp_path).query("labels == 300")
     assert table[["target", "method"]].to_numpy().tolist() == [["app", "lp_target"], ["app", "lp_both"]]
@@ -167,7 +165,7 @@ def test_a_method_that_is_always_right_turns_the_verdicts(tmp_path, winner, expe
     atlas = edited(tmp_path, "*", always_right)
     for claim, verdict in zip(CLAIMS, expected, strict=False):
         assert verdict is None or (claim.on_focus(atlas)[1], claim.in_setting(atlas, SENTIMENT)[1]) == (verdict,) * 2
-    assert labels is None or {*foretelling.overtaking(atlas, SENTIMENT).values()} == {labels}
+    assert labels is None or {*verdicts.labels_to_overtake(atlas, SENTIMENT).values()} == {labels}
 
 
 @pytest.mark.parametrize(("slope", "verdict"), [(0.1, "holds"), (0, "not supported")])

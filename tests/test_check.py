@@ -26,7 +26,7 @@ from shift140.explain.repeats import changed_templates, sample_templates
 from shift140.inputs.pool import Pool
 from shift140.inputs.reading import read
 from shift140.render import results as result_module
-from shift140.study.corpora.corpus import load_corpus
+from shift140.study.runs.corpus import load_corpus
 from shift140.support.progress import progress_bar
 
 WIDTH = 128

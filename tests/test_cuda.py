@@ -10,7 +10,8 @@ from shift140.encode.hardware import Hardware, detect_hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
-from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.study.lp_ft import fine_tune
+from shift140.train.finetune import Labelled, Trainer
 from shift140.train.probe import Schedule
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -9,16 +9,16 @@ from studying import complete, missing, settings
 
 from shift140.encode.hardware import Hardware, detect_hardware
 from shift140.encode.network import Network
-from shift140.study.analysis.results import Results
-from shift140.study.corpora.corpus import Corpus
-from shift140.study.experiments import cost, designs
-from shift140.study.experiments.designs import DESIGNS
-from shift140.study.experiments.registry import parse_seeds, select
-from shift140.study.experiments.representations import PANELS, Panel
-from shift140.study.runner.jobs import kernels_run, plan, request
-from shift140.study.runner.reproduce import fetch_models
+from shift140.study import lp_ft
+from shift140.study.experiments import cost
+from shift140.study.lp_ft import DESIGNS
+from shift140.study.pca_shift import PANELS, Panel
+from shift140.study.report.results import Results
+from shift140.study.runs.corpus import Corpus
 from shift140.study.runs.experiment import Experiment, Run, chosen
+from shift140.study.runs.jobs import cached_run, parse_seeds, plan, request, select
 from shift140.study.runs.profiles import Profile, get_profile
+from shift140.study.runs.reproduce import fetch_models
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError, UnavailableError
 from shift140.train import finetune
@@ -76,7 +76,7 @@ def test_a_seed_gives_the_same_result_alone_or_with_others(run, tmp_path, exact)
 
 def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(designs, "fit_probes", lambda *_, **__: 1 / 0)
+        patch.setattr(lp_ft, "fit_probes", lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             complete(run, "ft_p", seeds=[0])
     monkeypatch.setattr(Trainer, "train_epoch", lambda *_: pytest.fail("trained again"))
@@ -177,13 +177,13 @@ def test_a_gpu_without_bfloat16_embeds_in_float16_unless_told_otherwise(
 ):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    run = kernels_run("smoke", data="example", out=tmp_path, device="cuda", precision=asked)
+    run = cached_run("smoke", data="example", out=tmp_path, device="cuda", precision=asked)
     assert run.hardware == Hardware("cuda", expected)
 
 
 def test_the_notebook_takes_a_name_that_papermill_read_as_a_number(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    assert kernels_run("smoke", data="example", out=2024).store.folder.resolve() == tmp_path / "2024"
+    assert cached_run("smoke", data="example", out=2024).store.folder.resolve() == tmp_path / "2024"
 
 
 def test_in_float16_frozen_models_are_half_the_size_and_training_is_float32(run, headed, monkeypatch):

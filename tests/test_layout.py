@@ -6,7 +6,7 @@ import re
 import runpy
 import sys
 from graphlib import TopologicalSorter
-from importlib import metadata
+from importlib import import_module, metadata
 from importlib.util import resolve_name
 from pathlib import Path
 from string import Formatter
@@ -124,3 +124,12 @@ def test_every_link_between_notebooks_leads_to_one():
     links = [(name, link) for name, text in pages.items() for link in re.findall(r"\]\(([\w./]+\.(?:ipynb|png))", text)]
     assert len(links) > 100
     assert [(name, link) for name, link in links if not (ROOT / name).parent.joinpath(link).exists()] == []
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda path: path.name)
+def test_what_a_benchmark_imports_from_the_package_exists(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("shift140"):
+            module = import_module(node.module)
+            for alias in node.names:
+                assert hasattr(module, alias.name) or f"{node.module}.{alias.name}" in MODULES, alias.name

@@ -12,8 +12,8 @@ import pytest
 import torch
 import transformers
 
-from shift140.study.experiments.designs import STUDY
-from shift140.study.experiments.registry import select
+from shift140.study.lp_ft import STUDY
+from shift140.study.runs.jobs import select
 from shift140.study.runs.profiles import GPT2, TINY_BERT, get_profile
 
 ROOT = Path(__file__).parents[1]
@@ -84,7 +84,7 @@ def test_the_demo_runs_from_the_wheel(installed, tiny, tmp_path):
 @pytest.fixture(scope="module")
 def smoke(installed, headed, tmp_path_factory):
     """The whole profile. A folder takes the place of the Hub's model of that name, so its three largest can be tiny."""
-    folder, pipeline = tmp_path_factory.mktemp("smoke"), get_profile("smoke").pipeline
+    folder, pipeline = tmp_path_factory.mktemp("smoke"), get_profile("smoke").rlhf
     stand_ins = [
         (pipeline.policy, headed["gpt2"], transformers.AutoModelForCausalLM),
         (pipeline.judge, headed["bert"], transformers.AutoModelForSequenceClassification),

@@ -18,25 +18,24 @@ from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
 from shift140.encode.hardware import Hardware
 from shift140.encode.readout import Readout
-from shift140.study.analysis.claims import NOT_TESTABLE
-from shift140.study.analysis.results import Results
 from shift140.study.experiments import cost, surface
-from shift140.study.experiments.designs import STUDY
-from shift140.study.experiments.registry import select
-from shift140.study.experiments.representations import PANELS
 from shift140.study.experiments.rlhf import PENALTIES
 from shift140.study.experiments.transfer import recipes
-from shift140.study.runner.jobs import plan, run_job
-from shift140.study.runner.reproduce import fetch_models, reproduce
+from shift140.study.lp_ft import STUDY
+from shift140.study.pca_shift import PANELS
+from shift140.study.report.claims import NOT_TESTABLE
+from shift140.study.report.results import Results
 from shift140.study.runs.experiment import Run
+from shift140.study.runs.jobs import plan, run_job, select
 from shift140.study.runs.profiles import BERT, GPT2, MINILM, PROFILES, ROBERTA, get_profile
+from shift140.study.runs.reproduce import fetch_models, reproduce
 from shift140.study.runs.store import Store
 from shift140.train.probe import Schedule
 
 PAPER = get_profile("paper")
 SHRUNK = replace(
     PAPER,
-    model=PAPER.pipeline.policy,  # a shallower GPT-2 than the recipes need
+    model=PAPER.rlhf.policy,  # a shallower GPT-2 than the recipes need
     seeds=dict.fromkeys(PAPER.seeds, 2),
     own_seeds={"ft_lp": 3},
     p_size=30,
@@ -61,11 +60,11 @@ SHRUNK = replace(
         epochs=1,
         head_epochs=2,
     ),
-    pipeline=replace(
-        PAPER.pipeline,
+    rlhf=replace(
+        PAPER.rlhf,
         demonstrations=16,
         pairs=16,
-        ppo=replace(PAPER.pipeline.ppo, epochs=2),
+        ppo=replace(PAPER.rlhf.ppo, epochs=2),
         rollouts=8,
         new_tokens=12,
         measured_samples=12,
@@ -107,8 +106,8 @@ STAND_INS = {
     ),
     LLAMA: ("LlamaForCausalLM", "llama", torch.float16, sized(96, heads=4) | TELLING | {"intermediate_size": 192}),
     **dict.fromkeys(PAPER.instruct, ("LlamaForCausalLM", "gpt2", torch.bfloat16, SMOLLM2)),
-    PAPER.pipeline.policy: ("GPT2LMHeadModel", "gpt2", torch.float32, sized(16)),
-    PAPER.pipeline.judge: (
+    PAPER.rlhf.policy: ("GPT2LMHeadModel", "gpt2", torch.float32, sized(16)),
+    PAPER.rlhf.judge: (
         "DistilBertForSequenceClassification",
         "bert",
         torch.float32,
@@ -184,7 +183,7 @@ def run(hub, example, tmp_path_factory):
         assert fetch_models(run, wanted) == {}
         for job in plan(SHRUNK, wanted):
             run_job(replace(run), job)  # each has a kernel of its own
-        patch.setattr("shift140.study.runner.batch.execute", lambda *_: "was not done")
+        patch.setattr("shift140.study.runs.reproduce.execute", lambda *_: "was not done")
         assert reproduce(run, wanted, "example") == []
         yield run
 

@@ -12,9 +12,18 @@ import torch
 
 from shift140.encode.hardware import Hardware
 from shift140.encode.snapshot import find_model
-from shift140.study.preferences.pairs import COLUMNS, read_pairs
-from shift140.study.preferences.policy import Exchange, Imitation, Policy, Ranking, RewardModel, ranked
-from shift140.study.preferences.ppo import PPO, TRACE, advantages_of
+from shift140.study.experiments.ppo import (
+    PPO,
+    TRACE,
+    Exchange,
+    Policy,
+    RewardModel,
+    RewardTrainer,
+    SupervisedTrainer,
+    generalised_advantages,
+    ranked,
+)
+from shift140.study.experiments.preferences import COLUMNS, read_pairs
 from shift140.support.errors import InputError
 from shift140.train.probe import Schedule
 
@@ -38,7 +47,7 @@ def share_good(policy, count=400):
 def imitator(headed):
     policy = open_policy(headed)
     shown = [each for pair in ranked(policy, PAIRS) for each in (pair.chosen, pair.rejected)]
-    Imitation(policy, Schedule(1e-2, epochs=25, batch_size=16, decay=True), 0).fit(shown)
+    SupervisedTrainer(policy, Schedule(1e-2, epochs=25, batch_size=16, decay=True), 0).fit(shown)
     return policy
 
 
@@ -57,7 +66,9 @@ def test_the_imitation_loss_is_transformers_own_on_the_response(headed):
         ).loss
         for each in exchanges
     ]
-    torch.testing.assert_close(Imitation(policy, STILL, 0).batch_loss(exchanges, None), torch.stack(expected).mean())
+    torch.testing.assert_close(
+        SupervisedTrainer(policy, STILL, 0).batch_loss(exchanges, None), torch.stack(expected).mean()
+    )
 
 
 def test_imitation_teaches_both_responses(headed, imitator):
@@ -87,7 +98,7 @@ def test_long_texts_keep_what_is_nearest_the_join(headed):
 
 
 def test_the_ranking_loss_is_the_cross_entropy_of_choosing_between_the_two(imitator):
-    ranking, pairs = Ranking(imitator, STILL, 0), ranked(imitator, PAIRS.head(4))
+    ranking, pairs = RewardTrainer(imitator, STILL, 0), ranked(imitator, PAIRS.head(4))
 
     def alone(exchange):
         return imitator.body(torch.tensor([exchange.ids])).last_hidden_state[0, -1] @ ranking.head
@@ -115,7 +126,7 @@ def test_advantages_follow_their_recursion():
     for earned, value in zip(rewards.flip(0), values.flip(0), strict=True):
         advantage, following = earned + following - value + TRACE * advantage, value
         expected.insert(0, advantage)
-    torch.testing.assert_close(advantages_of(rewards, values), torch.stack(expected))
+    torch.testing.assert_close(generalised_advantages(rewards, values), torch.stack(expected))
 
 
 @pytest.mark.parametrize(

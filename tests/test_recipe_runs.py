@@ -12,12 +12,12 @@ from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
 from shift140.study.experiments import methods
-from shift140.study.experiments.registry import select
+from shift140.study.experiments.networks import LabelWords
 from shift140.study.experiments.transfer import recipes, sentiment_split
-from shift140.study.recipes.objectives import LabelWords
-from shift140.study.runner.reproduce import fetch_models
 from shift140.study.runs.experiment import Run
-from shift140.study.runs.profiles import Catalogue, get_profile
+from shift140.study.runs.jobs import select
+from shift140.study.runs.profiles import RecipeSettings, get_profile
+from shift140.study.runs.reproduce import fetch_models
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
 
@@ -122,7 +122,7 @@ def test_the_counted_cost_is_what_torch_counts_in_matrix_products(headed):
 def test_every_choice_in_a_catalogue_is_a_setting_of_some_result(run, tiny):
     catalogue, before = run.profile.recipes, settings(run, "recipes")
     others = dict.fromkeys(("gpt", "bert", "roberta"), tiny["bert"]) | {"kept_layers": (2,)}
-    for name in (field.name for field in fields(Catalogue)):
+    for name in (field.name for field in fields(RecipeSettings)):
         run.profile = replace(
             run.profile, recipes=replace(catalogue, **{name: others.get(name, 2 * getattr(catalogue, name))})
         )

@@ -12,12 +12,22 @@ from shift140.encode.hardware import Hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
-from shift140.study.recipes.features import FEATURES
-from shift140.study.recipes.layers import FrozenNetwork, every_layer, with_first_layers
-from shift140.study.recipes.objectives import AuxiliaryTrainer, LabelWords, MaskedTrainer, continue_pretraining
-from shift140.study.recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
+from shift140.study.experiments.networks import (
+    AuxiliaryTrainer,
+    DelimitedPairs,
+    FrozenNetwork,
+    LabelWords,
+    MaskedTrainer,
+    SegmentedPairs,
+    continue_pretraining,
+    every_layer,
+    next_sentence_trainer,
+    with_first_layers,
+)
+from shift140.study.lp_ft import fine_tune
+from shift140.study.runs.profiles import FEATURES
 from shift140.support.errors import InputError
-from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.train.finetune import Labelled, Trainer
 from shift140.train.probe import Schedule
 
 CPU, SCHEDULE = Hardware("cpu", "float32"), Schedule(3e-3, epochs=12, batch_size=16, decay=True)

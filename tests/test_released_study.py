@@ -12,13 +12,12 @@ import papermill
 import pytest
 
 from shift140.encode.hardware import Hardware
-from shift140.study.analysis.claims import judge
-from shift140.study.analysis.results import Results
-from shift140.study.experiments.registry import registry, select
-from shift140.study.runner.jobs import plan, write_summary
-from shift140.study.runner.kernel import notebook_path
+from shift140.study.report.claims import judge
+from shift140.study.report.results import Results
 from shift140.study.runs import experiment
 from shift140.study.runs.experiment import Run
+from shift140.study.runs.jobs import plan, registry, select, write_summary
+from shift140.study.runs.kernel import notebook_path
 from shift140.study.runs.profiles import PROFILES
 from shift140.study.runs.store import Store
 from shift140.support.files import fingerprint

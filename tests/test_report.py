@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from shift140 import InputError, cli
-from shift140.study.analysis.claims import judge, write_claims
-from shift140.study.analysis.results import Results
-from shift140.study.runner import report
+from shift140.study.report import site
+from shift140.study.report.claims import judge, write_claims
+from shift140.study.report.results import Results
 
 COMMITTED = Path(__file__).parents[1] / "results" / "cpu"
 
@@ -76,16 +76,16 @@ def test_one_seed_settles_nothing(run):
 @pytest.mark.parametrize("kept", [[], ["data", "lp_m", "bias", "pca_random_gpt2"]])
 def test_what_is_missing_reads_not_run(run, call, tmp_path, monkeypatch, kept):
     """The pages are executed and not rendered, since `test_package.py` renders a whole report."""
-    monkeypatch.setattr(report.shutil, "which", lambda name: name)
-    monkeypatch.setattr(report, "_render", lambda quarto, project, pages: project)
+    monkeypatch.setattr(site.shutil, "which", lambda name: name)
+    monkeypatch.setattr(site, "_render", lambda quarto, project, pages: project)
     for folder in run.iterdir():
         if folder.is_dir() and folder.name not in kept:
             shutil.rmtree(folder)
-    site = tmp_path / "site"
-    assert call("report", "--results", run, "--out", site, "--quiet")[::2] == (0, "")
+    pages_folder = tmp_path / "site"
+    assert call("report", "--results", run, "--out", pages_folder, "--quiet")[::2] == (0, "")
     assert [claim for claim, verdict in verdicts(run).items() if verdict != "not run"] == ([3, 6] if kept else [])
     assert (run / "claims.csv").read_text().count("not run,not run") == (6 if kept else 8)
-    pages = {path.stem: path.read_text(encoding="utf-8") for path in site.rglob("*.ipynb")}
+    pages = {path.stem: path.read_text(encoding="utf-8") for path in pages_folder.rglob("*.ipynb")}
     assert "It lacks some seeds" in pages["index"]
     assert "**Not run.**" in pages["04_stats"]
     assert not [name for name, page in pages.items() if '"traceback"' in page]
@@ -94,7 +94,7 @@ def test_what_is_missing_reads_not_run(run, call, tmp_path, monkeypatch, kept):
 def test_without_quarto_or_a_run_nothing_is_started(run, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(InputError, match="needs Quarto"):
-        report.write_report(run, tmp_path / "site")
+        site.write_report(run, tmp_path / "site")
     monkeypatch.setattr(sys, "argv", ["shift140", "report", "--results", str(tmp_path / "absent")])
     with pytest.raises(SystemExit, match="2"):
         cli.main()

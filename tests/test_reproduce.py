@@ -16,7 +16,7 @@ from huggingface_hub import constants as hub_constants
 from nbclient.exceptions import DeadKernelError
 from studying import complete
 
-from shift140.study.runner import batch, kernel
+from shift140.study.runs import kernel, reproduce
 from shift140.study.runs.experiment import open_run
 from shift140.study.runs.profiles import PROFILES, get_profile
 from shift140.study.runs.store import Store
@@ -37,7 +37,7 @@ def results(out):
 LISTING_IMPORTS = """
 import sys
 from shift140 import cli
-from shift140.study.runner import report
+from shift140.study.report import site
 
 cli.app(standalone_mode=False)
 print(*sys.modules)
@@ -160,8 +160,8 @@ def test_a_kernel_serves_the_next_job_only_if_the_profile_allows_and_the_last_su
         return "failed" if name == "lp_m-0-to-1" else None
 
     monkeypatch.setitem(PROFILES, "smoke", replace(PROFILES["smoke"], shares_kernel=shares_kernel))
-    monkeypatch.setattr(batch, "execute", execute)
-    monkeypatch.setattr(batch.Kernel, "close", lambda kernel: is_running.__setitem__(0, 0))
+    monkeypatch.setattr(reproduce, "execute", execute)
+    monkeypatch.setattr(reproduce.Kernel, "close", lambda kernel: is_running.__setitem__(0, 0))
     call(*command[1:], "--only", "data,lp_p,lp_m,bias,ft_m")
     assert found == expected
 

@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from shift140.encode.hardware import detect_hardware
-from shift140.study.analysis.estimates import answers
-from shift140.study.analysis.results import Results
-from shift140.study.corpora.corpus import load_corpus
-from shift140.study.experiments.designs import DESIGNS, make_split
 from shift140.study.experiments.surface import count_surface
+from shift140.study.lp_ft import DESIGNS, make_split
+from shift140.study.report.results import Results
+from shift140.study.runs.corpus import load_corpus
 from shift140.study.runs.experiment import Run
 from shift140.study.runs.store import picking_part
+from shift140.study.stats import answers
 
 RESULTS = Results(Path(__file__).parents[1] / "results" / "cpu")
 

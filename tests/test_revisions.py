@@ -10,10 +10,10 @@ from studying import complete, missing
 
 from shift140.encode import snapshot
 from shift140.encode.hardware import Hardware
-from shift140.study.runner.jobs import claim
-from shift140.study.runner.reproduce import fetch_models
 from shift140.study.runs.experiment import Run
+from shift140.study.runs.jobs import claim
 from shift140.study.runs.profiles import MINILM, get_profile
+from shift140.study.runs.reproduce import fetch_models
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
 

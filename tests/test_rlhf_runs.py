@@ -11,10 +11,10 @@ from studying import complete, missing, settings
 
 from shift140.encode.hardware import Hardware
 from shift140.study.experiments import rlhf
+from shift140.study.experiments.preferences import COLUMNS, joined, responses
 from shift140.study.experiments.transfer import sentiment_split
-from shift140.study.preferences.pairs import COLUMNS, joined, responses
 from shift140.study.runs.experiment import Run
-from shift140.study.runs.profiles import Pipeline, get_profile
+from shift140.study.runs.profiles import RlhfSettings, get_profile
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError
 from shift140.train.probe import Schedule
@@ -27,13 +27,13 @@ def run(headed, tiny, example, tmp_path):
     transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path / "judge")
     transformers.AutoTokenizer.from_pretrained(headed["bert"]).save_pretrained(tmp_path / "judge")
     smoke = get_profile("smoke", tiny["gpt2"], judge=str(tmp_path / "judge"))
-    pipeline = replace(smoke.pipeline, policy=headed["gpt2"], encoder=tiny["bert"])
-    profile = replace(smoke, pipeline=pipeline, instruct=(tiny["llama"], tiny["gpt2"]))
+    pipeline = replace(smoke.rlhf, policy=headed["gpt2"], encoder=tiny["bert"])
+    profile = replace(smoke, rlhf=pipeline, instruct=(tiny["llama"], tiny["gpt2"]))
     return Run(profile, example, Hardware("cpu", "float32"), Store(tmp_path / "out"))
 
 
 def changed(run, **options):
-    return replace(run, profile=replace(run.profile, pipeline=replace(run.profile.pipeline, **options)))
+    return replace(run, profile=replace(run.profile, rlhf=replace(run.profile.rlhf, **options)))
 
 
 def with_own_pairs(run, path, count=40):
@@ -80,7 +80,7 @@ def test_a_judge_with_no_head_is_refused_before_any_job(call, tiny, tmp_path):
 
 def test_every_choice_in_a_pipeline_is_a_setting_of_some_result(run, tiny):
     before = settings(run, "rlhf")
-    for name in {field.name for field in fields(Pipeline)} - {"seeds", "preferences"}:
+    for name in {field.name for field in fields(RlhfSettings)} - {"seeds", "preferences"}:
         assert settings(changed(run, **{name: tiny["roberta"]}), "rlhf") != before, name
 
 

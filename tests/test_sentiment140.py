@@ -15,9 +15,8 @@ import pandas as pd
 import pytest
 from huggingface_hub import constants
 
-from shift140.study.corpora import sentiment140
-from shift140.study.corpora.corpus import load_corpus
-from shift140.study.corpora.sentiment140 import FILE_NAMES, HUB_NAME, HUB_REVISION
+from shift140.study.runs import corpus as corpora
+from shift140.study.runs.corpus import FILE_NAMES, HUB_NAME, HUB_REVISION, load_corpus
 from shift140.support.errors import InputError, UnavailableError
 
 P = [(0, "rain again "), (0, 'a "quoted", café £5'), (4, "NA"), (4, " sun  at last ")]
@@ -50,7 +49,7 @@ def assert_is_the_imitation(loaded):
 @pytest.fixture(autouse=True)
 def small_shape(monkeypatch):
     monkeypatch.delenv("SHIFT140_DATA", raising=False)
-    monkeypatch.setattr(sentiment140, "LABEL_COUNTS", ({0: 2, 4: 2}, {0: 1, 2: 1, 4: 1}))
+    monkeypatch.setattr(corpora, "LABEL_COUNTS", ({0: 2, 4: 2}, {0: 1, 2: 1, 4: 1}))
 
 
 @pytest.fixture
@@ -78,7 +77,7 @@ def pages(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(sentiment140, "ARCHIVE_URL", f"{address}/archive.zip")
+        monkeypatch.setattr(corpora, "ARCHIVE_URL", f"{address}/archive.zip")
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -127,7 +126,7 @@ def test_a_bad_local_copy_is_an_error_even_where_the_example_would_do(tmp_path, 
 def test_the_archive_is_downloaded_once(pages, monkeypatch):
     content = archive()
     pages["/archive.zip"] = (content, None)
-    monkeypatch.setattr(sentiment140, "ARCHIVE_SHA256", hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(corpora, "ARCHIVE_SHA256", hashlib.sha256(content).hexdigest())
     assert_is_the_imitation(load_corpus())
     pages.clear()
     assert_is_the_imitation(load_corpus())
@@ -146,9 +145,9 @@ def test_a_failed_download_keeps_nothing(pages, own_cache, page, cause):
 
 
 def test_a_host_that_says_nothing_is_given_up(pages, monkeypatch):
-    monkeypatch.setattr(sentiment140, "_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(corpora, "_TIMEOUT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        monkeypatch.setattr(sentiment140, "ARCHIVE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/archive.zip")
+        monkeypatch.setattr(corpora, "ARCHIVE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/archive.zip")
         start = time.monotonic()
         with pytest.raises(UnavailableError, match="could not be reached"):
             load_corpus()

@@ -10,9 +10,9 @@ from shift140.encode.hardware import Hardware
 from shift140.encode.network import Network
 from shift140.encode.readout import Readout
 from shift140.encode.snapshot import find_model
-from shift140.study.experiments.probe import train_probes
+from shift140.study.lp_ft import fine_tune, train_probes
 from shift140.train import finetune
-from shift140.train.finetune import Labelled, Trainer, fine_tune
+from shift140.train.finetune import Labelled, Trainer
 from shift140.train.probe import Schedule, accuracy_by_epoch, best_epoch
 
 pytestmark = pytest.mark.usefixtures("one_thread")

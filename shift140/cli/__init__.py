@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/program.ipynb #8d327719
+# %% ../../nbs/cli/program.ipynb #8e8b2a1d
 import os
 import sys
 import traceback
@@ -19,8 +19,8 @@ from .. import __version__
 from . import checks, models, study
 from .flags import GateTrippedError
 from ..render.wording import respell_options, use_flag_names
-from ..study.runs.startup import collect_seldom
 from ..support.errors import InputError, escape_controls, first_line
+from ..support.startup import collect_seldom
 
 # %% ../../nbs/cli/program.ipynb #576bcd5b
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -56,14 +56,14 @@ def with_options(*names: str, of: type[Options] = Options, **defaults: Any) -> C
 
     return decorate
 
-# %% ../../nbs/cli/flags.ipynb #040e3f43
+# %% ../../nbs/cli/flags.ipynb #dac07ed3
 Input = Annotated[
     str, typer.Argument(help="A file, folder, glob or archive; PATH:SPLIT; hf:NAME:SPLIT; or - for standard input.")
 ]
 Current = Annotated[str, typer.Argument(help="The texts to compare with the reference.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report: .html, .md or .json.")]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print the statistics and every warning.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also print the details and every warning.")]
 Rows = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write each current row's score and change: .csv or .parquet.")
 ]

@@ -127,7 +127,7 @@ def embed(
     n_blank = (~dataset.is_filled).sum()
     flags.emit(escape_controls(f"Rows in {out}: {manifest.rows:,}, of which {n_blank:,} blank.") + "\n")
 
-# %% ../../nbs/cli/models.ipynb #01265c27
+# %% ../../nbs/cli/models.ipynb #896b3d6a
 class CacheAction(StrEnum):
     """What to do with the cache."""
 

@@ -14,7 +14,7 @@ import typer
 from .flags import Address, Data, Device, Engine, EngineOption, Quiet, cluster_for
 from ..support.errors import InputError
 
-# %% ../../nbs/cli/study.ipynb #d774cd23
+# %% ../../nbs/cli/study.ipynb #746829e9
 DemoFolder = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the figure and the report.")]
 
 
@@ -22,11 +22,11 @@ def demo(
     data: Data = None, out: DemoFolder = Path("shift140-demo"), device: Device = None, quiet: Quiet = False
 ) -> None:
     """Check P against M, draw them and train a probe, in a few minutes."""
-    from shift140.study.runner.demo import run_demo
+    from shift140.study.runs.demo import run_demo
 
     print(run_demo(data=data, out=out, device=device))
 
-# %% ../../nbs/cli/study.ipynb #13e33a95
+# %% ../../nbs/cli/study.ipynb #3080d73a
 def reproduce(
     profile: Annotated[
         str | None,
@@ -57,9 +57,17 @@ def reproduce(
         list[str] | None,
         typer.Option(metavar="PANEL=MODEL", help="Another model for a panel, as pca_falcon_1b=./falcon. Repeatable."),
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Override learning_rate, epochs, batch_size, pooling or cleaning. Repeatable.",
+        ),
+    ] = None,
     device: Device = None,
     precision: Annotated[
-        str | None, typer.Option(help="float32, bfloat16 or float16, which trains in float32. Default: the fastest.")
+        str | None, typer.Option(help="float32, bfloat16 or float16, which trains in float32. Default: the profile's.")
     ] = None,
     download_only: Annotated[
         bool, typer.Option("--download-only", help="Fetch the data and models, and run nothing.")
@@ -70,19 +78,19 @@ def reproduce(
 ) -> None:
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     from shift140.study.atlas.domains import open_domains
-    from shift140.study.runner import reproduce as study
+    from shift140.study.runs import reproduce as study
     from shift140.study.runs.profiles import get_profile
 
     own_device = "cpu" if engine == Engine.RAY else device
     if domains:
-        if data or preferences or judge or panel:
-            raise InputError("--domains names all of the data; leave out --data, --preferences, --judge and --panel.")
+        if data or preferences or judge or panel or settings:
+            raise InputError("With --domains, leave out --data, --preferences, --judge, --panel and --set.")
         suffix = "" if profile in (None, "cpu") else f"-{profile}"
         out = out or Path("runs", Path(domains).stem + suffix)
         opened = open_domains(profile or "cpu", domains, model, out, own_device, precision)
         run, wanted, skipped = study.prepare_domains(opened, only or [], seeds)
     elif profile:
-        chosen = get_profile(profile, model, preferences, judge, panel or [])
+        chosen = get_profile(profile, model, preferences, judge, panel or [], settings or [])
         run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device, precision)
     else:
         raise InputError("Give --profile smoke, cpu or paper, or --domains and a manifest.")
@@ -97,7 +105,7 @@ def reproduce(
         notebooks = run.store.folder / ".work"
         raise RuntimeError(f"{', '.join(failed)} failed; see {notebooks}, and the same command tries again")
 
-# %% ../../nbs/cli/study.ipynb #0c82d882
+# %% ../../nbs/cli/study.ipynb #af418e7a
 def report(
     results: Annotated[Path, typer.Option(metavar="DIR", help="The folder that `shift140 reproduce` wrote.")],
     out: Annotated[
@@ -106,7 +114,7 @@ def report(
     quiet: Quiet = False,
 ) -> None:
     """Execute the study's report on one run, and render it with Quarto. What the run lacks reads "not run"."""
-    from shift140.study.runner.report import write_report
+    from shift140.study.report.site import write_report
 
     folder = results.expanduser()
     print(f"The report starts at {write_report(folder, out.expanduser() if out else folder / 'report')}")

@@ -45,7 +45,7 @@ def embed_by_passages(encode: Embed, texts: Sequence[str]) -> NDArray[np.float32
         return encode(list(texts))
     return np.array([each[0] if len(each) == 1 else _rescaled_mean(each) for each in _embed_passages(encode, texts)])
 
-# %% ../../nbs/encode/reader.ipynb #c88c914c
+# %% ../../nbs/encode/reader.ipynb #811aa93d
 @dataclass(frozen=True)
 class Oddest:
     """Each text's most outlying passage: its index among the passages that are read, its vector and its oddness."""
@@ -53,9 +53,6 @@ class Oddest:
     places: NDArray[np.intp]
     vectors: NDArray[np.float32]
     oddness: NDArray[np.float64]
-
-    def __getitem__(self, rows: Any) -> "Oddest":
-        return Oddest(self.places[rows], self.vectors[rows], self.oddness[rows])
 
 
 def _find_oddest(vectors: NDArray[np.float32]) -> tuple[int, NDArray[np.float32], float]:

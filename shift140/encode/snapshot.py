@@ -83,10 +83,10 @@ def _from_hub(model: str) -> Path:
         command = f"hf download {name}" + (f" --revision {revision}" if revision else "")
         raise hub_error(error, subject, f"fetch it while online: `{command}`") from error
 
-# %% ../../nbs/encode/snapshot.ipynb #b040c328
+# %% ../../nbs/encode/snapshot.ipynb #c22746f0
 REVISION_PREFIX = "v2:"  # no branch or tag can have a colon in its name
 _FAST_PREFIX = "table1:"  # before the revision that the fast model is made from
-PINNED: dict[str, Snapshot] = {}  # see `pinned`, below
+PINNED: dict[str, Snapshot] = {}  # see `pin_revisions`, below
 
 
 def _digest(folder: Path, patterns: list[str]) -> str:

@@ -6,7 +6,7 @@
 __all__ = ['Kind', 'Rule', 'PASSAGE', 'LINE_BREAKS', 'FORMS', 'Slice', 'form_rules', 'apply_rules', 'terms_of', 'Terms',
            'topic_clusters', 'list_slices']
 
-# %% ../../nbs/explain/slices.ipynb #113ee8d4
+# %% ../../nbs/explain/slices.ipynb #abae14f9
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,7 @@ from ..detect.features import rescale
 from ..detect.geometry import Vectors, cluster_tree, nearest_neighbours, row_sets
 from ..detect.lexical import SURFACE, contains, term_presence
 from ..detect.sample import Sample
+from ..detect.statistics import NEIGHBOURS
 from ..detect.style import spelling_residuals, surprisal
 from ..inputs.passages import CharLimit
 from ..inputs.text import LINK, STOP_WORDS, join_words, normalise, segment_words, unspaced_letters
@@ -174,9 +175,8 @@ def topic_clusters(vectors: Vectors) -> list[NDArray[np.intp]]:
             topics += [rows, *(closest[:size] for size in sizes)]
     return topics
 
-# %% ../../nbs/explain/slices.ipynb #cdd9adc0
+# %% ../../nbs/explain/slices.ipynb #c5565e0b
 _SMALLEST_SLICE = 4  # with fewer rows, two halves cannot each have a pair
-_NEIGHBOURS = 5  # as in the test
 
 
 def _outlier_slices(label: str, scores: NDArray[Any]) -> list[Slice]:
@@ -198,7 +198,7 @@ def list_slices(sample: Sample, terms: Terms | None) -> list[Slice]:
         long = np.flatnonzero(oddest.oddness)
         slices += [Slice("topic", long[rows], PASSAGE) for rows in topic_clusters(rescale(oddest.vectors[long]))]
 
-    _, distances = nearest_neighbours(sample.vectors, min(_NEIGHBOURS, len(sample.vectors) - 1))
+    _, distances = nearest_neighbours(sample.vectors, min(NEIGHBOURS, len(sample.vectors) - 1))
     slices += _outlier_slices("on rare subjects", distances.mean(axis=1))
     if terms:
         slices += _outlier_slices("with odd spellings or rare words", surprisal(sample.texts)[:, 0])

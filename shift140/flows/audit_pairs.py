@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['REST', 'Sides', 'PlannedPair', 'plan_pairs', 'compare_pairs']
 
-# %% ../../nbs/flows/audit_pairs.ipynb #f124558a
+# %% ../../nbs/flows/audit_pairs.ipynb #f1faa658
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ..advice.harm import bonferroni_corrected
 from ..detect.permutation import fixed_generator
+from ..detect.sample import FEW_UNITS
 from .check import add_costs, collect_findings, detect_shift, estimate_harm, list_changes
 from .encoders import Encoders
 from .options import Options
@@ -27,13 +28,12 @@ from ..results.check import Findings
 from ..support.errors import InputError
 from ..support.progress import progress_bar
 
-# %% ../../nbs/flows/audit_pairs.ipynb #2850a006
+# %% ../../nbs/flows/audit_pairs.ipynb #64e0ace7
 REST = "the rest"
 Sides = tuple[pd.DataFrame, pd.DataFrame]
 _SLICES_TOGETHER = 4  # times `max_rows`, which bounds the texts to embed
 _LEAST_SLICE = 200  # rows; enough to find a broad shift
 _LEAST_REST = 1000  # rows; they are embedded already, and add power
-_FEWEST_UNITS = 10  # on a side; with fewer, only a gross shift can be found
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PlannedPair:
     @property
     def is_too_small(self) -> bool:
         """Whether a side has too few distinct rows or groups to be judged."""
-        return any(side["group"].nunique() < _FEWEST_UNITS for side in self.rows)
+        return any(side["group"].nunique() < FEW_UNITS for side in self.rows)
 
     @property
     def is_tested(self) -> bool:

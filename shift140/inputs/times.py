@@ -40,18 +40,18 @@ def _parse_number(text: str) -> datetime | None:
     in_seconds = (number / 1000**power for power in range(4))
     return next((EPOCH + timedelta(seconds=each) for each in in_seconds if 1e8 <= each < 1e10), None)
 
-# %% ../../nbs/inputs/times.ipynb #5722d8c3
+# %% ../../nbs/inputs/times.ipynb #0182c42e
 _ZONES = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "HST": -10}
 _ZONES |= {"AKST": -9, "AKDT": -8, "SAST": 2, "AWST": 8, "BRT": -3}
 _ZONES |= {"MSK": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
 _NOISE = re.compile(
     rf"(?<![A-Z])(?:{'|'.join(_ZONES)}) ?(?=[+-]\d)"  # dateutil reads GMT+0200 as POSIX does, as two hours behind
-    r"|(?<= [+-]\d{4}) [A-Z]+$|\(.*\)|(?<=.)\[.*\]"  # a zone's name after its offset
+    r"|(?<= [+-]\d{4}) [A-Z]+$|(?<=[+-]\d\d:\d\d) [A-Z]{3,}$|\(.*\)|(?<=.)\[.*\]"  # a zone's name after its offset
     r"|(?<=1[3-9]:00|2[0-3]:00) ?PM"  # on a 24-hour clock
     r"|[][@_]| - (?=[^:]*$)"  # the punctuation of logs
 )
-_NUMERIC_DATE = re.compile(r"(?<![\d:])(?<!\d\.)(\d{1,4})[-/. ] ?(\d\d?)[-/. ] ?(\d{1,4})(?![\d:]|\.\d)")
+_NUMERIC_DATE = re.compile(r"(?<![\d:+])(?<!\d\.)(?<!\d -)(\d{1,4})[-/. ] ?(\d\d?)[-/. ] ?(\d{1,4})(?![\d:]|\.\d)")
 _MONTH_NAME = re.compile("JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC")
 # The hour and what is past it, with any sign that joins them to the date. An offset such as +05:30 is not a clock.
 _CLOCK = re.compile(r"(?:(?<=\d)[-:]|(?<![\d+:-]))(\d\d?)(:\d\d(?::\d\d(?:[.,:]\d+)?)?)(?!\d)")
@@ -76,7 +76,10 @@ def _parse_with_dateutil(text: str, order: str | None) -> datetime:
     parse = partial(parser.parse, text, dayfirst=order == "dmy", yearfirst=order == "ymd", tzinfos=_fixed_zone)
     moment = parse(default=datetime(1, 1, 1))  # a missing year is then out of range
     lacks_day = moment.day == 1 and parse(default=datetime(1, 1, 2)).day == 2
-    if lacks_day or (numeric and moment.month != int(numeric[order.index("m") + 1])):
+    # Where a day or a month is impossible, dateutil tries another order.
+    is_swapped = numeric and (moment.day, moment.month) != tuple(int(numeric[order.index(part) + 1]) for part in "dm")
+    is_offset_alone = re.fullmatch(r"[\d/.-]+ [+-]\d{4}", text)  # which dateutil would take for the clock
+    if lacks_day or is_swapped or is_offset_alone:
         raise ValueError(text)
     return moment
 
@@ -94,9 +97,9 @@ def _parse_time(text: str, order: str | None) -> datetime | None:
         return datetime.combine(hour, time.fromisoformat(f"{hour.hour:02}{clock[2]}"), hour.tzinfo)
     return None
 
-# %% ../../nbs/inputs/times.ipynb #a95aba11
+# %% ../../nbs/inputs/times.ipynb #34e76f05
 def _infer_date_order(texts: list[str], name: str) -> str | None:
-    matches = (_NUMERIC_DATE.search(text) for text in texts if not text[:4].isdigit())
+    matches = (_NUMERIC_DATE.search(_CLOCK.sub(" ", text, count=1)) for text in texts if not text[:4].isdigit())
     dates = {match[0]: match.groups() for match in matches if match and len(match[1]) < 4}
     is_day_first = any(int(first) > 12 for first, _, _ in dates.values())
     is_month_first = any(int(second) > 12 for _, second, _ in dates.values())

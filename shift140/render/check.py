@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['auc_text', 'check_document']
 
-# %% ../../nbs/render/check.ipynb #100a2503
+# %% ../../nbs/render/check.ipynb #b9444203
 from ..detect.intervals import AucEstimate
 from ..detect.shift_test import ShiftTest
+from ..explain.changes import NEW_TOPIC_SHARE
 from ..inputs.pool import Quote
 from shift140.render.advice import (
     advice_blocks,
@@ -35,7 +36,7 @@ from shift140.render.document import (
 )
 from .summary import NOTICEABLE, summary
 from .wording import p_text, percent, quoted_name
-from ..results.check import NEW_TOPIC_SHARE, Findings, Side, assess_check, leaked_shares
+from ..results.check import Findings, Side, assess_check, leaked_shares
 from ..support.errors import escape_controls
 
 # %% ../../nbs/render/check.ipynb #efe2d063

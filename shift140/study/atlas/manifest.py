@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plain_name', 'slug', 'Listed', 'Model', 'Focus', 'Manifest', 'read_manifest']
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #b891cc32
+# %% ../../../nbs/study/atlas/manifest.ipynb #1c469f3f
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...encode.readout import Pooling, Readout, prompt_for
-from ..corpora.corpus import EXAMPLE
+from ..runs.corpus import EXAMPLE
 from ...support.errors import InputError
 
 # %% ../../../nbs/study/atlas/manifest.ipynb #7433eaa6
@@ -91,7 +91,7 @@ class Manifest:
         """The domains of one's task, itself included."""
         return [name for name, task in self.tasks.items() if task == self.tasks[domain]]
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #66fabd37
+# %% ../../../nbs/study/atlas/manifest.ipynb #c703a3b2
 _Entry = TypeVar("_Entry", Listed, Model, Focus)
 _LISTS = ("text_column", "role", "sources")
 
@@ -114,9 +114,11 @@ def _strings(value: object, where: str) -> tuple[str, ...]:
 
 def _entry(kind: type[_Entry], table: Mapping[str, Any], where: str, *required: str) -> _Entry:
     known = [each.name for each in fields(kind)]
-    if unknown := [key for key in table if key not in known]:
+    unknown = [key for key in table if key not in known]
+    if unknown:
         raise InputError(f"{where} has the unknown key {unknown[0]!r}; the keys are {', '.join(known)}.")
-    if lacking := [key for key in required if not table.get(key)]:
+    lacking = [key for key in required if not table.get(key)]
+    if lacking:
         raise InputError(f'{where} lacks {lacking[0]}; add a line such as {lacking[0]} = "...".')
     values: dict[str, Any] = {}
     for key, value in table.items():
@@ -141,7 +143,7 @@ def _tables(content: dict[str, Any], section: str, path: Path) -> dict[str, dict
     }
     return {where: _keyed(each, where) for where, each in places.items()}
 
-# %% ../../../nbs/study/atlas/manifest.ipynb #851c46d1
+# %% ../../../nbs/study/atlas/manifest.ipynb #ff597c54
 def read_manifest(name: str | Path) -> Manifest:
     """The manifest in a file, or the bundled one for `"example"`."""
     path = Path(str(files("shift140") / "assets/example.toml") if name == EXAMPLE else name).expanduser()
@@ -151,7 +153,8 @@ def read_manifest(name: str | Path) -> Manifest:
         fix = "give --domains a manifest, and put any path with backslashes in single quotes"
         raise InputError(f"Cannot read {path} as TOML in UTF-8 ({error}); {fix}.") from error
     listed, models = (_tables(content, section, path) for section in ("domain", "model"))
-    focus, families = content.pop("focus", None), content.pop("families", {})
+    focus = content.pop("focus", None)
+    families = content.pop("families", {})
     if not listed:
         raise InputError(f'{path} lists no domain; give each a [[domain]] line, and under it data = "FILE".')
     _entry(Listed, content | {"data": "."}, f"{path}, besides its domains, models, focus and families,")

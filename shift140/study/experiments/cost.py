@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['measure', 'measure_cost', 'experiments']
 
-# %% ../../../nbs/study/experiments/cost.ipynb #d6b04bd6
+# %% ../../../nbs/study/experiments/cost.ipynb #2a2d857f
 import multiprocessing
 import threading
 import time
@@ -21,20 +21,21 @@ from numpy.typing import NDArray
 from ...encode.hardware import Hardware, shuffled_batches
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot, find_model
-from ..corpora.splits import sample
-from .probe import train_probe
+from ..data import sample
+from ..lp_ft import train_probe
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import Profile
-from ..runs.startup import collect_seldom
 from ..runs.store import Result
+from ...support.startup import collect_seldom
 from ...train.probe import Schedule
 
-# %% ../../../nbs/study/experiments/cost.ipynb #4b6c2cda
+# %% ../../../nbs/study/experiments/cost.ipynb #2ccdc1db
 def measure(work: Callable[[], object], device: str) -> dict[str, float]:
     """The seconds that `work` takes, and the peak memory in gigabytes while it runs."""
     import torch
 
-    process, finished = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    finished = threading.Event()
     resident = [process.memory_info().rss]
 
     def watch() -> None:
@@ -51,7 +52,7 @@ def measure(work: Callable[[], object], device: str) -> dict[str, float]:
     peak = torch.cuda.max_memory_allocated(device) if device.startswith("cuda") else max(resident)
     return {"seconds": round(seconds, 3), "gigabytes": round(peak / 1e9, 3)}
 
-# %% ../../../nbs/study/experiments/cost.ipynb #fab32b65
+# %% ../../../nbs/study/experiments/cost.ipynb #3977cabb
 def _time_epoch(
     method: str,
     batch_size: int,
@@ -86,9 +87,11 @@ def _time_epoch(
 
 def measure_cost(run: Run) -> Result:
     """One timed epoch for each method and batch size."""
-    profile, epochs = run.profile, []
+    profile = run.profile
+    epochs = []
     tweets = sample(run.m, profile.cost_size, seed=0)
-    texts, labels = run.texts(tweets), tweets["label"].to_numpy()
+    texts = run.texts(tweets)
+    labels = tweets["label"].to_numpy()
     model = find_model(profile.model), Readout(profile.pooling), run.hardware
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), collect_seldom, max_tasks_per_child=1) as pool:
         for size, method in product(profile.cost_batch_sizes, ("LP", "FT")):

@@ -7,7 +7,7 @@ __all__ = ['Outcome', 'operations', 'Trial', 'fine_tuning', 'probing', 'probe_fi
            'first_layers', 'zero_shot', 'masked_first', 'frozen_features', 'delimited_pairs', 'joined_pairs',
            'segmented_pairs', 'next_sentence']
 
-# %% ../../../nbs/study/experiments/methods.ipynb #1554761d
+# %% ../../../nbs/study/experiments/methods.ipynb #0e8e2dbe
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,14 +20,21 @@ from torch import nn
 from ...encode.network import Head, Network, transformer_layers
 from ...encode.readout import Readout
 from ...encode.snapshot import Snapshot
-from ..corpora.splits import Split
-from .probe import train_probe
-from ..recipes.features import FEATURES
-from ..recipes.layers import FrozenNetwork, with_first_layers
-from ..recipes.objectives import AuxiliaryTrainer, LabelWords, continue_pretraining
-from ..recipes.pairs import DelimitedPairs, SegmentedPairs, next_sentence_trainer
+from ..data import Split
+from shift140.study.experiments.networks import (
+    AuxiliaryTrainer,
+    DelimitedPairs,
+    FrozenNetwork,
+    LabelWords,
+    SegmentedPairs,
+    continue_pretraining,
+    next_sentence_trainer,
+    with_first_layers,
+)
+from ..lp_ft import fine_tune, train_probe
 from ..runs.experiment import Run
-from ...train.finetune import Labelled, Trainer, fine_tune
+from ..runs.profiles import FEATURES
+from ...train.finetune import Labelled, Trainer
 from ...train.probe import Schedule, accuracy_by_epoch
 
 # %% ../../../nbs/study/experiments/methods.ipynb #432f01ed
@@ -133,13 +140,16 @@ def zero_shot(trial: Trial, centred: bool) -> Outcome:
     centre = np.median(logits["validation"]) if centred else 0
     return Outcome({name: values - centre for name, values in logits.items()}, 0)
 
-# %% ../../../nbs/study/experiments/methods.ipynb #2ee6528b
+# %% ../../../nbs/study/experiments/methods.ipynb #00acde46
 def masked_first(trial: Trial, epochs: int) -> Outcome:
-    rng, scored = np.random.default_rng([trial.seed, 2]), {name: trial.split[name] for name in trial.scored}
+    rng = np.random.default_rng([trial.seed, 2])
+    scored = {name: trial.split[name] for name in trial.scored}
     half = {name: rng.permutation(len(part))[pd.factorize(part["text"])[0]] % 2 for name, part in scored.items()}
-    logits, cost = {name: np.empty((trial.schedule.epochs, len(part))) for name, part in scored.items()}, 0
+    logits = {name: np.empty((trial.schedule.epochs, len(part))) for name, part in scored.items()}
+    cost = 0
     for side in (0, 1):
-        network, unlabelled = trial.network("masked token"), scored["test"]["text"][half["test"] != side].tolist()
+        network = trial.network("masked token")
+        unlabelled = scored["test"]["text"][half["test"] != side].tolist()
         continue_pretraining(network, unlabelled, replace(trial.schedule, epochs=epochs), trial.seed)
         own = {name: part[half[name] == side] for name, part in scored.items()}
         tuned = replace(trial, split=trial.split | own).fit(network)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUMMARY', 'PENALTIES', 'preferences_of', 'Stages', 'commonest_words', 'curves', 'experiments']
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #e4a6f913
+# %% ../../../nbs/study/experiments/rlhf.ipynb #c67a129f
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -19,21 +19,20 @@ from sklearn.feature_extraction.text import CountVectorizer
 from ... import check
 from ...detect.intervals import auc_and_variance
 from ...encode.snapshot import find_model
+from .preferences import Preferences, hold_out, joined, pairs_from_labels, responses
 from .transfer import sentiment_split
-from ..preferences.pairs import Preferences, hold_out, joined, pairs_from_labels, responses
 from ..runs.experiment import Experiment, Run, Summary
 from ..runs.profiles import Profile
 from ..runs.store import Result, record_fit
 from ...support.progress import progress_bar, say
 
 if TYPE_CHECKING:
-    from shift140.study.preferences.policy import Exchange
-    from shift140.study.preferences.ppo import PPO
+    from shift140.study.experiments.ppo import PPO, Exchange
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #c9053edb
+# %% ../../../nbs/study/experiments/rlhf.ipynb #0d2978c5
 def preferences_of(run: Run, seed: int) -> Preferences:
     """Up to the profile's number of each kind."""
-    plan = run.profile.pipeline
+    plan = run.profile.rlhf
     if run.own_pairs is not None:
         train, held_out = hold_out(run.own_pairs, plan.measured_samples, seed)
         shown = responses(train, "chosen").drop_duplicates()
@@ -44,7 +43,7 @@ def preferences_of(run: Run, seed: int) -> Preferences:
     shown = train.tail(min(plan.demonstrations, len(train)) // 2)
     return Preferences(responses(shown), train.drop(shown.index).head(plan.pairs), held_out)
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #2bf1b9e3
+# %% ../../../nbs/study/experiments/rlhf.ipynb #22807179
 _REFERENCE = 1000
 
 
@@ -52,14 +51,18 @@ class Stages:
     """One seed's fine-tuned policy and reward model."""
 
     def __init__(self, run: Run, seed: int) -> None:
-        from shift140.study.preferences.policy import Imitation, Policy, RewardModel, ranked
+        from shift140.study.experiments.ppo import Policy, RewardModel, SupervisedTrainer, ranked
         from shift140.train.classifier import Classifier
 
-        self.run, self.plan, self.seed, self.data = run, run.profile.pipeline, seed, preferences_of(run, seed)
-        self.policy, shown = Policy(find_model(self.plan.policy), run.hardware), self.data.demonstrations
+        self.run = run
+        self.plan = run.profile.rlhf
+        self.seed = seed
+        self.data = preferences_of(run, seed)
+        self.policy = Policy(find_model(self.plan.policy), run.hardware)
+        shown = self.data.demonstrations
         self.judge = Classifier(find_model(self.plan.judge), run.hardware)
         say(f"Fine-tuning on {len(shown):,} demonstrations, then ranking {len(self.data.train):,} pairs, seed {seed}")
-        Imitation(self.policy, self.plan.supervised, seed).fit(self.exchanges(shown))
+        SupervisedTrainer(self.policy, self.plan.supervised, seed).fit(self.exchanges(shown))
         self.reward = RewardModel(self.policy, ranked(self.policy, self.data.train), self.plan.supervised, seed)
 
     def exchanges(self, table: pd.DataFrame) -> list["Exchange"]:
@@ -76,7 +79,9 @@ class Stages:
 
     def shifts(self, samples: Sequence["Exchange"]) -> Result:
         """The check's effect size against training responses, both sides or the chosen alone, if it can give one."""
-        pairs, device, found = self.data.train, self.run.hardware.device, {}
+        pairs = self.data.train
+        device = self.run.hardware.device
+        found = {}
         references = {
             "shift": responses(pairs.head(_REFERENCE // 2)),
             "shift_chosen": responses(pairs.head(_REFERENCE), "chosen"),
@@ -119,7 +124,7 @@ def _measure_reward(stages: Stages) -> Result:
         },
     }
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #298f6127
+# %% ../../../nbs/study/experiments/rlhf.ipynb #491c20c2
 def commonest_words(texts: Sequence[str]) -> dict[str, float]:
     """Five words, less the likes of *the*, and the share of the texts that hold each."""
     words = CountVectorizer(stop_words="english").build_analyzer()
@@ -141,9 +146,10 @@ def _measure_policy(stages: Stages, ppo: "PPO", step: int) -> Result:
 
 
 def _optimise(stages: Stages, kl_penalty: float) -> Result:
-    from shift140.study.preferences.ppo import PPO
+    from shift140.study.experiments.ppo import PPO
 
-    plan, rng = stages.plan, np.random.default_rng([stages.seed, 0])
+    plan = stages.plan
+    rng = np.random.default_rng([stages.seed, 0])
     ppo = PPO(stages.policy, stages.reward, kl_penalty, plan.ppo, stages.seed)
     steps = [_measure_policy(stages, ppo, 0)]
     with progress_bar(f"PPO, KL penalty {kl_penalty}", plan.ppo.epochs, "step") as bar:
@@ -187,14 +193,14 @@ def _text(run: Run, table: pd.DataFrame) -> str:
 
 SUMMARY = Summary("rlhf.csv", _table, _text, float_format=None)
 
-# %% ../../../nbs/study/experiments/rlhf.ipynb #6ffeb089
+# %% ../../../nbs/study/experiments/rlhf.ipynb #fb122eba
 PENALTIES = {"rlhf_weak": 0.02, "rlhf_strong": 0.5}
 _OF_PPO = ("ppo", "rollouts", "new_tokens", "measured_every", "encoder")
 
 
 def _settings(penalty: float | None, run: Run) -> Result:
     unused = ("seeds", "preferences", *(_OF_PPO if penalty is None else ()))
-    settings = {key: value for key, value in asdict(run.profile.pipeline).items() if key not in unused}
+    settings = {key: value for key, value in asdict(run.profile.rlhf).items() if key not in unused}
     pairs = run.own_pairs
     checksum = None if pairs is None else sha256(pairs.to_json(orient="values").encode()).hexdigest()
     settings |= {"whitespace": "collapse", **run.profile.recipes.scored, "preferences_checksum": checksum}
@@ -208,7 +214,7 @@ def _run(penalty: float | None, run: Run, seeds: Sequence[int]) -> Iterator[Resu
 
 
 def experiments(profile: Profile) -> Iterator[Experiment]:
-    plan = profile.pipeline
+    plan = profile.rlhf
     for name, penalty in {"rlhf_reward": None, **PENALTIES}.items():
         yield Experiment(
             name,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['count_surface', 'count_conflicts', 'describe_data', 'fit_one_rule', 'words_only', 'measure_remainder', 'experiments']
 
-# %% ../../../nbs/study/experiments/surface.ipynb #6c067aa3
+# %% ../../../nbs/study/experiments/surface.ipynb #f6ff226b
 import re
 from collections.abc import Callable
 
@@ -19,8 +19,8 @@ from ...detect.lexical import SURFACE, surface_form, word_presence
 from ...detect.two_sample import fisher_p_values
 from ...explain.retests import matched_in_length
 from ...inputs.text import normalise
-from ..corpora.corpus import EMOTICON, Whitespace
-from .designs import DESIGNS, make_split
+from ..data import EMOTICON, Whitespace
+from ..lp_ft import DESIGNS, make_split
 from ..runs.experiment import Experiment, Run, chosen, measuring
 from ..runs.profiles import MINILM, Profile
 from ..runs.store import Result, record_fit

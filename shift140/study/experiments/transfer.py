@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SUMMARY', 'sentiment_split', 'Recipe', 'family_of', 'recipes', 'experiments']
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #e82b9ec7
+# %% ../../../nbs/study/experiments/transfer.ipynb #85bdbeb1
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -14,10 +14,9 @@ from typing import Any
 import pandas as pd
 
 from ...encode.snapshot import find_model
-from ..corpora.splits import Split, sample
-from ..recipes.features import FEATURES
+from ..data import Split, sample
 from ..runs.experiment import Experiment, Run, Summary, chosen
-from ..runs.profiles import GPT_RATE, Catalogue, Profile
+from ..runs.profiles import FEATURES, GPT_RATE, Profile, RecipeSettings
 from ..runs.store import Result, picked_accuracy, record_fit
 from ...support.progress import say
 from ...train.probe import Schedule, WarmupSchedule
@@ -36,8 +35,11 @@ def sentiment_split(run: Run, rows: int, seed: int) -> Split:
     drawn = cleaned(sample(others, min(2 * rows, len(others)), seed))  # with some to spare
     return {"train": drawn[~drawn["text"].isin(pd.concat(scored.values())["text"])].head(rows)} | scored
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #745bdaf6
-_BERT_RATE, _LINEAR_RATE, _LSTM_RATE, _ROBERTA_RATES = 5e-5, 3e-3, 1e-3, (1e-5, 2e-5, 3e-5)
+# %% ../../../nbs/study/experiments/transfer.ipynb #90b7e18a
+_BERT_RATE = 5e-5
+_LINEAR_RATE = 3e-3
+_LSTM_RATE = 1e-3
+_ROBERTA_RATES = (1e-5, 2e-5, 3e-5)
 
 
 @dataclass(frozen=True)
@@ -56,20 +58,21 @@ class Recipe:
         return replace(self, method=method, title=title, options=options)
 
 
-def _tuned(sizes: Catalogue, model: str, rate: float) -> Recipe:
+def _tuned(sizes: RecipeSettings, model: str, rate: float) -> Recipe:
     return Recipe(model, sizes.rows, WarmupSchedule(rate, sizes.epochs, sizes.batch_size, decay=True), sizes.seeds)
 
 
-def _frozen(sizes: Catalogue, model: str, rate: float) -> Recipe:
+def _frozen(sizes: RecipeSettings, model: str, rate: float) -> Recipe:
     return Recipe(model, sizes.rows, Schedule(rate, sizes.head_epochs, sizes.batch_size, decay=True), sizes.seeds)
 
 
 def family_of(name: str) -> str:
     return name.partition("_")[0]
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #f6c25028
-def _gpt(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
-    tuned, frozen = _tuned(sizes, sizes.gpt, GPT_RATE), _frozen(sizes, sizes.gpt, _LINEAR_RATE)
+# %% ../../../nbs/study/experiments/transfer.ipynb #ec9a5210
+def _gpt(sizes: RecipeSettings) -> Iterator[tuple[str, Recipe]]:
+    tuned = _tuned(sizes, sizes.gpt, GPT_RATE)
+    frozen = _frozen(sizes, sizes.gpt, _LINEAR_RATE)
     yield "gpt_ft", tuned
     yield "gpt_probe", frozen.using("probing", "Linear probe")
     yield "gpt_lp_ft", tuned.using("probe_first", "LP-FT", probe=asdict(frozen.schedule))
@@ -81,20 +84,23 @@ def _gpt(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
     yield "gpt_zero_shot_centred", untrained.using("zero_shot", "Zero-shot, centred", centred=True)
 
 
-def _bert(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
-    tuned, title = _tuned(sizes, sizes.bert, _BERT_RATE), "Masked tokens on M, then fine-tuning"
+def _bert(sizes: RecipeSettings) -> Iterator[tuple[str, Recipe]]:
+    tuned = _tuned(sizes, sizes.bert, _BERT_RATE)
+    title = "Masked tokens on M, then fine-tuning"
     yield "bert_ft", tuned
     yield "bert_masked", tuned.using("masked_first", title, epochs=sizes.head_epochs)
     heads = [("linear", "linear", _LINEAR_RATE, 0), ("lstm", "BiLSTM", _LSTM_RATE, sizes.lstm_width)]
     for head, head_title, rate, width in heads:
         for name, features in FEATURES.items():
-            frozen, title = _frozen(sizes, sizes.bert, rate), f"{features.title}, {head_title}"
+            frozen = _frozen(sizes, sizes.bert, rate)
+            title = f"{features.title}, {head_title}"
             yield f"frozen_{name}_{head}", frozen.using("frozen_features", title, features=name, lstm_width=width)
 
 
-def _pairs(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
+def _pairs(sizes: RecipeSettings) -> Iterator[tuple[str, Recipe]]:
     sizes = replace(sizes, rows=sizes.pair_rows)
-    gpt, bert = _tuned(sizes, sizes.gpt, GPT_RATE), _tuned(sizes, sizes.bert, _BERT_RATE)
+    gpt = _tuned(sizes, sizes.gpt, GPT_RATE)
+    bert = _tuned(sizes, sizes.bert, _BERT_RATE)
     yield "pairs_delimiter", gpt.using("delimited_pairs", "A learned delimiter")
     yield "pairs_joined", gpt.using("joined_pairs", "No delimiter")
     yield "pairs_segments", bert.using("segmented_pairs", "Segments, with a new head")
@@ -103,20 +109,20 @@ def _pairs(sizes: Catalogue) -> Iterator[tuple[str, Recipe]]:
     yield "pairs_untrained", untrained.using("next_sentence", "The next-sentence head, as it is")
 
 
-def recipes(sizes: Catalogue) -> dict[str, Recipe]:
+def recipes(sizes: RecipeSettings) -> dict[str, Recipe]:
     """Every recipe, by name."""
     large = replace(_tuned(sizes, sizes.roberta, _ROBERTA_RATES[0]), rows=sizes.roberta_rows, seeds=sizes.roberta_seeds)
     roberta = large.using("tuned_rate", "Fine-tuning on more of P", rates=_ROBERTA_RATES, pilot_rows=sizes.rows)
     return dict([*_gpt(sizes), *_bert(sizes), *_pairs(sizes), ("roberta_ft", roberta)])
 
-# %% ../../../nbs/study/experiments/transfer.ipynb #68f82ba9
+# %% ../../../nbs/study/experiments/transfer.ipynb #31751972
 def _task(name: str) -> str:
     return "pairs" if family_of(name) == "pairs" else "sentiment"
 
 
 def _run_recipe(name: str, recipe: Recipe, run: Run, seeds: Sequence[int]) -> Iterator[Result]:
     from shift140.study.experiments import methods
-    from shift140.study.recipes.pairs import paired
+    from shift140.study.experiments.networks import paired
 
     for seed in seeds:
         say(f"{name}, seed {seed}")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Run', 'folder_for', 'open_run', 'Summary', 'Experiment', 'chosen', 'measuring']
 
-# %% ../../../nbs/study/runs/experiment.ipynb #baea9b17
+# %% ../../../nbs/study/runs/experiment.ipynb #c536673f
 import platform
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -21,15 +21,15 @@ import pandas as pd
 from ...encode.hardware import Hardware, choose_hardware
 from ...encode.snapshot import PINNED, REVISION_PREFIX, find_model, pin_revisions
 from ..atlas.manifest import Manifest
-from ..corpora.corpus import Corpus, Whitespace, clean_tweet, load_corpus
-from ..corpora.splits import distinct_rows, sample
-from ..preferences.pairs import read_pairs
+from ..data import Whitespace, clean_tweet, distinct_rows, sample
+from ..experiments.preferences import read_pairs
+from .corpus import Corpus, load_corpus
 from .profiles import Profile
 from .store import Result, Store
 from ...support.errors import InputError
 from ...support.files import writable_folder
 
-# %% ../../../nbs/study/runs/experiment.ipynb #0aa7cd4c
+# %% ../../../nbs/study/runs/experiment.ipynb #7aca20e9
 _Made = TypeVar("_Made")
 
 
@@ -63,7 +63,7 @@ class Run:
     @cached_property
     def own_pairs(self) -> pd.DataFrame | None:
         """The user's ranked pairs, if there are any."""
-        source = self.profile.pipeline.preferences
+        source = self.profile.rlhf.preferences
         return None if source is None else read_pairs(source)
 
     def texts(self, table: pd.DataFrame, whitespace: Whitespace | None = None) -> list[str]:
@@ -75,15 +75,17 @@ class Run:
         manifest = self.profile.manifest
         checksum = next(iter(manifest.checksums.values())) if manifest else self.corpus.checksum
         data = {"data": self.corpus.name, "data_checksum": checksum}
-        return {"profile": self.profile.name, "model": self.profile.model, **data}
+        overrides = {"overrides": dict(self.profile.overrides)} if self.profile.overrides else {}
+        return {"profile": self.profile.name, "model": self.profile.model, **data, **overrides}
 
     def once(self, make: Callable[..., _Made], *arguments: object) -> _Made:
         """`make(run, *arguments)`, for all the experiments of a job."""
-        if (key := (make, arguments, *PINNED.values())) not in self.made:
+        key = (make, arguments, *PINNED.values())
+        if key not in self.made:
             self.made[key] = make(self, *arguments)
         return cast(_Made, self.made[key])
 
-# %% ../../../nbs/study/runs/experiment.ipynb #0e7a16ba
+# %% ../../../nbs/study/runs/experiment.ipynb #c873bf65
 def folder_for(out: str | Path | None) -> Path:
     """The named folder, or a new temporary one."""
     return writable_folder(Path(out or tempfile.mkdtemp(prefix="shift140-")).expanduser())
@@ -97,7 +99,7 @@ def open_run(
     precision: str | None = None,
 ) -> Run:
     """Check the arguments and load the data, cheapest first. Only `smoke` may fall back on the bundled example."""
-    hardware = choose_hardware(device, precision)
+    hardware = choose_hardware(device, precision or profile.precision)
     folder = folder_for(out)
     corpus = load_corpus(data, fall_back=profile.name == "smoke")
     if len(corpus.source) < 2 * profile.p_size:

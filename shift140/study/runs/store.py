@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'RESULT_FORMAT', 'picking_part', 'record_fit', 'picked_accuracy', 'Store']
 
-# %% ../../../nbs/study/runs/store.ipynb #b63b2a08
+# %% ../../../nbs/study/runs/store.ipynb #a9e0148d
 import json
 import shutil
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from ..corpora.splits import Split
+from ..data import Split
 from ...support.errors import InputError
 from ...support.files import write_text
 from ...train.probe import accuracy_by_epoch, best_epoch
