@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
 
-.PHONY: run test docs export reference report quarto
+.PHONY: run test docs export reference report gpu-check quarto
 
 run: .venv/installed
 	$(BIN)/shift140 demo
@@ -40,6 +40,11 @@ report: .venv/installed-dev
 	SHIFT140_QUIET=1 PYTHONWARNINGS="ignore:IProgress not found" $(BIN)/jupyter execute --inplace $(REPORT)
 	$(BIN)/python benchmarks/readme.py
 	$(BIN)/nbdev_clean
+
+# Compares a GPU's results with the CPU's, and times it. It installs nothing, so that it works with no network:
+# it takes .venv if `make run` has made one, and otherwise a Python that has the package's requirements.
+gpu-check:
+	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu_check.py $(ARGS)
 
 # Without this check, nbdev would try to install Quarto with sudo.
 quarto:

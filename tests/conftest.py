@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import shutil
 import sys
 from functools import cache, lru_cache
@@ -12,6 +11,7 @@ import pytest
 import torch
 import transformers
 from sklearn.feature_extraction.text import HashingVectorizer
+from stand_ins import VOCABULARY, bert_tokenizer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
@@ -19,7 +19,6 @@ from shift140.encode import encoder, hardware, snapshot
 from shift140.study.runs.corpus import load_corpus
 from shift140.support.startup import collect_seldom
 
-VOCABULARY = 600
 BERT_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 ARCHITECTURES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64, "bos_token_id": 2, "eos_token_id": 2},
@@ -177,18 +176,11 @@ def tiny(tmp_path_factory, example):
 def headed(tmp_path_factory, example, tiny):
     """A tiny GPT-2 and a tiny BERT of five layers, with the heads and marks that they are pre-trained with."""
     root = tmp_path_factory.mktemp("headed")
-    words = sorted(
-        {
-            word
-            for text in [*example.source["text"], *example.target["text"]]
-            for word in re.findall(r"\w+|\S", text.lower())
-        }
-    )
-    vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
-    transformers.BertTokenizer(vocab=vocabulary).save_pretrained(root / "bert")
+    tokenizer = bert_tokenizer([*example.source["text"], *example.target["text"]])
+    tokenizer.save_pretrained(root / "bert")
     transformers.AutoTokenizer.from_pretrained(tiny["gpt2"]).save_pretrained(root / "gpt2")
     torch.manual_seed(99)
-    bert = ARCHITECTURES["bert"] | {"num_hidden_layers": 5, "vocab_size": len(vocabulary), "initializer_range": 0.1}
+    bert = ARCHITECTURES["bert"] | {"num_hidden_layers": 5, "vocab_size": len(tokenizer), "initializer_range": 0.1}
     transformers.BertForPreTraining(transformers.BertConfig(**bert)).save_pretrained(root / "bert")
     transformers.GPT2LMHeadModel(transformers.AutoConfig.from_pretrained(tiny["gpt2"])).save_pretrained(root / "gpt2")
     return {name: str(root / name) for name in ("gpt2", "bert")}

@@ -1,6 +1,7 @@
 """The comparison on many domains: from a user's files to a report, and the verdicts that follow from it."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from studying import complete
+from sklearn.metrics import balanced_accuracy_score
+from studying import complete, missing
 
 from shift140 import InputError
 from shift140.study.atlas import verdicts
@@ -51,7 +53,7 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
 
     table = pd.read_csv(out := tmp_path / "runs" / "domains-smoke" / "atlas.csv")
     assert [*table] == ["source", "target", "model", "method", "labels", "seeds", "accuracy", "low", "high"]
-    assert table.groupby(["source", "target"]).size().tolist() == [3 + 4 * 2] * 6
+    assert table.groupby(["source", "target"]).size().tolist() == [3 + 5 * 2] * 6
     assert {*table["method"]} == {*METHODS}
     assert table.eval("0 <= low <= accuracy <= high <= 100").all()
     assert "13 of 13 jobs are done" in call(*command)[2]
@@ -62,6 +64,8 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     (page,) = (path.read_text(encoding="utf-8") for path in out.parent.glob("report/**/*.ipynb"))
     assert "of the 6 pairs" in page
     assert page.count("**Not run.**") == 2  # there is no focus, and no family
+    assert not [end for end in re.findall(r"[+-]\d+\.\d(?= to|\))", page) if abs(float(end)) > 100]
+    assert not re.search("we added|the runs had|before the runs", page)
     assert not [path for path in out.parent.rglob("*.json") if "wonderful" in path.read_text()]
 
     reviews("basket").to_csv(tmp_path / "shop.csv", index=False)
@@ -135,10 +139,55 @@ def test_a_small_domain_sets_the_labels_of_its_task_and_a_tiny_part_is_skipped(t
     assert (Atlas(tmp_path).sizes("2024"), [*run.corpus.domains]) == ([10, 30], ["shop", "2024"])
 
 
+def test_a_task_that_is_added_at_the_end_leaves_the_others_done(tiny, tmp_path, hashed):
+    tables = {"shop": reviews("parcel"), "app": reviews("app")}
+    complete(open_domains("smoke", manifest(tmp_path, **tables), tiny["bert"], tmp_path), "domains", "probes")
+    more = "".join(f'[[domain]]\ndata = "{name}.csv"\ntask = "travel"\n' for name in ("bus", "tram"))
+    for name in ("bus", "tram"):
+        reviews(name).to_csv(tmp_path / f"{name}.csv", index=False)
+
+    def reopened():
+        return open_domains("smoke", manifest(tmp_path, more, **tables), tiny["bert"], tmp_path)
+
+    assert [missing(reopened(), f"probes_bert_{name}", [0]) for name in ("shop", "bus")] == [[], [0]]
+    complete(reopened(), "domains", "probes")
+    assert [*Atlas(tmp_path).domains] == ["shop", "app", "bus", "tram"]
+    reviews("ferry").to_csv(tmp_path / "tram.csv", index=False)
+    with pytest.raises(InputError, match="data_checksum"):
+        missing(reopened(), "probes_bert_bus", [0])
+
+
+def test_balanced_accuracy_is_scikit_learns():
+    atlas = Atlas(COMMITTED)
+    answers = atlas.answers(SENTIMENT.model, ("Yelp", "TweetEval"), "ft_source")
+    labels = np.array(atlas.domains["TweetEval"]["labels"][: answers.right.shape[1]])
+    expected = 100 * balanced_accuracy_score(labels, np.where(answers.right[0], labels, 1 - labels))
+    assert atlas.balanced.accuracy(answers).value == pytest.approx(expected)
+    assert atlas.accuracy(answers).value == pytest.approx(answers.right[0].mean())
+
+
+def test_a_released_atlas_opens_with_its_one_description(tmp_path):
+    store = edited(tmp_path, "none", None).store
+    tasks = [store.load(f"domains_{task}")[0] for task in ("sentiment", "inference", "relevance")]
+    domains = {name: each for task in tasks for name, each in task["domains"].items()}
+    for domain in domains.values():
+        del domain["labels"]
+    effects = [effect for task in tasks for effect in task["effects"]]
+    store.save(
+        {"experiment": "domains", "seed": 0, "settings": tasks[0]["settings"], "domains": domains, "effects": effects}
+    )
+    for folder in store.folder.glob("domains_*"):
+        shutil.rmtree(folder)
+    released = Atlas(tmp_path)
+    assert CLAIMS[0].in_setting(released, SENTIMENT) == CLAIMS[0].in_setting(Atlas(COMMITTED), SENTIMENT)
+    with pytest.raises(InputError, match="--only domains"):
+        _ = released.balanced
+
+
 def test_the_committed_table_is_current_and_whole(tmp_path):
     table = write_atlas(Atlas(COMMITTED), tmp_path)
     assert (tmp_path / "atlas.csv").read_bytes() == (COMMITTED / "atlas.csv").read_bytes(), "Run `make report`."
-    assert (table.groupby(["model", "source", "target"]).size() == 3 + 4 * 4).sum() >= 42
+    assert (table.groupby(["model", "source", "target"]).size() >= 3 + 4 * 4).sum() >= 42
 
 
 def edited(folder, pattern, change):

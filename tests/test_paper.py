@@ -9,10 +9,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from conftest import VOCABULARY
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from stand_ins import LLAMA, PAPER, STAND_INS, save_stand_ins
 
 from shift140.encode import snapshot
 from shift140.encode.encoder import Encoder
@@ -27,12 +24,11 @@ from shift140.study.report.claims import NOT_TESTABLE
 from shift140.study.report.results import Results
 from shift140.study.runs.experiment import Run
 from shift140.study.runs.jobs import plan, run_job, select
-from shift140.study.runs.profiles import BERT, GPT2, MINILM, PROFILES, ROBERTA, get_profile
+from shift140.study.runs.profiles import PROFILES, TINY_BERT
 from shift140.study.runs.reproduce import fetch_models, reproduce
 from shift140.study.runs.store import Store
 from shift140.train.probe import Schedule
 
-PAPER = get_profile("paper")
 SHRUNK = replace(
     PAPER,
     model=PAPER.rlhf.policy,  # a shallower GPT-2 than the recipes need
@@ -71,96 +67,12 @@ SHRUNK = replace(
         seeds=2,
     ),
 )
-LARGE = FALCON_1B, FALCON_7B, LLAMA = [PANELS[name].model for name in PAPER.panels[-3:]]
-
-
-def sized(width, depth=2, heads=2):
-    return {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": heads}
-
-
-# Weights large enough that a vector shows which tokens were attended to, and where they stood.
-TELLING = {"initializer_range": 0.1}
-FALCON = TELLING | {"auto_map": {"AutoConfig": "configuration_falcon.FalconConfig", "AutoModel": "modeling_falcon.X"}}
-SMOLLM2 = sized(32, heads=4) | {"intermediate_size": 32, "num_key_value_heads": 2, "tie_word_embeddings": True}
-# Each model's class, its tokenizer, the type of its stored weights, and its configuration.
-STAND_INS = {
-    GPT2: ("GPT2LMHeadModel", "gpt2", torch.float32, sized(16, depth=max(PAPER.recipes.kept_layers) + 1)),
-    BERT: ("BertForPreTraining", "bert", torch.float32, sized(16, depth=5) | {"intermediate_size": 32}),
-    ROBERTA: (
-        "RobertaForMaskedLM",
-        "roberta",
-        torch.float32,
-        sized(16) | {"intermediate_size": 32, "max_position_embeddings": 514, "type_vocab_size": 1},
-    ),
-    FALCON_1B: (
-        "FalconForCausalLM",
-        "gpt2",
-        torch.bfloat16,
-        sized(32, heads=4) | FALCON | {"alibi": True, "bias": True, "multi_query": False, "parallel_attn": False},
-    ),
-    FALCON_7B: (
-        "FalconForCausalLM",
-        "falcon",
-        torch.bfloat16,
-        sized(48, heads=3) | FALCON | {"alibi": False, "bias": False, "multi_query": True, "parallel_attn": True},
-    ),
-    LLAMA: ("LlamaForCausalLM", "llama", torch.float16, sized(96, heads=4) | TELLING | {"intermediate_size": 192}),
-    **dict.fromkeys(PAPER.instruct, ("LlamaForCausalLM", "gpt2", torch.bfloat16, SMOLLM2)),
-    PAPER.rlhf.policy: ("GPT2LMHeadModel", "gpt2", torch.float32, sized(16)),
-    PAPER.rlhf.judge: (
-        "DistilBertForSequenceClassification",
-        "bert",
-        torch.float32,
-        sized(16) | {"hidden_dim": 32},
-    ),
-    MINILM: ("BertModel", "bert", torch.float32, sized(32) | {"intermediate_size": 32}),
-}
-
-
-def pieces(texts, splitter, specials, alphabet=()):
-    """A vocabulary and its merges."""
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = splitter
-    options = {"special_tokens": specials, "initial_alphabet": list(alphabet), "show_progress": False}
-    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=VOCABULARY + len(specials), **options))
-    learned = json.loads(tokenizer.to_str())["model"]
-    return {"vocab": learned["vocab"], "merges": [tuple(pair) for pair in learned["merges"]]}
 
 
 @pytest.fixture(scope="module")
-def tokenizers(example, headed):
-    texts = [*example.source["text"], *example.target["text"]]
-    splitter, alphabet = pre_tokenizers.ByteLevel(add_prefix_space=False), pre_tokenizers.ByteLevel.alphabet()
-    gpt2 = transformers.GPT2Tokenizer(**pieces(texts, splitter, ["<|endoftext|>"], alphabet))
-    of_roberta = pieces(texts, splitter, ["<s>", "<pad>", "</s>", "<unk>", "<mask>"], alphabet)
-    of_llama = pieces(texts, pre_tokenizers.Metaspace(), ["<unk>", "<s>", "</s>"])
-    of_llama["vocab"] |= {f"<0x{byte:02X}>": len(of_llama["vocab"]) + byte for byte in range(256)}
-    return {
-        "gpt2": gpt2,
-        "bert": transformers.AutoTokenizer.from_pretrained(headed["bert"]),
-        "roberta": transformers.RobertaTokenizer(**of_roberta),
-        "falcon": transformers.PreTrainedTokenizerFast(
-            tokenizer_object=gpt2.backend_tokenizer, eos_token="<|endoftext|>"
-        ),
-        "llama": transformers.LlamaTokenizer(**of_llama, add_bos_token=True, padding_side="left"),
-    }
-
-
-@pytest.fixture(scope="module")
-def hub(tokenizers, tmp_path_factory):
+def hub(example, tmp_path_factory):
     """The folder that stands in for each of the Hub's models, until this file's tests end."""
-    root = tmp_path_factory.mktemp("hub")
-    folders = {name: root / name for name in STAND_INS}
-    torch.manual_seed(0)
-    for name, (kind, reader, dtype, settings) in STAND_INS.items():
-        model_class, tokenizer = getattr(transformers, kind), tokenizers[reader]
-        marks = {f"{mark}_token_id": getattr(tokenizer, f"{mark}_token_id") for mark in ("bos", "eos", "pad")}
-        model = model_class(model_class.config_class(vocab_size=len(tokenizer), **marks, **settings)).to(dtype)
-        model.save_pretrained(folders[name], max_shard_size="100KB" if name in (FALCON_7B, LLAMA) else "1GB")
-        tokenizer.save_pretrained(folders[name])
-    steps = [modules.Transformer(str(folders[MINILM])), modules.Pooling(32), modules.Normalize()]
-    folders[MINILM] = root / "pooled"
-    SentenceTransformer(modules=steps).save(str(folders[MINILM]), create_model_card=False)
+    folders = save_stand_ins(tmp_path_factory.mktemp("hub"), [*example.source["text"], *example.target["text"]])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(snapshot, "_from_hub", lambda model: folders[model.partition("@")[0]])
         yield folders
@@ -229,7 +141,9 @@ def test_every_job_is_done_and_leaves_no_checkpoint(run):
     assert list(wanted) == list(select(PAPER))
     assert {name: [result["seed"] for result in run.store.load(name)] for name in wanted} == wanted
     assert all(job.is_done(run) for job in plan(run.profile, wanted))
-    assert json.loads((run.store.folder / "run.json").read_bytes())["revisions"].keys() == STAND_INS.keys()
+    assert json.loads((run.store.folder / "run.json").read_bytes())["revisions"].keys() == STAND_INS.keys() - {
+        TINY_BERT
+    }
     assert not list(run.store.folder.rglob("*.safetensors"))
     assert not [path for path in run.store.folder.glob("*/seed-*.json") if b"NaN" in path.read_bytes()]
 

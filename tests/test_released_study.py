@@ -87,7 +87,7 @@ def test_the_notebook_takes_the_released_parameters():
     parameters = papermill.inspect_notebook(str(notebook_path()))
     defaults = {name: parameter["default"] for name, parameter in parameters.items()}
     unset = dict.fromkeys(["model", "data", "out", "device", "preferences", "judge"], "None")
-    unset |= dict.fromkeys(["precision", "panel", "domains"], "None")  # newer, and so optional
+    unset |= dict.fromkeys(["precision", "panel", "domains", "settings"], "None")  # newer, and so optional
     assert defaults == {"experiment": '"lp_m"', "seed": "0", "profile": '"smoke"', **unset}
 
 

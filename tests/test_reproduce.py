@@ -16,6 +16,7 @@ from huggingface_hub import constants as hub_constants
 from nbclient.exceptions import DeadKernelError
 from studying import complete
 
+from shift140.study.report.results import Results, provenance
 from shift140.study.runs import kernel, reproduce
 from shift140.study.runs.experiment import open_run
 from shift140.study.runs.profiles import PROFILES, get_profile
@@ -86,6 +87,28 @@ def test_a_plain_papermill_run_counts_as_done(command, call, tiny, tmp_path):
     assert (status, "1 of 1 jobs are done" in errors) == (0, True)
     status, _, errors = call(*command[1:], "--model", tiny["bert"])
     assert (status, "other settings" in errors) == (2, True)
+
+
+def test_settings_reach_the_job_and_a_folder_holds_one_set_of_them(command, call, tmp_path):
+    asked = [*command[1:], "--only", "lp_m", "--seeds", "0"]
+    assert call(*asked, "--set", "learning_rate=3e-3", "--set", "Epochs=2, pooling=mean")[0] == 0
+    (result,) = Store(tmp_path / "out").load("lp_m")
+    probe = result["settings"]["probe"]
+    assert (probe["learning_rate"], probe["epochs"], result["settings"]["pooling"]) == (0.003, 2, "mean")
+    assert len(result["parts"]["test"]["accuracy"]) == 2
+    assert "`pooling=mean`" in provenance(Results(tmp_path / "out"))
+    status, _, errors = call(*asked)
+    assert (status, "Give --out a new folder" in errors) == (2, True)
+
+
+def test_the_paper_profile_is_in_float32_unless_asked(tmp_path, monkeypatch):
+    monkeypatch.setattr("shift140.encode.hardware._has_bfloat16", lambda device: True)
+    paper, cpu = (replace(get_profile(name), p_size=10) for name in ("paper", "cpu"))
+    runs = [
+        open_run(each, "example", tmp_path, "cpu", asked)
+        for each, asked in [(paper, None), (paper, "bfloat16"), (cpu, None)]
+    ]
+    assert [run.hardware.precision for run in runs] == ["float32", "bfloat16", "bfloat16"]
 
 
 def test_the_slurm_recipe_moves_the_models_and_keeps_the_login(tmp_path):

@@ -26,7 +26,7 @@ def demo(
 
     print(run_demo(data=data, out=out, device=device))
 
-# %% ../../nbs/cli/study.ipynb #3080d73a
+# %% ../../nbs/cli/study.ipynb #8e731d21
 def reproduce(
     profile: Annotated[
         str | None,
@@ -79,6 +79,7 @@ def reproduce(
     """Run the study's experiments through papermill, skipping what is done, and write their tables as CSV."""
     from shift140.study.atlas.domains import open_domains
     from shift140.study.runs import reproduce as study
+    from shift140.study.runs.jobs import settings_for
     from shift140.study.runs.profiles import get_profile
 
     own_device = "cpu" if engine == Engine.RAY else device
@@ -90,7 +91,7 @@ def reproduce(
         opened = open_domains(profile or "cpu", domains, model, out, own_device, precision)
         run, wanted, skipped = study.prepare_domains(opened, only or [], seeds)
     elif profile:
-        chosen = get_profile(profile, model, preferences, judge, panel or [], settings or [])
+        chosen = get_profile(profile, model, preferences, judge, panel or [], settings_for(settings or [], only or []))
         run, wanted, skipped = study.prepare(chosen, only or [], seeds, data, out, own_device, precision)
     else:
         raise InputError("Give --profile smoke, cpu or paper, or --domains and a manifest.")

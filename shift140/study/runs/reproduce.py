@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Given', 'run_here', 'run_on_ray', 'fetch_models', 'prepare', 'prepare_domains', 'reproduce']
 
-# %% ../../../nbs/study/runs/reproduce.ipynb #32dda11a
+# %% ../../../nbs/study/runs/reproduce.ipynb #a88a78cb
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,18 @@ from ..report.claims import write_claims
 from ..report.results import NotRunError, Results
 from .corpus import EXAMPLE
 from .experiment import Run, open_run
-from .jobs import Job, Wanted, claim, parse_seeds, plan, registry, request, select, write_summary
+from shift140.study.runs.jobs import (
+    Job,
+    Wanted,
+    claim,
+    parse_seeds,
+    plan,
+    registry,
+    request,
+    require_settings_read,
+    select,
+    write_summary,
+)
 from .kernel import Kernel, execute, on_worker
 from .profiles import PROFILES, Profile
 from ...support.errors import InputError, UnavailableError, first_line
@@ -131,7 +142,7 @@ def fetch_models(run: Run, wanted: Wanted) -> dict[str, str]:
         raise UnavailableError("\n".join(dict.fromkeys(skipped.values())))
     return skipped
 
-# %% ../../../nbs/study/runs/reproduce.ipynb #4ea4f8e3
+# %% ../../../nbs/study/runs/reproduce.ipynb #234641ff
 def _wanted(profile: Profile, only: Sequence[str], seeds: str | None) -> dict[str, list[int]]:
     names = [name.strip() for given in only for name in given.split(",")]
     return select(profile, names, None if seeds is None else parse_seeds(seeds))
@@ -156,6 +167,7 @@ def prepare(
 ) -> tuple[Run, Wanted, str]:
     """Fetch the data and models. Returns the run, the work that can be done, and the names of what cannot."""
     wanted = _wanted(profile, only, seeds)
+    require_settings_read(profile, wanted)
     has_own_pipeline = profile.rlhf != PROFILES[profile.name].rlhf
     if has_own_pipeline and not any(registry(profile)[name].family == "rlhf" for name in wanted):
         raise InputError("--preferences and --judge are for the InstructGPT pipeline; give --only rlhf.")
