@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Measure', 'CLAIMS', 'USEFUL_CORRELATION', 'PROBE', 'TUNE', 'COLLECT', 'FORMS', 'probe_lead', 'lead_over_prior',
            'harm_of_source', 'gain_on_target', 'by_pair', 'Claim', 'labels_to_overtake', 'plot_aucs',
-           'rank_correlations', 'rule_of_thumb', 'procedure', 'Sizes']
+           'rank_correlations', 'rule_of_thumb', 'procedure', 'where_probe_passes', 'Sizes']
 
 # %% ../../../nbs/study/atlas/verdicts.ipynb #c2af2b2b
 from collections import defaultdict
@@ -176,7 +176,7 @@ def rule_of_thumb(atlas: Atlas, setting: Setting) -> tuple[Estimate, Estimate, s
     verdict = HOLDS if verdicts == {HOLDS} else NOT_SUPPORTED if NOT_SUPPORTED in verdicts else INCONCLUSIVE
     return over_probing, over_tuning, verdict
 
-# %% ../../../nbs/study/atlas/verdicts.ipynb #c6c63bc6
+# %% ../../../nbs/study/atlas/verdicts.ipynb #2a60a623
 PROBE = "Stop at the probe"
 TUNE = "Fine-tune"
 COLLECT = "Collect better data"
@@ -196,6 +196,16 @@ def procedure(atlas: Atlas, setting: Setting, share: float = 0.5) -> dict[Pair, 
         else:
             advice[pair] = COLLECT
     return advice
+
+
+def where_probe_passes(atlas: Atlas) -> str:
+    """The general verdict on claim 4, over only the pairs on which the study would stop at a probe."""
+    verdicts = set()
+    for setting in atlas.pairs:
+        advice = procedure(atlas, setting)
+        leads = {pair: lead for pair, lead in by_pair(atlas, setting, probe_lead).items() if advice[pair] == PROBE}
+        verdicts.add(over_pairs(leads, atlas.groups).judged(published.LEAD) if leads else NOT_TESTABLE)
+    return combined(verdicts - {NOT_TESTABLE} or verdicts, one_refutes=True)
 
 # %% ../../../nbs/study/atlas/verdicts.ipynb #a2c93804
 FORMS = ("kept", "collapsed")
