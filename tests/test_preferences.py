@@ -13,8 +13,8 @@ import torch
 from shift140.encode.hardware import Hardware
 from shift140.encode.snapshot import find_model
 from shift140.study.experiments.ppo import (
+    GAE_LAMBDA,
     PPO,
-    TRACE,
     Exchange,
     Policy,
     RewardModel,
@@ -124,7 +124,7 @@ def test_advantages_follow_their_recursion():
     rewards, values = torch.randn(2, 7, generator=torch.Generator().manual_seed(0))
     expected, advantage, following = [], 0, 0
     for earned, value in zip(rewards.flip(0), values.flip(0), strict=True):
-        advantage, following = earned + following - value + TRACE * advantage, value
+        advantage, following = earned + following - value + GAE_LAMBDA * advantage, value
         expected.insert(0, advantage)
     torch.testing.assert_close(generalised_advantages(rewards, values), torch.stack(expected))
 
