@@ -1272,6 +1272,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'shift140/flows/options.py'),
                                         'shift140.flows.options._require_compatible': ( 'flows/options.html#_require_compatible',
                                                                                         'shift140/flows/options.py'),
+                                        'shift140.flows.options._require_drop': ( 'flows/options.html#_require_drop',
+                                                                                  'shift140/flows/options.py'),
                                         'shift140.flows.options._require_encoding': ( 'flows/options.html#_require_encoding',
                                                                                       'shift140/flows/options.py'),
                                         'shift140.flows.options._require_engine': ( 'flows/options.html#_require_engine',

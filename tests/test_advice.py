@@ -290,7 +290,7 @@ def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_pa
         return {each["name"]: each["share"] for each in result.to_dict()["advice"]["encoders"]}, result
 
     found, result = shares(out=tmp_path)
-    assert found[encoders.SECOND] > 0.5
+    assert found[encoders.SECOND_MODEL] > 0.5
     texts = example.target["text"]
     assert (load_model(tmp_path).predict_proba(texts) == result.model.predict_proba(texts)).all()
     assert result.model.views_[-1].prompt == "query: "

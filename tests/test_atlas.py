@@ -63,7 +63,7 @@ def test_three_files_become_a_table_and_a_report(call, tiny, tmp_path, monkeypat
     assert call("report", "--results", out.parent)[0] == 0
     (page,) = (path.read_text(encoding="utf-8") for path in out.parent.glob("report/**/*.ipynb"))
     assert "of the 6 pairs" in page
-    assert page.count("**Not run.**") == 2  # there is no focus, and no family
+    assert page.count("**Not run.**") == 3  # one part needs a focus, and two need families
     assert not [end for end in re.findall(r"[+-]\d+\.\d(?= to|\))", page) if abs(float(end)) > 100]
     assert not re.search("we added|the runs had|before the runs", page)
     assert not [path for path in out.parent.rglob("*.json") if "wonderful" in path.read_text()]

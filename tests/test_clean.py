@@ -250,7 +250,7 @@ def test_a_formula_that_was_filled_down_survives_its_first_row():
 
 @pytest.mark.parametrize("obstacle", ["comment", "reference", "list"])
 def test_a_copy_that_would_not_be_whole_is_refused_before_the_work(obstacle, monkeypatch):
-    monkeypatch.setattr("shift140.flows.audit.plan", None)
+    monkeypatch.setattr("shift140.flows.audit.plan_pairs", None)
     book, source = workbook(), "data.xlsx"
     if obstacle == "comment":
         book.active["B7"].comment = Comment("Check this", "Ann")

@@ -130,7 +130,7 @@ def test_int8_is_close_cached_apart_and_independent_of_the_batch(example):
 
 
 def test_a_model_with_outlier_activations_is_not_quantised(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("shift140.encode.encoder.bears_integers", tolerates_int8)  # which `float32` replaces
+    monkeypatch.setattr("shift140.encode.encoder.tolerates_int8", tolerates_int8)  # which `float32` replaces
     folder = shutil.copytree(tiny["bert"], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")
     for name in weights:

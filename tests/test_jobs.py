@@ -21,7 +21,6 @@ from shift140.study.runs.profiles import Profile, get_profile
 from shift140.study.runs.reproduce import fetch_models
 from shift140.study.runs.store import Store
 from shift140.support.errors import InputError, UnavailableError
-from shift140.train import finetune
 from shift140.train.finetune import Trainer
 from shift140.train.probe import Schedule
 
@@ -85,10 +84,8 @@ def test_a_job_stopped_among_its_dependants_does_not_train_again(run, monkeypatc
 
 
 def test_a_body_is_trained_once_for_all_that_build_on_it_and_is_then_let_go(run, monkeypatch):
-    trained, fine_tune = [], finetune.fine_tune
-    monkeypatch.setattr(
-        finetune, "fine_tune", lambda *given, **options: trained.append(1) or fine_tune(*given, **options)
-    )
+    trained, fine_tune = [], lp_ft.fine_tune
+    monkeypatch.setattr(lp_ft, "fine_tune", lambda *given, **options: trained.append(1) or fine_tune(*given, **options))
     complete(run, "ft_p", seeds=[0])
     assert (len(trained), run.made) == (1, {})
     assert missing(run, "ft_bias", [0]) == []
@@ -112,10 +109,12 @@ def test_every_choice_in_a_profile_is_a_setting_of_some_result(run, tiny, monkey
     monkeypatch.setitem(PANELS, "pca_tiny", Panel("Tiny", tiny["bert"]))
     names = ["data", "cost", "one_rule", "remainder", "pca_tiny", *DESIGNS]
     before = settings(run, *names)
-    elsewhere = {"recipes", "pipeline", "instruct", "manifest", "survey"}  # each has its own file of tests
-    others = {"model": tiny["bert"], "seeds": dict.fromkeys(run.profile.seeds, 7), "own_seeds": {"ft_p": 7}}
+    elsewhere = {"recipes", "rlhf", "instruct", "manifest", "atlas"}  # each has its own file of tests
+    no_settings = {"panels", "language_models", "precision", "shares_kernel"}  # they say what runs, and how
+    others = {"overrides": {"pooling": "mean"}, "bodies": 7}
+    others |= {"model": tiny["bert"], "seeds": dict.fromkeys(run.profile.seeds, 7), "own_seeds": {"ft_p": 7}}
     others["panel_models"] = {"pca_tiny": tiny["gpt2"]}
-    for field in {field.name for field in fields(Profile)} - {"panels", "shares_kernel", *elsewhere}:
+    for field in {field.name for field in fields(Profile)} - {*no_settings, *elsewhere}:
         changed = replace(run, profile=replace(run.profile, **{field: others.get(field, "other")}))
         assert settings(changed, *names) != before, field
 

@@ -125,8 +125,8 @@ def test_exact_copies_move_the_p_value_only_as_other_shuffles_would(seed, times)
 def test_a_reference_is_hashed_once_and_is_not_changed_by_a_check(hashed, monkeypatch):
     rng = np.random.default_rng(0)
     seen = []
-    masked = dataset_module.masked
-    monkeypatch.setattr(dataset_module, "masked", lambda text: seen.append(text) or masked(text))
+    masked = dataset_module.mask_links
+    monkeypatch.setattr(dataset_module, "mask_links", lambda text: seen.append(text) or masked(text))
     reference, stream = read(sentences(rng, 40), "reference"), read(sentences(rng, 60), "current")
     first, second, again = (
         run_check(reference, stream.take(slice(start, start + 30)), Encoding(), Options()).findings

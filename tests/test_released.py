@@ -186,9 +186,14 @@ def test_the_later_releases_json_keeps_its_keys(call, name, command):
 
 def test_the_later_releases_model_predicts_the_same_and_can_be_saved_again(call):
     shift140.load_model("f71a273/advice").save("again.safetensors")
-    for model in ("f71a273/advice", "again.safetensors"):
-        table = pd.read_csv(io.StringIO(call(f"predict {model} current.csv --device cpu")[1]))
-        pd.testing.assert_frame_equal(table, pd.read_csv(LATER / "predictions.csv"), atol=2e-4)
+    stored, again = (
+        call(f"predict {model} current.csv --device cpu")[1] for model in ("f71a273/advice", "again.safetensors")
+    )
+    assert again == stored
+    # The stored answers came from AVX-512. With AVX2, a few activations round to the next int8 step.
+    table, released = pd.read_csv(io.StringIO(stored)), pd.read_csv(LATER / "predictions.csv")
+    pd.testing.assert_frame_equal(table, released, atol=0.01)
+    assert (table["probability"] - released["probability"]).abs().median() < 2e-4
 
 
 def test_a_released_state_loses_its_system_prompts_and_keeps_its_windows(call):

@@ -202,5 +202,6 @@ def list_slices(sample: Sample, terms: Terms | None) -> list[Slice]:
     slices += _outlier_slices("on rare subjects", distances.mean(axis=1))
     if terms:
         slices += _outlier_slices("with odd spellings or rare words", surprisal(sample.texts)[:, 0])
+    if terms and sample.vocabulary:  # without one, any rare word would pass for a misspelling
         slices += _outlier_slices("with misspelt words", spelling_residuals(sample.text_features.spelling)[:, 1])
     return [each for each in slices if _SMALLEST_SLICE <= len(each.rows) < len(sample.vectors)]

@@ -74,6 +74,11 @@ _MUTUALLY_EXCLUSIVE = [
 ]
 
 
+def _require_drop(max_drop: object) -> None:
+    if not isinstance(max_drop, Real) or not 0 <= float(max_drop) < 100:
+        raise InputError(f"max_drop must be a fall in accuracy, such as 0.05 for 5 points, not {max_drop!r}.")
+
+
 def _require_encoding(name: str | None) -> None:
     try:
         io.TextIOWrapper(io.BytesIO(), name or "utf-8")
@@ -170,8 +175,7 @@ class Options:
         require_integer("seed", self.seed, 0)
         _require_fraction("alpha", self.alpha, _MIN_ALPHA)
         _require_fraction("min_effect", self.min_effect, 0.5)
-        if not isinstance(self.max_drop, Real) or not 0 <= float(self.max_drop) < 100:
-            raise InputError(f"max_drop must be a fall in accuracy, such as 0.05 for 5 points, not {self.max_drop!r}.")
+        _require_drop(self.max_drop)
         _require_encoding(self.encoding)
         _require_engine(self.engine, self.address, self.max_rows)
         given = {name for name, value in vars(self).items() if value is not None}

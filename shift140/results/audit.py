@@ -80,7 +80,7 @@ class CleanCopy:
     removed: dict[str, int]
     classes: list[ClassLoss]  # the largest share first
 
-
+# %% ../../nbs/results/audit.ipynb #f132ff95
 @dataclass(frozen=True)
 class AuditSettings:
     """What it takes to get the same audit again."""

@@ -68,7 +68,7 @@ class Alarm:
     changes: list[Change]
     trends: list[Trend]
 
-
+# %% ../../nbs/results/monitor.ipynb #3accbce9
 @dataclass(frozen=True)
 class Reference:
     """What counts as normal. `end` is where it ends, if it is the stream's own start."""

@@ -210,7 +210,7 @@ class Setting:
     def __str__(self) -> str:
         return f"{Model(self.model).title} on {self.task}"
 
-
+# %% ../../../nbs/study/atlas/answers.ipynb #f28bfff6
 class Atlas(_Design):
     """A stored run on many domains, as the report reads it."""
 
