@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,14 @@ from shift140.study.runs.corpus import load_corpus
 
 SIZE = 1000
 TWEETS = ("P", "M", "TweetEval")
+Pair = tuple[pd.DataFrame, pd.DataFrame]  # a reference and a current set
 
 
-def domain(texts: list[str], labels: list, *, is_tweets: bool = False) -> pd.DataFrame:
-    """Up to `SIZE` distinct texts, with whitespace collapsed, in a random order."""
+def domain(texts: list[str], labels: list, size: int = SIZE, *, is_tweets: bool = False) -> pd.DataFrame:
+    """Up to `size` distinct texts, with whitespace collapsed, in a random order."""
     cleaned = [clean_tweet(text, whitespace="collapse") if is_tweets else " ".join(text.split()) for text in texts]
     table = pd.DataFrame({"text": cleaned, "label": list(labels)}).query("text != ''").drop_duplicates("text")
-    return table.sample(frac=1, random_state=0).head(SIZE).reset_index(drop=True)
+    return table.sample(frac=1, random_state=0).head(size).reset_index(drop=True)
 
 
 def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
@@ -52,29 +54,87 @@ def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
     return {name: domain(each["text"], each["label"], is_tweets=name in TWEETS) for name, each in tables.items()}
 
 
-def other_pairs(data: Path) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
-    """Shifts in other tasks, the first two with more than two classes."""
-    requests = clinc(data).sample(frac=1, random_state=0)
-    subjects = json.loads((data / "clinc150/domains.json").read_bytes())
-    place = {intent: (subject, at) for subject, intents in subjects.items() for at, intent in enumerate(intents)}
-    subject, at = (requests["intent"].map(lambda intent, part=part: place[intent][part]) for part in (0, 1))
-    is_reference = (at < 10) & (np.arange(len(requests)) % 2 == 0)
-    is_current = (at >= 5) & (np.arange(len(requests)) % 2 == 1)
-    years = (tweeteval(data, "sentiment", split) for split in ("val", "test"))
-    return {
-        "CLINC's ten subjects, half of the intents new": tuple(
-            domain(requests["text"][rows], subject[rows]) for rows in (is_reference, is_current)
-        ),
-        "TweetEval's three sentiments, validation to test": tuple(
-            domain(table["text"], table["label"], is_tweets=True) for table in years
-        ),
-    } | {
-        f"TweetEval's {task}, training to test": tuple(
-            domain(table["text"], table["label"], is_tweets=True)
-            for table in (tweeteval(data, task, split) for split in ("train", "test"))
+def event_domains(data: Path, size: int = SIZE) -> dict[str, pd.DataFrame]:
+    """Tweets from three emergencies, which are about the emergency or not."""
+    tweets = sample(data, "crisis_domain").groupby("domain")
+    return {name.split("_")[0]: domain(rows["text"], rows["label"], size, is_tweets=True) for name, rows in tweets}
+
+
+def product_domains(data: Path) -> dict[str, pd.DataFrame]:
+    """All 2,000 reviews of each of four kinds of product."""
+    reviews = sample(data, "amazon4_domain").groupby("domain")
+    return {name: domain(rows["text"], rows["label"], len(rows)) for name, rows in reviews}
+
+
+def pairs_of(domains: dict[str, pd.DataFrame]) -> dict[str, Pair]:
+    """Every ordered pair of some domains."""
+    return {f"{one} to {other}": (domains[one], domains[other]) for one, other in permutations(domains, 2)}
+
+
+def tweeteval_pair(data: Path, task: str, first: str = "train") -> Pair:
+    """One split of one of TweetEval's tasks, and its test split."""
+    reference, current = (tweeteval(data, task, split) for split in (first, "test"))
+    return (
+        domain(reference["text"], reference["label"], is_tweets=True),
+        domain(current["text"], current["label"], is_tweets=True),
+    )
+
+
+def with_other_mix(table: pd.DataFrame, seed: int) -> Pair:
+    """Two halves of one set. The second keeps a quarter of the rows of a random half of the classes."""
+    rng = np.random.default_rng(seed)
+    shuffled = table.sample(frac=1, random_state=seed)
+    reference, current = shuffled[::2], shuffled[1::2]
+    classes = sorted(set(table["label"]))
+    is_thinned = current["label"].isin(np.roll(classes, seed)[: len(classes) // 2])
+    return reference, current[~is_thinned | (rng.random(len(current)) < 0.25)]
+
+
+def _subject_pairs(data: Path) -> dict[str, Pair]:
+    """From CLINC150: its ten subjects with half of the intents new, and a class whose subject changes."""
+    requests = clinc(data).sample(frac=1, random_state=0).reset_index(drop=True)
+    intents = json.loads((data / "clinc150/domains.json").read_bytes())
+    subject = requests["intent"].map({intent: name for name in intents for intent in intents[name]})
+    place = requests["intent"].map({intent: at for each in intents.values() for at, intent in enumerate(each)})
+    is_even = requests.index % 2 == 0
+
+    def subjects(rows: pd.Series) -> pd.DataFrame:
+        return domain(requests["text"][rows], subject[rows])
+
+    def against_others(name: str, is_other: pd.Series) -> pd.DataFrame:
+        rows = [*requests.index[subject == name][: SIZE // 3], *requests.index[is_other][: SIZE // 3]]
+        return domain(requests["text"][rows], subject[rows] == name)
+
+    pairs = {"CLINC's subjects": (subjects((place < 10) & is_even), subjects((place >= 5) & ~is_even))}
+    is_other = subject.isin(["small_talk", "meta", "utility"])
+    for one, other in permutations(["banking", "credit_cards", "work", "travel"], 2):
+        pairs[f"CLINC, {one} to {other}"] = (
+            against_others(one, is_other & is_even),
+            against_others(other, is_other & ~is_even),
         )
-        for task in ("irony", "hate")
+    return pairs
+
+
+def development_pairs(data: Path) -> dict[str, Pair]:
+    """Shifts on which to choose constants. No benchmark reports them."""
+    stories = sample(data, "reuters_time").sort_values("time")
+    stories = stories.assign(text=stories["text"].str[:300])
+    early, late = (domain(rows["text"], rows["label"]) for rows in (stories[:2000], stories[-2000:]))
+    english = sample(data, "sib200_lang").query("lang.str.startswith('eng')")
+    pairs = _subject_pairs(data) | {
+        "Reuters": (early, late),
+        "Irony": tweeteval_pair(data, "irony"),
+        "Three sentiments": tweeteval_pair(data, "sentiment", "val"),
     }
+    sets = {name: pairs[name][0] for name in ("CLINC's subjects", "Reuters", "Irony", "Three sentiments")}
+    sets["SIB-200"] = domain(english["text"], english["label"])
+    for name, table in sets.items():
+        pairs |= {f"{name}, mix {seed}": with_other_mix(table, seed) for seed in range(2)}
+    for name in ("CLINC's subjects", "Reuters", "SIB-200"):
+        reference, current = sets[name][::2], sets[name][1::2]
+        for hidden in sets[name]["label"].value_counts().index[1:3]:
+            pairs[f"{name}, {hidden} new"] = (reference[reference["label"] != hidden], current)
+    return pairs
 
 
 def task_between(reference: pd.DataFrame, current: pd.DataFrame, precision: str | None = None) -> Task:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from itertools import permutations
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,27 +10,43 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import other_pairs, sentiment_domains, task_between
+from domains import (
+    Pair,
+    event_domains,
+    intent_pairs,
+    pairs_of,
+    sentiment_domains,
+    task_between,
+    tweeteval_pair,
+    with_other_mix,
+)
 from harness import ALPHA, PERMUTATIONS, RESULTS, kept
 from numpy.typing import NDArray
 
 from shift140.advice.harm import assess_harm, calibrated_predictions
 from shift140.advice.label_free import (
-    LEAST_OVERLAP,
     LabelFreeEstimate,
     Predictions,
     label_free_estimate,
-    overlap,
+    measure_support,
     second_opinion,
     second_probe_agreement,
 )
 from shift140.advice.rows import cross_val_probabilities
 from shift140.detect.intervals import prediction_powered_share, wilson_interval
-from shift140.encode.encoder import view_of
+from shift140.encode.encoder import View, view_of
 from shift140.encode.readout import SECOND_MODEL
 from shift140.encode.stored import Encoding
 
-DRAWS, LABELS, COVERAGE = 200, (20, 50, 200), 0.9
+DRAWS = 200  # of the labelled rows
+LABELS = (20, 50, 200)
+FEW_LABELS = 30  # that are to tell two readings apart
+FAR_APART = 0.2  # for readings to count as different
+
+
+@cache
+def second_view() -> View:
+    return view_of(Encoding(SECOND_MODEL).open())
 
 
 def with_few_labels(current: Predictions, guesses: NDArray[Any], count: int) -> dict[str, float]:
@@ -44,52 +60,67 @@ def with_few_labels(current: Predictions, guesses: NDArray[Any], count: int) -> 
     return dict(zip(("held", "width", "width alone"), np.mean(found, axis=0), strict=True))
 
 
+def names_true_reading(second: Predictions, proxy: NDArray[Any], estimate: LabelFreeEstimate) -> float | None:
+    """How often a few random labels favour the reading that is nearest the truth; None if the readings are close."""
+    accuracies = np.array(list(estimate.readings().values()))
+    if np.ptp(accuracies) < FAR_APART:
+        return None
+    rng = np.random.default_rng(0)
+    truest = abs(accuracies - second.accuracy).argmin()
+    picks = []
+    for is_known in rng.random((DRAWS, len(second.rows))).argsort(axis=1) < FEW_LABELS:
+        share = prediction_powered_share(second.is_right, is_known, proxy, second.rows.clusters)[0]
+        picks.append(abs(accuracies - share).argmin())
+    return float(np.mean(np.array(picks) == truest))
+
+
 def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     """The truth for one pair, our guess's parts, and the baselines from the same probe."""
     task = task_between(reference, current)
     raw = cross_val_probabilities(task)
     first, second = calibrated_predictions(task, *raw)
-    support = second_probe_agreement(task, view_of(Encoding(SECOND_MODEL).open()).embed, first, second)
-    opinion = second_opinion(first, support)
-    accuracy, found = first.is_right.mean(), label_free_estimate(first, second, opinion)
+    agreements = second_probe_agreement(task, second_view().embed, first, second)
+    opinion = second_opinion(first, agreements)
+    support = measure_support(task.reference, task.current)
+    found = label_free_estimate(first, second, support, opinion)
+    shares = [np.bincount(side.predicted, minlength=task.n_known) / len(side.rows) for side in (first, second)]
     return {
-        "truth": second.is_right.mean(),
-        "overlap": overlap(task.reference, task.current),
+        "truth": second.accuracy,
+        "overlap": support.overlap,
+        "moved": float(abs(shares[0] - shares[1]).sum() / 2),
         "guess": asdict(found),
         "baselines": {
-            "Assume no change": accuracy,
+            "Assume no change": first.accuracy,
             "Mean confidence": raw[1].max(axis=1).mean(),
-            "Difference of confidences": accuracy + second.confidence.mean() - first.confidence.mean(),
+            "Difference of confidences": first.accuracy + second.confidence.mean() - first.confidence.mean(),
             "Thresholded confidence": found.estimates[0],
             "Neighbours' agreement": found.estimates[1],
             "Second opinion": opinion,
+            "Optimal transport": found.transported,
         },
-        "labelled": {count: with_few_labels(second, support[1], count) for count in LABELS},
+        "labelled": {count: with_few_labels(second, agreements[1], count) for count in LABELS},
+        "settled": names_true_reading(second, agreements[1], found),
     }
 
 
-def least_allowance(pairs: list[dict[str, Any]]) -> float:
-    """The least allowance whose range holds the truth for nine in ten of the pairs that are not declined."""
-    answered = [
-        (LabelFreeEstimate(**pair["guess"]), pair["truth"]) for pair in pairs if pair["overlap"] >= LEAST_OVERLAP
-    ]
-    for allowance in np.arange(0, 0.3, 0.005):
-        ranges = [(*found.bounds(allowance)[1:], truth) for found, truth in answered]
-        if np.mean([low <= truth <= high for low, high, truth in ranges]) >= COVERAGE:
-            break
-    return round(float(allowance), 3)
-
-
-def ranges(pairs: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Each pair's estimate and range, with an allowance that was set without either of its domains."""
-    domains = {name: set(name.split(" to ")) for name in pairs}
-    bounds = {
-        name: LabelFreeEstimate(**pair["guess"]).bounds(
-            least_allowance([pairs[other] for other in pairs if not domains[other] & domains[name]])
-        )
-        for name, pair in pairs.items()
+def tasks(data: Path) -> dict[str, dict[str, Pair]]:
+    """Each task's pairs: real shifts, and halves of one set that differ only in their mix of classes."""
+    sentiment, events = sentiment_domains(data), event_domains(data)
+    intents = {f"{name}, draw {seed}": pair for seed in range(2) for name, pair in intent_pairs(data, seed).items()}
+    hate = tweeteval_pair(data, "hate")
+    shifted = {"Sentiment": pairs_of(sentiment), "Events": pairs_of(events), "Intents": intents, "Hate": {"Hate": hate}}
+    sets = {
+        "Sentiment": sentiment,
+        "Events": events,
+        "Intents": {name: reference for name, (reference, _) in intents.items()},
+        "Hate": {"Training": hate[0], "Test": hate[1]},
     }
-    return {"allowance": least_allowance(list(pairs.values())), "bounds": bounds}
+    return shifted | {
+        f"{task}, another mix": {
+            f"{name}, mix {seed}": with_other_mix(table, seed) for name, table in tables.items() for seed in range(2)
+        }
+        for task, tables in sets.items()
+    }
 
 
 def planted(domains: dict[str, pd.DataFrame]) -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -129,17 +160,15 @@ def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
 ) -> None:
-    """Print each estimate's mean error, and the table of kinds."""
-    domains, path = sentiment_domains(data), out / "harm.json"
-    names = {f"{first} to {second}": (domains[first], domains[second]) for first, second in permutations(domains, 2)}
-    pairs = kept(path, "pairs", lambda: {name: measure(*pair) for name, pair in names.items()})
-    kept(path, "other tasks", lambda: {name: measure(*pair) for name, pair in other_pairs(data).items()})
-    bounds = kept(path, "ranges", partial(ranges, pairs))["bounds"]
-    alone = {name: pair | {"guess": pair["guess"] | {"opinion": None}} for name, pair in pairs.items()}
-    kept(path, "ranges alone", partial(ranges, alone))
-    estimates = pd.DataFrame({name: pair["baselines"] | {"shift140": bounds[name][0]} for name, pair in pairs.items()})
-    errors = 100 * (estimates - [pair["truth"] for pair in pairs.values()]).abs()
-    print(errors.agg(["mean", "max"], axis=1).to_markdown(floatfmt=".1f"), end="\n\n")
+    """Print how often the range holds the truth, and the table of kinds."""
+    path = out / "harm.json"
+    for task, pairs in tasks(data).items():
+        found = kept(path, f"tasks/{task}", lambda pairs=pairs: {name: measure(*pairs[name]) for name in pairs})
+        bounds = np.array([LabelFreeEstimate(**pair["guess"]).bounds() for pair in found.values()])
+        truth = np.array([pair["truth"] for pair in found.values()])
+        n_held = np.sum((bounds[:, 1] <= truth) & (truth <= bounds[:, 2]))
+        print(f"{task}: holds {n_held} of {len(truth)}, {100 * np.mean(bounds[:, 2] - bounds[:, 1]):.0f} points wide")
+    domains = sentiment_domains(data)
     print(pd.DataFrame(kept(path, "kinds", partial(kinds, domains))).T.to_markdown(floatfmt=".2f"))
 
 

@@ -187,7 +187,7 @@ def test_max_drop_is_a_share_or_points(run):
 )
 def test_a_gate_without_the_labels_that_it_needs_is_an_error(run, options, cause):
     status, _, errors = run(table(reviews(60, 1)), sentences(10, 2), *options)
-    assert (status, "could never trip" in errors, cause in errors) == (2, True, True)
+    assert (status, "cannot pass" in errors, cause in errors) == (2, True, True)
 
 
 def test_statistics_and_routine_warnings_wait_for_verbose(run):

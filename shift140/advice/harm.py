@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['FEWEST_ROWS', 'why_no_model', 'too_few_examples', 'weak_model_notes', 'label_notes', 'ClassShare', 'ShiftKinds',
-           'Harm', 'bonferroni_corrected', 'harm_from_labels', 'Evaluation', 'calibrated_predictions', 'assess_harm',
-           'attribute_loss']
+           'Reading', 'Harm', 'bonferroni_corrected', 'harm_from_labels', 'labels_to_settle', 'Evaluation',
+           'calibrated_predictions', 'assess_harm', 'attribute_loss']
 
 # %% ../../nbs/advice/harm.ipynb #1b484b1a
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import Any, Literal
 
 import numpy as np
@@ -19,10 +20,12 @@ from numpy.typing import NDArray
 from . import diagnosis
 from shift140.advice.label_free import (
     LEAST_OVERLAP,
+    LabelFreeEstimate,
     Predictions,
+    ReadingName,
     calibrate,
     label_free_estimate,
-    overlap,
+    measure_support,
     second_opinion,
     second_probe_agreement,
 )
@@ -106,6 +109,14 @@ class ShiftKinds:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """One way to read the unlabelled rows, and the accuracy if it is true."""
+
+    name: ReadingName
+    accuracy: float
+
+
+@dataclass(frozen=True)
 class Harm:
     """A model's accuracy on each side. Where there is none for the current set, `reason` says why."""
 
@@ -117,6 +128,9 @@ class Harm:
     largest_drop: float | None = None  # that the intervals allow
     method: Literal["measured", "prediction-powered", "label-free"] | None = None
     second_opinion: float | None = None  # the label-free estimate from a second encoder
+    predicted_shares: list[ClassShare] = field(default_factory=list)  # those that moved most come first
+    readings: list[Reading] = field(default_factory=list)  # none unless they differ by much
+    reading: ReadingName | None = None  # the one that the labels favour
     kinds: ShiftKinds | None = None
     reason: Note | None = None
     labelled: int = 0
@@ -153,6 +167,13 @@ _MIN_SCORED = 10  # below this an interval says almost nothing
 _NOT_RANDOM = 0.001  # a p-value, small since the warning casts doubt on the whole estimate
 
 
+def _class_shares(classes: list[str], reference: NDArray[np.intp], current: NDArray[np.intp]) -> list[ClassShare]:
+    """Each class's share of two lists of class numbers. Those that moved most come first."""
+    before, now = (np.bincount(side, minlength=len(classes)) / len(side) for side in (reference, current))
+    most_moved = np.argsort(-abs(now - before), kind="stable")
+    return [ClassShare(classes[at], float(before[at]), float(now[at])) for at in most_moved]
+
+
 def _one_per_cluster(predictions: Predictions) -> Predictions:
     return predictions[np.unique(predictions.rows.clusters, return_index=True)[1]]
 
@@ -160,6 +181,56 @@ def _one_per_cluster(predictions: Predictions) -> Predictions:
 def _scored_if_enough(current: Predictions) -> Predictions | None:
     scored = current[current.rows.is_scored]
     return scored if current.rows.is_scored.all() or scored.rows.n_clusters >= _MIN_SCORED else None
+
+
+def harm_from_labels(
+    task: Task, reference: Predictions, current: Predictions, proxy: NDArray[Any] | None = None
+) -> tuple[Harm, list[Note]]:
+    """The accuracy that the labels show, and any warnings. `proxy` guesses which current predictions are right."""
+    is_scored = current.rows.is_scored
+    scored = _scored_if_enough(current)
+    harm = Harm(
+        reference.accuracy,
+        predicted_shares=_class_shares(task.classes, reference.predicted, current.predicted),
+        labelled=int(is_scored.sum()),
+        classes=diagnosis.accuracy_by_class(task.classes, reference, scored),
+        confusions=diagnosis.top_confusions(task.classes, scored) if scored else [],
+        reference_macro_f1=diagnosis.macro_f1(task.classes, reference),
+        current_macro_f1=diagnosis.macro_f1(task.classes, scored) if scored else None,
+    )
+    if not scored:
+        return replace(harm, reason=Note("few random labels", rows=harm.labelled, needed=_MIN_SCORED)), []
+    if is_scored.all():
+        return _with_estimate(replace(harm, method="measured"), reference, *current.accuracy_interval()), []
+
+    labelled, others = _one_per_cluster(scored), _one_per_cluster(current[~is_scored])
+    is_random = scipy.stats.mannwhitneyu(labelled.confidence, others.confidence).pvalue >= _NOT_RANDOM
+    harm = _with_estimate(replace(harm, method="prediction-powered"), reference, *current.accuracy_interval(proxy))
+    return harm, [] if is_random else [Note("labels not random")]
+
+# %% ../../nbs/advice/harm.ipynb #c1012cef
+_DISTINCT_READINGS = 0.05  # a reading that is nearer than this to the first is not named
+_NINE_IN_TEN = 1.28  # the normal quantile
+_FEWEST_TO_SETTLE = 30  # labels; fewer would pick a reading, and leave a very wide interval
+
+
+def _with_readings(harm: Harm, estimate: LabelFreeEstimate) -> Harm:
+    first, *others = (Reading(*each) for each in estimate.readings().items())
+    distinct = [each for each in others if first.accuracy - each.accuracy >= _DISTINCT_READINGS]
+    if not distinct:
+        return harm
+    harm = replace(harm, readings=[first, *distinct])
+    measured = harm.current_accuracy
+    if harm.method == "label-free" or measured is None:
+        return harm
+    return replace(harm, reading=min(harm.readings, key=lambda each: abs(each.accuracy - measured)).name)
+
+
+def labels_to_settle(readings: Sequence[Reading]) -> int:
+    """About how many random labels would tell the highest reading from the lowest, to the next ten."""
+    accuracies = [each.accuracy for each in readings]
+    needed = (_NINE_IN_TEN / (max(accuracies) - min(accuracies))) ** 2
+    return max(_FEWEST_TO_SETTLE, 10 * ceil(needed / 10))
 
 
 def _try_second_probe(
@@ -172,48 +243,32 @@ def _try_second_probe(
         return None, [Note("no second encoder", cause=str(error))]
 
 
-def harm_from_labels(
-    task: Task, reference: Predictions, current: Predictions, second_embed: Embed | None = None
+def _harm_with_unlabelled_rows(
+    task: Task, reference: Predictions, current: Predictions, second_embed: Embed | None
 ) -> tuple[Harm, list[Note]]:
-    """The accuracy that the labels show, and any warnings. `second_embed` is called only if some rows have none."""
-    is_scored = current.rows.is_scored
-    scored = _scored_if_enough(current)
-    harm = Harm(
-        reference.accuracy,
-        labelled=int(is_scored.sum()),
-        classes=diagnosis.accuracy_by_class(task.classes, reference, scored),
-        confusions=diagnosis.top_confusions(task.classes, scored) if scored else [],
-        reference_macro_f1=diagnosis.macro_f1(task.classes, reference),
-        current_macro_f1=diagnosis.macro_f1(task.classes, scored) if scored else None,
-    )
-    if not scored:
-        return replace(harm, reason=Note("few random labels", rows=harm.labelled, needed=_MIN_SCORED)), []
-    if is_scored.all():
-        return _with_estimate(replace(harm, method="measured"), reference, *current.accuracy_interval()), []
-
-    agreements, notes = _try_second_probe(task, reference, current, second_embed)
-    interval = current.accuracy_interval(agreements[1] if agreements else None)
-    labelled, others = _one_per_cluster(scored), _one_per_cluster(current[~is_scored])
-    if scipy.stats.mannwhitneyu(labelled.confidence, others.confidence).pvalue < _NOT_RANDOM:
-        notes.append(Note("labels not random"))
-    return _with_estimate(replace(harm, method="prediction-powered"), reference, *interval), notes
-
-# %% ../../nbs/advice/harm.ipynb #c1012cef
-def _harm_without_labels(
-    harm: Harm, task: Task, reference: Predictions, current: Predictions, second_embed: Embed | None
-) -> tuple[Harm, list[Note]]:
-    notes = [harm.reason] if harm.reason and harm.labelled else []  # say why the few labels went unused
+    support = measure_support(reference.rows, current.rows)
+    no_guess = None
     if current.rows.n_clusters < FEWEST_ROWS:
-        return replace(harm, reason=Note("few current rows", needed=FEWEST_ROWS)), notes
-    share = overlap(reference.rows, current.rows)
-    if share < LEAST_OVERLAP:
-        return replace(harm, reason=Note("little overlap", share=share)), notes
-    agreements, encoder_notes = _try_second_probe(task, reference, current, second_embed)
+        no_guess = Note("few current rows", needed=FEWEST_ROWS)
+    elif support.overlap < LEAST_OVERLAP:
+        no_guess = Note("little overlap", share=support.overlap)
+    has_labels = _scored_if_enough(current) is not None
+    is_wanted = has_labels or not no_guess
+    agreements, encoder_notes = _try_second_probe(task, reference, current, second_embed if is_wanted else None)
+
+    harm, notes = harm_from_labels(task, reference, current, agreements[1] if agreements else None)
+    if harm.reason and harm.labelled:  # say why the few labels went unused
+        notes.append(harm.reason)
+    notes += encoder_notes
+    if no_guess:
+        return harm if has_labels else replace(harm, reason=no_guess), notes
+
     opinion = second_opinion(reference, agreements) if agreements else None
-    harm = replace(harm, reason=None, method="label-free", second_opinion=opinion)
-    return _with_estimate(
-        harm, reference, *label_free_estimate(reference, current, opinion).bounds()
-    ), notes + encoder_notes
+    estimate = label_free_estimate(reference, current, support, opinion)
+    if not has_labels:
+        harm = replace(harm, reason=None, method="label-free", second_opinion=opinion)
+        harm = _with_estimate(harm, reference, *estimate.bounds())
+    return _with_readings(harm, estimate), notes
 
 # %% ../../nbs/advice/harm.ipynb #433e3512
 @dataclass(frozen=True)
@@ -240,13 +295,10 @@ def _shift_kinds(
     classes: list[str], reference: Predictions, scored: Predictions, permutations: int, seed: int
 ) -> ShiftKinds:
     rng = np.random.default_rng(seed)
-    before = np.bincount(reference.rows.labels, minlength=len(classes)) / len(reference.rows)
-    now = np.bincount(scored.rows.labels, minlength=len(classes)) / len(scored.rows)
-    most_moved = np.argsort(-abs(now - before), kind="stable")
     return ShiftKinds(
         diagnosis.label_shift_p_value(reference.rows, scored.rows, len(classes), permutations, rng),
         diagnosis.concept_shift_p_value(_one_per_cluster(reference), _one_per_cluster(scored), permutations, rng),
-        [ClassShare(classes[at], float(before[at]), float(now[at])) for at in most_moved],
+        _class_shares(classes, reference.rows.labels, scored.rows.labels),
     )
 
 
@@ -259,10 +311,13 @@ def assess_harm(
     second_embed: Embed | None = None,
 ) -> tuple[Harm, list[Note]]:
     """The current accuracy and the kinds of shift, or a label-free estimate if there are too few labels."""
-    harm, notes = harm_from_labels(task, reference, current, second_embed)
+    if current.rows.is_scored.all():
+        harm, notes = harm_from_labels(task, reference, current)
+    else:
+        harm, notes = _harm_with_unlabelled_rows(task, reference, current, second_embed)
     scored = _scored_if_enough(current)
     if not scored:
-        return _harm_without_labels(harm, task, reference, current, second_embed)
+        return harm, notes
     return replace(harm, kinds=_shift_kinds(task.classes, reference, scored, permutations, seed)), notes
 
 # %% ../../nbs/advice/harm.ipynb #e3cb02eb

@@ -17,6 +17,7 @@ import scipy
 from numpy.typing import NDArray
 from scipy import special
 
+from .adaptation import LIGHT_WEIGHT, MIN_CLASS_ROWS, adapt
 from .label_free import fit_inverse_temperature, temperature_scaled
 from .rows import FOLDS, Rows, Task, class_prior_weights, stratified_group_folds
 from ..support.parallel import run_in_parallel
@@ -32,11 +33,12 @@ class Table:
     folds: NDArray[np.intp]
     n_classes: int
     weights: NDArray[np.float64]  # that restore the class priors when a fold is left out
+    guesses: NDArray[np.intp]  # each current row's class by the plain probe and the adapted one, or -1
     views: Sequence[NDArray[Any]] = ()
 
     def __getitem__(self, at: Any) -> "Table":
-        views = [vectors[at] for vectors in self.views]
-        return Table(self.rows[at], self.is_current[at], self.folds[at], self.n_classes, self.weights[at], views)
+        parts = {name: getattr(self, name)[at] for name in ("rows", "is_current", "folds", "weights", "guesses")}
+        return replace(self, **parts, views=[vectors[at] for vectors in self.views])
 
     @property
     def is_labelled_current(self) -> NDArray[np.bool_]:
@@ -59,12 +61,17 @@ def make_table(task: Task) -> Table:
     """The task's rows, with no view yet. The folds are stratified by side, by whether a row is scored, and by class."""
     rows, is_current = task.pooled()
     strata = (2 * is_current + rows.is_scored) * (len(task.classes) + 1) + rows.labels
-    return Table(rows, is_current, stratified_group_folds(strata, rows.clusters), len(task.classes), np.ones(len(rows)))
+    folds = stratified_group_folds(strata, rows.clusters)
+    return Table(rows, is_current, folds, len(task.classes), np.ones(len(rows)), np.full((len(rows), 2), -1))
 
 # %% ../../nbs/advice/stacking.ipynb #2b0947a7
 _LIGHT_REFERENCE = 0.2  # the total weight of the down-weighted reference, for each current label
 _MAX_PSEUDO_WEIGHT = 1000  # of all pseudo-labelled rows together, so that they do not drown the labels
 _LOG_FLOOR = -30  # stands for the log probability of a class that a model never saw
+
+
+def _inverse_penalty(table: Table) -> float:
+    return min(10, table.n_classes / 2)
 
 
 def _fit_weighted_probe(table: Table, vectors: NDArray[Any], labels: NDArray[Any], reference_weight: float) -> Probe:
@@ -75,16 +82,43 @@ def _fit_weighted_probe(table: Table, vectors: NDArray[Any], labels: NDArray[Any
         [reference_weight, min(1, _MAX_PSEUDO_WEIGHT / max(1, is_pseudo.sum())), np.sqrt(ratio)],
         default=np.sqrt(ratio) + reference_weight * ratio,
     )
-    return fit_probe(vectors, labels, table.n_classes, weights * table.weights, c=min(10, table.n_classes / 2))
+    return fit_probe(vectors, labels, table.n_classes, weights * table.weights, c=_inverse_penalty(table))
+
+
+def _with_guesses(table: Table) -> Table:
+    """The table with the guesses of `adapt`, which sees all the views and no current label."""
+    vectors = np.hstack([view / np.sqrt(view.var(axis=0).sum() or 1) for view in table.views])
+    is_reference = ~table.is_current
+    labels, is_held_out = table.rows.labels[is_reference], table.folds[is_reference] == 0
+    found = adapt(vectors[is_reference], labels, is_held_out, vectors[table.is_current], _inverse_penalty(table))
+    guesses = np.full_like(table.guesses, -1)
+    if found:
+        guesses[table.is_current] = np.column_stack([found.plain, found.adapted])
+    return replace(table, guesses=guesses)
+
+
+def _prefers_adapted(table: Table) -> bool:
+    """Whether there are adapted guesses, and they match the current labels at least as often as the plain ones."""
+    labelled = table[table.is_labelled_current]
+    n_plain, n_adapted = np.sum(labelled.guesses == labelled.rows.labels[:, None], axis=0)
+    return bool(np.any(table.guesses >= 0) and n_adapted >= n_plain)
 
 
 def _fit_base_models(table: Table, fold: int) -> list[list[Probe]]:
-    """For each view, a probe for each reference weight, fitted without a fold."""
-    n_labels = table.is_labelled_current.sum()
-    weights = [1, min(1, _LIGHT_REFERENCE * n_labels / np.sum(~table.is_current))] if n_labels else [1]
+    """For each view, a probe that follows the reference and one that follows the current labels, without a fold."""
     train = table.without_fold(fold)
-    train = train[train.rows.is_labelled]
-    return [[_fit_weighted_probe(train, view, train.rows.labels, weight) for weight in weights] for view in train.views]
+    labelled = train[train.rows.is_labelled]
+    if _prefers_adapted(train):
+        labels = np.where(train.rows.is_labelled, train.rows.labels, train.guesses[:, 1])
+        models = [[_fit_weighted_probe(train, view, labels, LIGHT_WEIGHT)] for view in train.views]
+    else:
+        models = [[_fit_weighted_probe(labelled, view, labelled.rows.labels, 1)] for view in labelled.views]
+    n_labels = table.is_labelled_current.sum()
+    if n_labels:
+        light = min(1, _LIGHT_REFERENCE * n_labels / np.sum(~table.is_current))
+        for probes, view in zip(models, labelled.views, strict=True):
+            probes.append(_fit_weighted_probe(labelled, view, labelled.rows.labels, light))
+    return models
 
 
 def _log_probabilities(models: list[list[Probe]], table: Table) -> NDArray[np.float64]:
@@ -152,7 +186,6 @@ def _fit_student(table: Table, models: list[list[Probe]], stack: NDArray[Any]) -
     return Student(shares / shares.sum(), Probe(head.weights * scales[:, None], head.bias))
 
 # %% ../../nbs/advice/stacking.ipynb #26cf2987
-_MIN_LABELS_TO_SELF_TRAIN = 20  # in the median class; with fewer, the student memorises its pseudo-labels
 _CALIBRATION_PRIOR = 10  # the reference counts for little here, since a model is usually right more often on it
 
 
@@ -162,6 +195,7 @@ class Ensemble:
 
     student: Student
     out_of_fold: NDArray[np.float64]
+    is_adapted: bool
 
 
 def _calibrate(student: Student, out_of_fold: NDArray[np.float64], table: Table) -> Ensemble:
@@ -169,11 +203,13 @@ def _calibrate(student: Student, out_of_fold: NDArray[np.float64], table: Table)
     weights = _validation_weights(table, _CALIBRATION_PRIOR) * (out_of_fold[np.arange(len(labels)), labels] > 0)
     inverse_temperature = fit_inverse_temperature(out_of_fold, labels, weights) if weights.any() else 1
     head = Probe(inverse_temperature * student.head.weights, inverse_temperature * student.head.bias)
-    return Ensemble(replace(student, head=head), temperature_scaled(out_of_fold, inverse_temperature))
+    calibrated = temperature_scaled(out_of_fold, inverse_temperature)
+    return Ensemble(replace(student, head=head), calibrated, _prefers_adapted(table))
 
 
 def fit_ensemble(table: Table) -> Ensemble:
     """Stack, self-train and calibrate on a whole table, and cross-validate the result."""
+    table = _with_guesses(table)
     folds = range(FOLDS + 1)  # the last has no rows, so leaving it out gives the final model
     models = run_in_parallel({fold: partial(_fit_base_models, table, fold) for fold in folds})
 
@@ -185,7 +221,7 @@ def fit_ensemble(table: Table) -> Ensemble:
         log_probabilities[:, :, is_in_fold] = _log_probabilities(models[fold], validation[is_in_fold])
 
     class_sizes = np.bincount(table.rows.labels[table.rows.is_labelled])
-    train = table if np.median(class_sizes) >= _MIN_LABELS_TO_SELF_TRAIN else table[table.rows.is_labelled]
+    train = table if np.median(class_sizes) >= MIN_CLASS_ROWS else table[table.rows.is_labelled]
 
     def fit_without(fold: int) -> Student:
         is_disjoint = validation.rows.is_disjoint_from(table.rows[table.folds == fold])

@@ -197,6 +197,5 @@ def enforce_gates(gates: Collection[str], result: "Result") -> None:
     for each in assessment.not_examined:
         if each.kind in named or (ANY in named and each.is_essential):
             raise InputError(
-                f"The data were not examined for {each.kind}, so --fail-on could never trip on it. "
-                + note_text(each.reason)
+                f"The data were not examined for {each.kind}, so --fail-on cannot pass them. " + note_text(each.reason)
             )

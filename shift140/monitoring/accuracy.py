@@ -21,7 +21,7 @@ from shift140.advice.label_free import (
     agreement_with,
     fit_inverse_temperature,
     label_free_estimate,
-    overlap,
+    measure_support,
     second_opinion,
     temperature_scaled,
 )
@@ -112,7 +112,10 @@ def estimator_for(reference: StreamRows, outputs: list[str]) -> Estimator:
         known = now.is_right[now.rows.is_scored]
         if len(known) >= max(_FEWEST_LABELS, len(window) / 2):
             return Accuracy(float(known.mean()), *wilson_interval(float(known.mean()), len(known), np.inf), "measured")
-        if len(window) < FEWEST_ROWS or overlap(rows, now.rows) < LEAST_OVERLAP:
+        if len(window) < FEWEST_ROWS:
+            return None
+        support = measure_support(rows, now.rows)
+        if support.overlap < LEAST_OVERLAP:
             return None
         opinion = None
         if second:
@@ -120,8 +123,7 @@ def estimator_for(reference: StreamRows, outputs: list[str]) -> Estimator:
             opinion = second_opinion(
                 before, [agreement_with(second_held, before), agreement_with(second_model(window), now)]
             )
-        return Accuracy(
-            *replace(label_free_estimate(before, now, opinion), apart=max(0, 2 * auc - 1)).bounds(), "label-free"
-        )
+        guess = replace(label_free_estimate(before, now, support, opinion), apart=max(0, 2 * auc - 1))
+        return Accuracy(*guess.bounds(), "label-free")
 
     return Estimator(estimate, float(before.is_right.mean()), label_notes(task, before, bool(outputs), classes) + notes)

@@ -97,7 +97,9 @@ def _harm_sentence(audit: Audit) -> str:
     harmed = [(pair, pair.findings.harm) for pair in audit.pairs if pair.findings and is_harmed(pair.findings)]
     (first, harm), *others = sorted(harmed, key=lambda each: _accuracy_drop(each[1]), reverse=True)
     assert harm
-    now = f"{'by our guess ' if harm.method == 'label-free' else ''}{harm.current_accuracy:.0%} of {first.current}"
+    now = f"{harm.current_accuracy:.0%} of {first.current}"
+    if harm.method == "label-free":
+        now = f"by our guess {harm.low:.0%} to {harm.high:.0%} of {first.current}"
     text = f"a model of {first.reference} gets {harm.reference_accuracy:.0%} of its held-out rows right, and {now}"
     return _with_others(text, others, "a fall")
 

@@ -12,10 +12,17 @@ from .changes import change_name, excerpt, row_name, share_texts
 from .check import auc_text
 from .document import Block, Cell, Document, Picture, Section, Table
 from .wording import note_text, percent, pluralise, time_text
-from ..results.monitor import Alarm, Timeline, Window
+from ..results.monitor import Accuracy, Alarm, Timeline, Window
 from ..results.outcomes import Assessment, Kind
 
 # %% ../../nbs/render/monitor.ipynb #95f4f4c1
+def _accuracy_text(accuracy: Accuracy) -> str:
+    """A guess is given as its range alone, whose middle may be true under no reading."""
+    if accuracy.method == "label-free":
+        return f"{accuracy.low:.0%} to {accuracy.high:.0%}"
+    return f"about {accuracy.estimate:.0%}"
+
+
 def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
     window = windows[alarm.window]
     when = f"Alarm in the window from {time_text(window.start)}"
@@ -26,7 +33,7 @@ def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
         what = f"no one kind of text accounts for it, so the report shows the {change_name(first)}"
     else:
         what = f"{change_name(first)} went from {percent(first.reference)} to {percent(first.current)} of the rows"
-    accuracy = f" The model gets about {window.accuracy.estimate:.0%} of that window right." if window.accuracy else ""
+    accuracy = f" The model gets {_accuracy_text(window.accuracy)} of that window right." if window.accuracy else ""
     return f"{when}: {what}.{accuracy}"
 
 
@@ -128,7 +135,7 @@ def _alarm_section(key: str, alarm: Alarm, windows: list[Window]) -> Section:
 def _window_row(window: Window) -> list[str | Cell]:
     outcome = Cell("alarm", "red") if window.alarm else Cell(window.status)
     p_value = "" if window.p_value is None else f"{window.p_value:.2g}"
-    accuracy = f"{window.accuracy.estimate:.0%} ({window.accuracy.method})" if window.accuracy else ""
+    accuracy = f"{_accuracy_text(window.accuracy)} ({window.accuracy.method})" if window.accuracy else ""
     return [time_text(window.start), f"{window.rows:,}", auc_text(window.effect), p_value, outcome, accuracy]
 
 

@@ -7,8 +7,9 @@ __all__ = ['NOTICEABLE', 'problem_phrases', 'summary']
 
 # %% ../../nbs/render/summary.ipynb #67c47f50
 from ..advice.choice import Advice
+from ..advice.harm import labels_to_settle
 from ..explain.changes import Change
-from .advice import model_choice
+from .advice import model_choice, reading_clauses
 from .changes import change_name, quoted_words, row_name
 from .wording import join_and, percent, quoted_name
 from shift140.results.check import (
@@ -20,6 +21,7 @@ from shift140.results.check import (
     is_harmed,
     is_harmless,
     leaked_shares,
+    may_be_harmed,
     rows_to_settle,
 )
 from ..results.outcomes import MANY, Kind
@@ -119,10 +121,15 @@ def _accuracy(findings: Findings) -> str | None:
     move = f"it goes {before} to {harm.current_accuracy:.0%}"
     if harm.method == "label-free":
         outcome = "probably gets worse" if harm.change == "lower" else "may or may not be hurt"
+        if harm.readings:
+            either = ", or ".join(reading_clauses(harm).values())
+            return f"{model} {outcome}: it goes {before} to {bounds}, since either {either}"
         return f"{model} {outcome}: without enough current labels, our guess is that it goes {before} to {bounds}"
     if is_harmless(findings):
         return f"{model} is {'hardly' if harm.change == 'lower' else 'not'} hurt: {move}"
     if harm.change == "lower":
+        if may_be_harmed(findings):
+            return f"{model} gets worse, perhaps by much: it goes {before} to {bounds}"
         return f"{model} gets {'' if is_harmed(findings) else 'slightly '}worse: {move}"
     if findings.is_model_weak:
         return f"{model} is too weak to show whether it hurts: {move}"
@@ -159,11 +166,13 @@ def problem_phrases(findings: Findings) -> dict[str, str]:
 
 # %% ../../nbs/render/summary.ipynb #2c84739e
 def _advised_action(advice: Advice) -> str:
-    if not advice.chosen:
+    if not advice.expected:
         return "mend the labels, since no model can be fitted to them"
     start = model_choice(advice)
+    rows = "the rows of to_label.csv" if advice.to_label else "more rows"
+    if not advice.chosen:
+        return f"{start}, so label {rows} first"
     if advice.reason:
-        rows = "the rows of to_label.csv" if advice.to_label else "more rows"
         return f"{start} for now, and label {rows} to judge it"
     baseline = advice.remedies[0]
     saved = advice.saved
@@ -185,6 +194,8 @@ def _action_without_shift(findings: Findings) -> str:
     if findings.is_model_weak or (findings.harm and findings.harm.reason):
         return "check the labels and the model, since the accuracy could not be judged"
     has_fallen = findings.harm is not None and findings.harm.change == "lower"
+    if has_fallen and may_be_harmed(findings):
+        return "label more current rows to learn how large the loss is"
     return "nothing needs doing" + (", unless so small a loss matters" if has_fallen else " about shift")
 
 
@@ -195,7 +206,7 @@ def _action_after_shift(findings: Findings) -> str:
         return "keep the model; it needs no retraining for this"
     if kind == "repeat":
         return "find where the repeated text comes from, and filter it out if it does not belong"
-    if harm and harm.change == "lower":
+    if harm and harm.change == "lower" and not may_be_harmed(findings):
         return 'if so small a loss matters, retrain with the command "shift140 advise"'
     if findings.is_model_weak:
         if findings.settings.judged == "probe":
@@ -217,6 +228,10 @@ def _action(findings: Findings, grave: set[Kind]) -> str:
         return "take the shared rows out of the reference before you train on it, or they will flatter the test score"
     if findings.advice:
         return _advised_action(findings.advice)
+    harm = findings.harm
+    if harm and harm.readings and not harm.reading:
+        count = labels_to_settle(harm.readings)
+        return f'label about {count:,} random current rows to learn which; "shift140 advise" picks rows and retrains'
     if findings.formatting_only:
         return "find the step that formats the two sets differently, and make them alike"
     if grave:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MANY_REPEATS', 'MANY_UNREAD', 'Side', 'Coverage', 'Settings', 'Findings', 'withheld', 'leaked_shares', 'is_harmed',
-           'is_harmless', 'could_miss_much', 'assess_check', 'rows_to_settle']
+           'may_be_harmed', 'is_harmless', 'could_miss_much', 'assess_check', 'rows_to_settle']
 
 # %% ../../nbs/results/check.ipynb #a37d80c9
 from collections.abc import Sequence
@@ -191,6 +191,7 @@ def _problems(findings: Findings) -> list[Problem]:
 
 # %% ../../nbs/results/check.ipynb #f2b2153d
 _LARGE_AUC = 0.8  # like replacing most of the rows
+_LARGE_FALL = 0.05  # beyond `max_drop`; a hundred labels can rule out such a fall
 MANY_REPEATS = 0.2  # of a side's rows; the test of distinct texts then speaks for too few of them
 MANY_UNREAD = 0.05  # of a side's texts, that the model read in part or not at all
 
@@ -208,6 +209,12 @@ def _unexamined_shift(findings: Findings) -> list[NotExamined]:
     return []
 
 
+def may_be_harmed(findings: Findings) -> bool:
+    """Whether no harm was found, and yet a large fall in accuracy is not ruled out."""
+    largest_drop = findings.harm.largest_drop if findings.harm else None
+    return (largest_drop or 0) > findings.settings.max_drop + _LARGE_FALL and not is_harmed(findings)
+
+
 def _unexamined_labels(findings: Findings) -> list[NotExamined]:
     harm = findings.harm
     if not harm:
@@ -217,6 +224,9 @@ def _unexamined_labels(findings: Findings) -> list[NotExamined]:
         found.append(NotExamined(Kind.HARM, harm.reason))
     elif findings.is_model_weak and not is_harmed(findings):
         found.append(NotExamined(Kind.HARM, Note("too weak to judge"), is_essential=False))
+    elif may_be_harmed(findings):
+        reason = Note("fall not ruled out", points=100 * (harm.largest_drop or 0))
+        found.append(NotExamined(Kind.HARM, reason, is_essential=findings.shifted))
     if findings.new_classes is None:
         found.append(NotExamined(Kind.NEW_CLASS, Note("needs current labels"), is_essential=False))
     return found
