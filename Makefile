@@ -37,7 +37,7 @@ reference: .venv/installed-dev
 
 # After results/ changes: refreshes the report's outputs, claims.csv, and the README's figures and findings.
 report: .venv/installed-dev
-	SHIFT140_QUIET=1 PYTHONWARNINGS="ignore:IProgress not found" $(BIN)/jupyter execute --inplace $(REPORT)
+	SHIFT140_QUIET=1 HF_HUB_DISABLE_PROGRESS_BARS=1 PYTHONWARNINGS="ignore:IProgress not found" $(BIN)/jupyter execute --inplace $(REPORT)
 	$(BIN)/python benchmarks/readme.py
 	$(BIN)/nbdev_clean
 

@@ -72,7 +72,7 @@ def _joined(first: NDArray[Any], second: NDArray[Any]) -> tuple[NDArray[Any], ND
 
 
 def plot_aucs(trial: Trial) -> dict[str, float]:
-    """The AUC in the picture of the trial's domain with each other one."""
+    """The AUC in the plot of the trial's domain with each other one."""
     vectors = {each.name: trial.vectors(each, _plotted(each)) for each in trial.domains}
     own = vectors.pop(trial.home.name)
     return {name: round(held_out_auc(*_joined(own, other), components=2).auc, 4) for name, other in vectors.items()}

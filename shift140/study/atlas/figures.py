@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['mean_accuracies', 'curves', 'winners', 'labels_needed', 'by_size', 'probe_against_tuning', 'shortfalls', 'what_to_do',
-           'split_by_first_step', 'first_step', 'gaps', 'verdict_cell']
+           'split_by_first_step', 'failing_task', 'later_steps', 'first_step', 'gaps', 'verdict_cell']
 
 # %% ../../../nbs/study/atlas/figures.ipynb #278c0bb4
+from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import cycle, product
 from typing import Any
@@ -21,7 +22,17 @@ from matplotlib.figure import Figure
 from ...render.plots import BLUE, GREY, ORANGE
 from .answers import Atlas, Pair, Setting, over_pairs
 from .methods import METHODS
-from .verdicts import FORMS, PROBE, Sizes, by_pair, labels_to_overtake, probe_lead, procedure
+from shift140.study.atlas.verdicts import (
+    COLLECT,
+    FORMS,
+    PROBE,
+    TUNE,
+    Sizes,
+    by_pair,
+    labels_to_overtake,
+    probe_lead,
+    procedure,
+)
 from ..report.results import NOT_RUN, NotRunError, listing
 from ..stats import Estimate
 
@@ -136,7 +147,7 @@ def labels_needed(atlas: Atlas) -> Figure:
 
 # %% ../../../nbs/study/atlas/figures.ipynb #12d14f8e
 def by_size(sizes: Sizes) -> Figure:
-    """Each family's AUC in the picture, on the first pair and as a mean over all of them."""
+    """Each family's AUC in the plot, on the first pair and as a mean over all of them."""
     shown = {" and ".join(sizes.pairs[0]): 1, f"All {len(sizes.pairs)} pairs": len(sizes.pairs)}
     figure, grid = plt.subplots(1, 4, figsize=(9.6, 3.3), sharey=True)
     for axes, (title, form) in zip(grid, product(shown, FORMS), strict=True):
@@ -147,7 +158,7 @@ def by_size(sizes: Sizes) -> Figure:
         axes.set_title(f"{title}\nwhitespace {form}", fontsize=10)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.minorticks_off()
-    grid[0].set_ylabel("AUC in the picture")
+    grid[0].set_ylabel("AUC in the plot")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
@@ -216,6 +227,31 @@ def split_by_first_step(atlas: Atlas, share: float = 0.5) -> tuple[list[float], 
     return passed, failed
 
 
+def failing_task(atlas: Atlas) -> str:
+    """A clause that names the task with most of the pairs that fail the first step, if one has most."""
+    tasks = Counter(
+        setting.task for setting in atlas.pairs for advice in procedure(atlas, setting).values() if advice != PROBE
+    )
+    task, count = tasks.most_common(1)[0]
+    return f", of which {count} are on {task}" if 2 * count > tasks.total() else ""
+
+
+def later_steps(atlas: Atlas) -> str:
+    """A sentence for each later step of the procedure, on whether fine-tuning wins the pairs that it is given."""
+    sentences = []
+    for step in (TUNE, COLLECT):
+        leads = [
+            by_pair(atlas, setting, probe_lead)[pair].value
+            for setting in atlas.pairs
+            for pair, advice in procedure(atlas, setting).items()
+            if advice == step
+        ]
+        if leads:
+            wins = f"{sum(lead < 0 for lead in leads)} of {len(leads)}"
+            sentences.append(f"Where it says *{step.lower()}*, fine-tuning on the source beats the probe in {wins}.")
+    return " ".join(sentences)
+
+
 def first_step(atlas: Atlas) -> str:
     """A sentence on how the probe does where the study would choose it, and elsewhere."""
 
@@ -227,7 +263,7 @@ def first_step(atlas: Atlas) -> str:
     passed, failed = split_by_first_step(atlas)
     if not passed:
         return f"**A probe never passes the study's first step here**, and it beats fine-tuning in {record(failed)}."
-    elsewhere = f", and where it does not, in {record(failed)}" if failed else ""
+    elsewhere = f", and where it does not, in {record(failed)}{failing_task(atlas)}" if failed else ""
     return f"**Where a probe passes the study's first step, it beats fine-tuning in {record(passed)}**{elsewhere}."
 
 # %% ../../../nbs/study/atlas/figures.ipynb #f57c1ec3

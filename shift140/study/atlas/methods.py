@@ -40,7 +40,7 @@ METHODS = {
     "ft_lp": "Fine-tuning on the source, then a probe on the target's labels",
     "lp_ft": "A probe on the source, then fine-tuning on it (LP-FT)",
     "lp_both": "A probe on the source and the target's labels",
-    "ft_prior": "Fine-tuning on the source, with only its class prior corrected",
+    "ft_prior": "Fine-tuning on the source, with only its threshold refitted",
 }
 
 # %% ../../../nbs/study/atlas/methods.ipynb #35c279a7

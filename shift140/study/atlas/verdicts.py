@@ -263,5 +263,5 @@ class Sizes:
         gains = f"{kept:+.2}, and by {collapsed:+.2} without stray spaces"
         sizes = [member["parameters"] / 1e6 for family in self.families.values() for member in family]
         span = f"{len(sizes)} models of {min(sizes):,.0f}M to {max(sizes):,.0f}M parameters"
-        sentence = f"Over {span}, a tenfold size within a family changes the picture's AUC by {gains}"
+        sentence = f"Over {span}, a tenfold size within a family changes the plot's AUC by {gains}"
         return sentence, IN_PART if verdict == HOLDS and min(each_own) <= 0 else verdict

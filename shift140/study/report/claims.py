@@ -14,8 +14,8 @@ import pandas as pd
 
 from ...render.wording import pluralise
 from ..atlas.answers import Atlas
-from ..atlas.figures import split_by_first_step
-from ..atlas.verdicts import Sizes
+from ..atlas.figures import failing_task, split_by_first_step
+from ..atlas.verdicts import Sizes, where_probe_passes
 from ..pca_shift import APART, size_trend
 from . import published
 from .results import NOT_RUN, NotRunError, Results, listing
@@ -63,7 +63,7 @@ def _apart(results: Results) -> Finding:
         [title for title, panel in each.items() if panel["auc"]["plane"]["auc"] >= APART] for each in (kept, collapsed)
     )
     ours = (
-        f"The picture separates P from M for {listing(apart)}, which is {len(apart)} of {len(kept)} models, and for "
+        f"The plot separates P from M for {listing(apart)}, which is {len(apart)} of {len(kept)} models, and for "
         f"{len(still_apart)} once stray spaces are removed. A statistical test detects the shift for {found} with "
         f"those spaces, and for {still_found} without them."
     )
@@ -136,7 +136,7 @@ def _cheaper(results: Results) -> Finding:
 _CLAIMS: dict[str, tuple[Callable[[Results], Finding], str]] = {
     "Pre-trained models embed P and M apart": (
         _apart,
-        f"The picture separates P from M for {published.MODELS_APART}, but not for BERT",
+        f"The plot separates P from M for {published.MODELS_APART}, but not for BERT",
     ),
     "Separation grows with model size": (_size, "Judged by eye, on models of up to 7B parameters"),
     "A linear probe tells P from M": (_probe_tells, _RIGHT.format(f"{_THEIRS['bias']}%")),
@@ -186,7 +186,7 @@ def _on_the_plot(results: Results) -> str:
     if kept < APART:
         outcome = "does not replicate"
     elif collapsed < APART:
-        outcome = "replicates, but mostly shows a stray space"
+        outcome = "replicates, but ours mostly shows a stray space"
     else:
         outcome = "replicates"
     return (
@@ -216,11 +216,13 @@ def _on_the_test(results: Results) -> str:
 
 
 def _on_other_pairs(results: Results) -> str:
-    passed, failed = split_by_first_step(Atlas(results.store.folder))
+    atlas = Atlas(results.store.folder)
+    passed, failed = split_by_first_step(atlas)
     wins = [f"{sum(lead > 0 for lead in leads)} of {len(leads)}" for leads in (passed, failed)]
+    elsewhere = f"; where it cannot, in {wins[1]}{failing_task(atlas)}" if failed else ""
     return (
-        f"**On other pairs of datasets**, the probe beats fine-tuning in {wins[0]} comparisons where it passes the "
-        f"study's own first check, that the frozen model can do the task at all, and in {wins[1]} where it does not."
+        f"**Over many pairs of datasets, the verdict on that headline is *{where_probe_passes(atlas)}*:** where the "
+        f"frozen model can do the task at all, the probe is ahead in {wins[0]} comparisons{elsewhere}."
     )
 
 

@@ -156,6 +156,14 @@ def _fetched(run: Run, wanted: dict[str, list[int]]) -> tuple[Run, Wanted, str]:
     return run, wanted, ", ".join(skipped)
 
 
+def _default_folder(profile: Profile, precision: str | None) -> Path:
+    """Each departure from a profile gets its own folder, so that its results are not taken for the profile's."""
+    parts = [profile.name, *(f"{name}={value}" for name, value in profile.overrides.items())]
+    if precision and profile.precision and precision != profile.precision:
+        parts.append(precision)
+    return Path("runs", "-".join(parts))
+
+
 def prepare(
     profile: Profile,
     only: Sequence[str],
@@ -174,8 +182,7 @@ def prepare(
     unused = [name for name in profile.panel_models if name not in wanted]
     if unused:
         raise InputError(f"--panel names {unused[0]}, which this command does not run; give --only {unused[0]}.")
-    folder = "-".join([profile.name, *(f"{name}={value}" for name, value in profile.overrides.items())])
-    run = open_run(profile, data, out or Path("runs", folder), device, precision or "float32")
+    run = open_run(profile, data, out or _default_folder(profile, precision), device, precision or "float32")
     if run.own_pairs is not None:
         say(f"Read {len(run.own_pairs):,} ranked pairs.")
     if has_own_pipeline:
