@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import inference_domains, intent_pairs, sentiment_domains
+from domains import Pair, event_domains, inference_domains, intent_pairs, pairs_of, sentiment_domains
 from harness import RESULTS, kept
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
@@ -25,7 +25,6 @@ from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import SECOND_MODEL, prompt_for
 from shift140.train.probe import fit_probe
 
-Pair = tuple[pd.DataFrame, pd.DataFrame]
 GIVEN, LABELS, BUDGET = 0.6, 100, 180
 ROUNDS = {"sentiment": (0, LABELS, 2 * LABELS), "intents": (0, LABELS, 2 * LABELS), "inference": (LABELS,)}
 WITH_BUDGET = ("P to M", "government to travel")

@@ -30,6 +30,7 @@ for _command in (
     checks.monitor,
     models.advise,
     models.predict,
+    models.export,
     models.embed,
     models.cache,
     study.demo,

@@ -83,17 +83,18 @@ class Bert:
             own_steps = filter(None, [self.tokenizer.normalizer])
             self.tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own_steps])
 
+    def weights(self) -> dict[str, NDArray[np.float32]]:
+        """The stored weights in float32, under the names of transformers' `BertModel`."""
+        stored = load_file(self.folder / "model.safetensors")
+        return {name.removeprefix("bert."): each.astype(np.float32, copy=False) for name, each in stored.items()}
+
     @cached_property
     def _model(self) -> tuple[Any, Any, Any]:
-        """The word embeddings, the position embeddings plus the first segment's, and the inference session."""
-        from shift140.encode.graph import build_session
+        """The embeddings of words and of positions, and the inference session."""
+        from shift140.encode.graph import build_session, embedding_tables
 
-        stored = load_file(self.folder / "model.safetensors")
-        weights = {name.removeprefix("bert."): each.astype(np.float32, copy=False) for name, each in stored.items()}
-        session = build_session(weights, self.config, self.depth, quantise=self.quantise)
-        segment = weights["embeddings.token_type_embeddings.weight"][0]
-        positions = weights["embeddings.position_embeddings.weight"] + segment
-        return weights["embeddings.word_embeddings.weight"], positions, session
+        weights = self.weights()
+        return *embedding_tables(weights), build_session(weights, self.config, self.depth, quantise=self.quantise)
 
     def tokenize(self, texts: Sequence[str], max_length: int | None = None) -> list[list[int]]:
         """Token ids, truncated to the length limit."""

@@ -22,10 +22,10 @@ from numpy.typing import NDArray
 from .bert import Bert, is_plain_bert, tolerates_int8
 from .cache import VectorCache, text_key
 from .hardware import UNUSABLE, Hardware, Precision, choose_hardware, detect_hardware, find_device
-from .reader import embed_by_passages
 from .readout import FAST, Readout, prompt_for
 from .snapshot import Snapshot, find_revision
 from .static import Static
+from ..inputs.chunks import embed_by_passages
 from ..inputs.embedded import Origin
 from ..inputs.pool import Pool
 from ..inputs.text import STOP_WORDS, mask_links

@@ -39,7 +39,7 @@ def pool(states: Tensor, mask: Tensor, mode: str) -> Tensor:
     if mode == "first":
         return states[:, 0]
     if mode == "last":
-        return states[torch.arange(len(states)), mask.sum(dim=1) - 1]
+        return states[torch.arange(states.shape[0]), mask.sum(dim=1) - 1]
     return states.masked_fill(mask[..., None] == 0, 0).sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 # %% ../../nbs/encode/network.ipynb #a1662f99

@@ -24,7 +24,7 @@ from .confirmation import confirmed_p_values, drop_redundant
 from .repeats import Template, template_slice
 from .scores import RankEnsemble, row_measures
 from .slices import PASSAGE, Kind, Slice, Terms, list_slices
-from ..inputs.passages import cut_passages
+from ..inputs.chunks import cut_passages
 from ..inputs.pool import Pool, Quote
 from ..support.errors import UserText
 

@@ -28,7 +28,7 @@ from shift140.encode.encoder import (
 from ..encode.reader import Reader
 from ..encode.readout import MULTILINGUAL_MODEL, SECOND_MODEL
 from ..encode.stored import Encoding, embedder, shared_origin
-from ..inputs.passages import MOST_PASSAGES, count_passages, cut_passages
+from ..inputs.chunks import MOST_PASSAGES, count_passages, cut_passages
 from ..inputs.pool import Pool
 from ..results.check import Coverage
 from ..support.errors import Note, UnavailableError
