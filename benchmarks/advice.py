@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import Pair, event_domains, inference_domains, intent_pairs, pairs_of, sentiment_domains
+from domains import Pair, inference_domains, intent_pairs, sentiment_domains
 from harness import RESULTS, kept
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
@@ -52,7 +52,7 @@ def baselines(reference: pd.DataFrame, labelled: pd.DataFrame, test: pd.DataFram
     return {name: float(np.mean(classes[each] == test["label"].to_numpy())) for name, each in answers.items()}
 
 
-def measure(pair: Pair, n_labels: int, budget: float | None = None) -> dict[str, Any]:
+def measure(pair: Pair, n_labels: int, budget: float = 0) -> dict[str, Any]:
     """What `advise` says of its model, and how that model does once it is saved and loaded."""
     reference, (given, test) = pair[0], split(pair[1], n_labels)
     result = shift140.advise(reference, given, text_column="text", label_column="label", budget=budget)

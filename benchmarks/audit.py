@@ -17,8 +17,8 @@ from harness import RESULTS, kept
 from sklearn.metrics import roc_auc_score
 
 import shift140
-from shift140.inputs.chunks import embed_by_passages
 from shift140.explain.leaks import find_copies
+from shift140.inputs.chunks import embed_by_passages
 from shift140.inputs.pool import PartPool
 from shift140.inputs.reading import read
 from shift140.inputs.text import mask_links

@@ -19,11 +19,11 @@ TWEETS = ("P", "M", "TweetEval")
 Pair = tuple[pd.DataFrame, pd.DataFrame]  # a reference and a current set
 
 
-def domain(texts: list[str], labels: list, size: int = SIZE, *, is_tweets: bool = False) -> pd.DataFrame:
-    """Up to `size` distinct texts, with whitespace collapsed, in a random order."""
+def domain(texts: list[str], labels: list, *, is_tweets: bool = False) -> pd.DataFrame:
+    """Up to `SIZE` distinct texts, with whitespace collapsed, in a random order."""
     cleaned = [clean_tweet(text, whitespace="collapse") if is_tweets else " ".join(text.split()) for text in texts]
     table = pd.DataFrame({"text": cleaned, "label": list(labels)}).query("text != ''").drop_duplicates("text")
-    return table.sample(frac=1, random_state=0).head(size).reset_index(drop=True)
+    return table.sample(frac=1, random_state=0).head(SIZE).reset_index(drop=True)
 
 
 def tweeteval(data: Path, task: str, split: str) -> pd.DataFrame:
@@ -54,16 +54,10 @@ def sentiment_domains(data: Path) -> dict[str, pd.DataFrame]:
     return {name: domain(each["text"], each["label"], is_tweets=name in TWEETS) for name, each in tables.items()}
 
 
-def event_domains(data: Path, size: int = SIZE) -> dict[str, pd.DataFrame]:
+def event_domains(data: Path) -> dict[str, pd.DataFrame]:
     """Tweets from three emergencies, which are about the emergency or not."""
     tweets = sample(data, "crisis_domain").groupby("domain")
-    return {name.split("_")[0]: domain(rows["text"], rows["label"], size, is_tweets=True) for name, rows in tweets}
-
-
-def product_domains(data: Path) -> dict[str, pd.DataFrame]:
-    """All 2,000 reviews of each of four kinds of product."""
-    reviews = sample(data, "amazon4_domain").groupby("domain")
-    return {name: domain(rows["text"], rows["label"], len(rows)) for name, rows in reviews}
+    return {name.split("_")[0]: domain(rows["text"], rows["label"], is_tweets=True) for name, rows in tweets}
 
 
 def pairs_of(domains: dict[str, pd.DataFrame]) -> dict[str, Pair]:
@@ -87,7 +81,7 @@ def with_other_mix(table: pd.DataFrame, seed: int) -> Pair:
     reference, current = shuffled[::2], shuffled[1::2]
     classes = sorted(set(table["label"]))
     is_thinned = current["label"].isin(np.roll(classes, seed)[: len(classes) // 2])
-    return reference, current[~is_thinned | (rng.random(len(current)) < 0.25)]
+    return reference, current[~is_thinned | (rng.random(len(current)) < 0.25)].reset_index(drop=True)
 
 
 def _subject_pairs(data: Path) -> dict[str, Pair]:
@@ -112,6 +106,10 @@ def _subject_pairs(data: Path) -> dict[str, Pair]:
             against_others(one, is_other & is_even),
             against_others(other, is_other & ~is_even),
         )
+        reference, current = pairs[f"CLINC, {one} to {other}"]
+        for thinned in (False, True):  # a new subject seldom leaves the shares just as they were
+            is_kept = (current["label"] != thinned) | (current.index % 3 > 0)
+            pairs[f"CLINC, {one} to {other}, fewer {thinned}"] = (reference, current[is_kept])
     return pairs
 
 

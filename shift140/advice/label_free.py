@@ -197,7 +197,7 @@ def measure_support(reference: Rows, current: Rows) -> Support:
 ALLOWANCE = 0.03  # for the estimate's own error, with a second opinion
 ALLOWANCE_ALONE = 0.07  # and without one
 _UNSEEN_FALL = 0.5  # of the estimated fall, since the estimates tend to understate a large one
-_UNSEEN_SWAPS = 0.2  # of the gap between readings, since mistakes in opposite directions move no share
+_SHARES_MOVED_TOO = 0.35  # of the gap between readings, since the true shares are seldom just as they were
 _MOST_NOVEL = 0.5  # of the current rows, for them to be read as new classes
 
 ReadingName = Literal["mix", "unrecognised", "new-class"]
@@ -234,7 +234,7 @@ class LabelFreeEstimate:
             allowance = ALLOWANCE_ALONE if self.opinion is None else ALLOWANCE
         margin = float(np.hypot(self.noise, allowance * self.apart))
         below_highest = highest - np.hypot(margin, _UNSEEN_FALL * max(0, self.before - highest))
-        below_lowest = lowest - np.hypot(margin, _UNSEEN_SWAPS * (highest - lowest))
+        below_lowest = lowest - np.hypot(margin, _SHARES_MOVED_TOO * (highest - lowest))
         return (highest + lowest) / 2, max(0, float(min(below_highest, below_lowest))), min(1, highest + margin)
 
 
