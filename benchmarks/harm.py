@@ -23,7 +23,7 @@ from domains import (
 from harness import ALPHA, PERMUTATIONS, RESULTS, kept
 from numpy.typing import NDArray
 
-from shift140.advice.harm import assess_harm, calibrated_predictions
+from shift140.advice.harm import assess_harm, calibrated_predictions, evaluate_probe
 from shift140.advice.label_free import (
     LabelFreeEstimate,
     Predictions,
@@ -79,7 +79,7 @@ def measure(reference: pd.DataFrame, current: pd.DataFrame) -> dict[str, Any]:
     task = task_between(reference, current)
     raw = cross_val_probabilities(task)
     first, second = calibrated_predictions(task, *raw)
-    agreements = second_probe_agreement(task, second_view().embed, first, second)
+    agreements = second_probe_agreement(task, first, second, second_view().embed)
     opinion = second_opinion(first, agreements)
     support = measure_support(task.reference, task.current)
     found = label_free_estimate(first, second, support, opinion)
@@ -147,10 +147,7 @@ def kinds(domains: dict[str, pd.DataFrame]) -> dict[str, Any]:
     """How often each kind of shift is found, for each kind that was planted."""
     found = []
     for change, reference, current in planted(domains):
-        task = task_between(reference, current)
-        evidence = assess_harm(
-            task, *calibrated_predictions(task, *cross_val_probabilities(task)), PERMUTATIONS, seed=0
-        )[0].kinds
+        evidence = assess_harm(evaluate_probe(task_between(reference, current)), PERMUTATIONS, seed=0)[0].kinds
         found.append((change, evidence.balance <= ALPHA, (evidence.meaning or 1) <= ALPHA))
     table = pd.DataFrame(found, columns=["change", "balance", "meaning"]).groupby("change", sort=False)
     return table.mean().assign(trials=table.size()).to_dict("index")

@@ -16,9 +16,9 @@ from sklearn.model_selection import cross_val_score
 
 from shift140 import InputError, advise, check, load_model, shift_test
 from shift140.advice import encoders, tuning
-from shift140.advice.harm import assess_harm, calibrated_predictions
+from shift140.advice.harm import assess_harm, calibrated_predictions, evaluate_probe
 from shift140.advice.label_free import atc_estimate, fit_inverse_temperature
-from shift140.advice.rows import cross_val_probabilities, make_task
+from shift140.advice.rows import make_task
 from shift140.encode.readout import DEFAULT_MODEL
 from shift140.flows import check as checking
 from shift140.train.probe import Schedule
@@ -87,7 +87,7 @@ def test_the_order_of_rows_and_the_names_of_classes_change_nothing(hashed):
         data = advise(first["text"], second["text"], **labels).to_dict()
         del data["harm"]["kinds"]["classes"]
         for found in (data["harm"], data["advice"]["expected"]):
-            for each in found["classes"] + found["confusions"]:
+            for each in found["classes"] + found["confusions"] + found["predicted_shares"]:
                 each |= dict.fromkeys(("name", "label", "predicted"))
         results.append((data["harm"], data["advice"]))
     assert results[0] == results[1]
@@ -111,7 +111,7 @@ def test_without_a_shift_copies_and_a_small_reference_seldom_show_a_change():
         task = make_task(
             first["text"], first["label"], second["text"], some, lambda texts: hashing.transform(texts).toarray()
         )
-        result, _ = assess_harm(task, *calibrated_predictions(task, *cross_val_probabilities(task)), 999, seed=0)
+        result, _ = assess_harm(evaluate_probe(task), 999, seed=0)
         found.append((bool(result.change), result.kinds.balance <= 0.05))
     assert np.sum(found, axis=0).max() <= 4
 
@@ -210,8 +210,9 @@ def test_the_users_own_probabilities_are_evaluated(hashed, names):
     assert (found["reference_accuracy"], found["current_accuracy"]) == pytest.approx((before, after))
     assert any("were matched" in note for note in result.warnings) == (names[0] in ("score", "yes"))
     unchanged = harm(reference, current.drop(columns="label"), probability_column=names)
-    own_view = 2 * unchanged["current_accuracy"] - unchanged["second_opinion"]
-    assert own_view == pytest.approx(before, abs=0.05)  # its confidence never varies
+    assert (
+        unchanged["low"] < after < unchanged["current_accuracy"] < before - 0.1
+    )  # although its confidence never varies
     assert unchanged["second_opinion"] < (before + after) / 2
 
 
@@ -405,8 +406,8 @@ def test_from_two_files_through_the_sheet_to_a_better_model(hashed, call):
     labels = pd.read_csv("labels.csv")["label"]
     assert np.isnan(labels[0])
     assert labels[1:].tolist() == load_model("second").predict(fresh["text"]).tolist()
-    assert load_model("first").score(fresh["text"], fresh["label"]) < 0.65
-    assert np.mean(labels[1:].to_numpy() == fresh["label"]) > 0.85
+    before = load_model("first").score(fresh["text"], fresh["label"])
+    assert np.mean(labels[1:].to_numpy() == fresh["label"]) > max(0.85, before + 0.05)
 
 
 def test_rows_picked_for_training_do_not_bias_the_accuracy(hashed, tmp_path):

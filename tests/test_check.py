@@ -206,7 +206,7 @@ def test_a_gate_that_cannot_trip_is_an_error(run):
     status, output, errors = run(*sides, "--group-column", "user", "--fail-on", "shift")
     assert status == 2
     assert "too few distinct texts or groups" in output
-    assert "could never trip" in errors
+    assert "cannot pass" in errors
     assert run(*sides, "--group-column", "user")[0] == 0
 
 

@@ -21,7 +21,7 @@ sys.modules.update(dict.fromkeys(["shift140", "torch", "transformers", "scipy", 
 sys.path.insert(0, "moved")
 import predictor
 rows = json.load(sys.stdin)
-print(json.dumps([predictor.predict(rows), predictor.predict_proba(rows).tolist(), predictor.predict([])]))
+print(json.dumps([predictor.predict(rows), [[*row] for row in predictor.predict_proba(rows)], predictor.predict([])]))
 """
 TEXTS = [*reviews(40, 3)["text"], "", "  ", "naïve 字", " ".join(reviews(400, 4)["text"])]
 

@@ -79,6 +79,43 @@ def test_rows_of_a_new_class_are_a_reading_of_their_own():
     assert harm["low"] < np.mean(labels[1] < 3)
 
 
+def test_more_rows_of_new_classes_never_earn_a_pass():
+    rng = np.random.default_rng(0)
+    centres = 3 * rng.normal(size=(12, 16))
+    centres[4:] = centres[np.arange(8) % 4] + 1.5 * rng.normal(size=(8, 16))  # each is taken for an old class
+    labels = rng.integers(4, size=600), rng.integers(12, size=600)
+    reference, current = (centres[side] + rng.normal(size=(600, 16)) for side in labels)
+    assert check(reference, current, labels=labels[0]).to_dict()["harm"]["largest_drop"] > 0.4
+
+
+def logged(seed, answer):
+    """Vectors, their labels, and the class that a model logged, which is `answer` of the true one."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(2, size=1000)
+    vectors = rng.normal(size=(1000, 8)) + 4 * np.outer(labels, np.eye(8)[0])
+    return pd.DataFrame({"embedding": list(vectors), "label": labels, "predicted": answer(labels)})
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        (lambda labels: labels, "none"),
+        (lambda labels: np.where(np.arange(1000) < 5, 7, labels), "none"),  # a class that the labels lack
+        (lambda labels: 1 - labels, "problem"),
+        (np.zeros_like, "problem"),
+    ],
+)
+def test_a_model_that_breaks_on_unchanged_texts_is_not_passed(answer, outcome):
+    reference, current = logged(1, lambda labels: labels), logged(2, answer).drop(columns="label")
+    assert check(reference, current, label_column="label", prediction_column="predicted").outcome == outcome
+
+
+def test_labels_that_refute_every_reading_favour_none(hashed):
+    current = CURRENT["mix"].replace({"label": {"relevant": "chatter", "chatter": "relevant"}})
+    harm = check(REFERENCE, labelled(current, 40), label_column="label").to_dict()["harm"]
+    assert (harm["readings"], harm["reading"], harm["high"] < 0.2) == ([], None, True)
+
+
 def test_the_monitor_gives_the_same_range(hashed):
     current = CURRENT["unrecognised"][["text"]]
     harm = check(REFERENCE, current, label_column="label").to_dict()["harm"]
@@ -104,8 +141,8 @@ def test_a_collapsed_model_is_not_recommended(hashed, monkeypatch):
     monkeypatch.setattr(stacking, "adapt", lambda *given: None)
     data = advise(REFERENCE, CURRENT["unrecognised"][["text"]], label_column="label").to_dict()
     assert (data["advice"]["chosen"], data["advice"]["collapsed"]["name"]) == (None, "relevant")
-    assert data["advice"]["recommendation"].startswith('Do not use the saved model yet: it finds "relevant" in 0')
-    assert data["summary"][-1].startswith("Do not use the saved model yet")
+    assert data["advice"]["recommendation"].startswith("Do not use the saved model until labels explain why")
+    assert data["summary"][-1].startswith("Do not use the saved model")
 
 
 @pytest.mark.parametrize(

@@ -12,15 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..detect.intervals import one_vs_rest_auc
 from ..train.probe import fit_probe
 
 # %% ../../nbs/advice/adaptation.ipynb #d5ffc47a
-def is_weak(predicted: NDArray[Any], labels: NDArray[Any]) -> bool:
-    """Whether some held-out predictions make over half as many mistakes as the majority class would."""
-    return bool(2 * np.sum(predicted != labels) > len(labels) - np.bincount(labels).max())
+_GOOD_AUC = 0.85  # about that of a model which gets three quarters of two equal classes right
 
-# %% ../../nbs/advice/adaptation.ipynb #4a3e9763
+
+def is_weak(probabilities: NDArray[Any], labels: NDArray[Any]) -> bool:
+    """Whether some held-out probabilities show that a model can hardly do its task."""
+    n_wrong = np.sum(probabilities.argmax(axis=1) != labels)
+    errs_often = 2 * n_wrong > len(labels) - np.bincount(labels).max()
+    return bool(errs_often and one_vs_rest_auc(probabilities, labels) < _GOOD_AUC)
+
+# %% ../../nbs/advice/adaptation.ipynb #7d8b9019
 _TIMES_CHANCE = 2  # for the squared length of what is left; under label shift it stays near 1
+_MIN_UNEXPLAINED = 0.25  # of the squared distance between the means
 
 
 def exceeds_label_shift(reference: NDArray[Any], labels: NDArray[Any], current: NDArray[Any]) -> bool:
@@ -31,7 +38,8 @@ def exceeds_label_shift(reference: NDArray[Any], labels: NDArray[Any], current: 
     # The class means sum to zero, so the cut-off drops their last direction, which is only rounding.
     residual = moved - class_means @ np.linalg.lstsq(class_means, moved, rcond=1e-4)[0]
     by_chance = sum(side.var(axis=0).sum() / len(side) for side in (reference, current))
-    return bool(residual @ residual > _TIMES_CHANCE * by_chance)
+    unexplained = residual @ residual
+    return bool(unexplained > max(_TIMES_CHANCE * by_chance, by_chance + _MIN_UNEXPLAINED * moved @ moved))
 
 # %% ../../nbs/advice/adaptation.ipynb #42acb330
 MIN_CLASS_ROWS = 20  # to self-train; with fewer, a probe memorises its pseudo-labels
@@ -58,7 +66,7 @@ def adapt(
     if not exceeds_label_shift(reference, labels, current):
         return None
     probe = fit_probe(reference[~is_held_out], labels[~is_held_out], n_classes, c=c)
-    if is_weak(probe(reference[is_held_out]).argmax(axis=1), labels[is_held_out]):
+    if is_weak(probe(reference[is_held_out]), labels[is_held_out]):
         return None
     plain = probe(current).argmax(axis=1)
     before, now = (np.bincount(each, minlength=n_classes) / len(each) for each in (labels, plain))
@@ -67,7 +75,9 @@ def adapt(
 
     adapted = probe(current - current.mean(axis=0) + reference.mean(axis=0)).argmax(axis=1)
     both = np.vstack([reference, current])
-    weights = np.repeat([LIGHT_WEIGHT, 1], [len(reference), len(current)])
     for _ in range(_ROUNDS):
+        sizes = np.bincount(adapted)
+        balanced = len(current) / np.count_nonzero(sizes) / sizes[adapted]
+        weights = np.append(np.full(len(reference), LIGHT_WEIGHT), balanced)
         adapted = fit_probe(both, np.append(labels, adapted), n_classes, weights, c=c)(current).argmax(axis=1)
     return Adaptation(plain, adapted)

@@ -118,7 +118,7 @@ def train_within_budget(
     deadline -= _LATER_FITS * (time.monotonic() - start)
 
     is_reference = ~stacker.table.is_current
-    needs_tuning = is_weak(ensemble.out_of_fold[is_reference].argmax(axis=1), stacker.table.rows.labels[is_reference])
+    needs_tuning = is_weak(ensemble.out_of_fold[is_reference], stacker.table.rows.labels[is_reference])
     is_unasked = budget is None and not fine_tune
     tunes_unasked = is_unasked and needs_tuning and not shortlist.is_named and len(task.reference) >= _MIN_TUNING_ROWS
     if tunes_unasked:

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from . import remedies
 from .budget import Stacker
-from .harm import FEWEST_ROWS, ClassShare, Evaluation, Harm, harm_from_labels, too_few_examples
+from shift140.advice.harm import (
+    FEWEST_ROWS,
+    ClassShare,
+    Evaluation,
+    Harm,
+    class_shares,
+    harm_from_labels,
+    too_few_examples,
+)
 from .remedies import CurvePoint, LabellingProgress, Remedy, RemedyScore
 from .rows import Rows, Task
 from .stacking import Ensemble, Table
@@ -62,20 +70,23 @@ def _expected_accuracy(evaluation: Evaluation, table: Table, ensemble: Ensemble)
     return replace(harm, reference_accuracy=None, reference_macro_f1=None, change=None, largest_drop=None, classes=[])
 
 # %% ../../nbs/advice/choice.ipynb #99ef54b0
-_COMMON = 0.1  # of the labels
 _HARDLY_EVER = 0.2  # of the share that a class should have
+_FEWEST_EXPECTED = 10  # rows; fewer may be missing by chance
+_COMMON = 0.1  # of the labels, for the loss of that one class to matter
 
 
 def find_collapse(task: Task, predicted: NDArray[np.intp]) -> ClassShare | None:
-    """The commonest class that is hardly ever among the `predicted` classes of a uniform sample of the current rows."""
+    """The commonest lost class, if the `predicted` classes of a uniform sample of the current rows have collapsed."""
     scored = task.current[task.current.is_scored]
     labels = scored.labels if scored.n_clusters >= FEWEST_ROWS else task.reference.labels
-    expected, found = (np.bincount(each, minlength=len(task.classes)) / len(each) for each in (labels, predicted))
-    is_lost = (expected >= _COMMON) & (found < _HARDLY_EVER * expected)
-    if len(predicted) < FEWEST_ROWS or not is_lost.any():
+    shares = class_shares(task.classes, labels, predicted)
+    lost = [each for each in shares if each.current < _HARDLY_EVER * each.reference]
+    lost_share = sum(each.reference for each in lost)
+    if lost_share * len(predicted) < _FEWEST_EXPECTED:
         return None
-    at = int(np.argmax(expected * is_lost))
-    return ClassShare(task.classes[at], float(expected[at]), float(found[at]))
+    commonest = max(lost, key=lambda each: each.reference)
+    outside_largest = 1 - max(each.reference for each in shares)
+    return commonest if commonest.reference >= _COMMON or 2 * lost_share >= outside_largest else None
 
 # %% ../../nbs/advice/choice.ipynb #1abb09ed
 def _why_no_comparison(reference: Rows, labelled: Rows) -> Note | None:

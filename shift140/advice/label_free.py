@@ -128,10 +128,12 @@ def agreement_with(other_probabilities: NDArray[Any], predictions: Predictions) 
 
 
 def second_probe_agreement(
-    task: Task, embed: Embed, reference: Predictions, current: Predictions
+    task: Task, reference: Predictions, current: Predictions, embed: Embed | None
 ) -> list[NDArray[np.float64]]:
-    """For each side, the agreement of a calibrated probe on `embed`'s vectors with each of the model's predictions."""
-    first, second = (replace(rows, vectors=embed(rows.texts.tolist())) for rows in (task.reference, current.rows))
+    """For each side, how far a calibrated probe agrees with each prediction. It reads `embed`'s vectors, if given."""
+    first, second = task.reference, current.rows
+    if embed:
+        first, second = (replace(rows, vectors=embed(rows.texts.tolist())) for rows in (first, second))
     of_reference, of_current = calibrate(*cross_val_probabilities(Task(first, second, task.classes)), first.labels)
     return [agreement_with(of_reference, reference), agreement_with(of_current, current)]
 
@@ -198,7 +200,7 @@ ALLOWANCE = 0.03  # for the estimate's own error, with a second opinion
 ALLOWANCE_ALONE = 0.07  # and without one
 _UNSEEN_FALL = 0.5  # of the estimated fall, since the estimates tend to understate a large one
 _SHARES_MOVED_TOO = 0.35  # of the gap between readings, since the true shares are seldom just as they were
-_MOST_NOVEL = 0.5  # of the current rows, for them to be read as new classes
+_MOST_NOVEL = 0.5  # of the current rows, that are read as new classes
 
 ReadingName = Literal["mix", "unrecognised", "new-class"]
 
@@ -242,19 +244,21 @@ def label_free_estimate(
     reference: Predictions, current: Predictions, support: Support, opinion: float | None
 ) -> LabelFreeEstimate:
     """Estimate the accuracy on the current rows without their labels."""
-    estimates = atc_estimate(reference, current), neighbour_estimate(reference, current)
+    by_neighbours = neighbour_estimate(reference, current)
+    has_confidence = np.ptp(reference.confidence) > 0  # a model that logs only its class has none to threshold
+    estimates = atc_estimate(reference, current) if has_confidence else by_neighbours, by_neighbours
     share = np.clip(np.mean(estimates), 0.02, 0.98)  # so that its variance is never zero
     n_effective = jackknife(current.confidence, current.rows.clusters)[1] + 1
     variance = jackknife(reference.is_right, reference.rows.clusters)[0] + share * (1 - share) / n_effective
     log_ratio = np.append(reference.log_ratio, current.log_ratio)
     auc, _ = auc_and_variance(log_ratio, np.arange(len(log_ratio)) >= len(reference.rows))
-    may_be_classes = len(np.unique(reference.rows.labels)) > 2 and support.novel < _MOST_NOVEL
+    has_many_classes = len(np.unique(reference.rows.labels)) > 2
     return LabelFreeEstimate(
         before=reference.accuracy,
         estimates=estimates,
         opinion=opinion,
         transported=transport_estimate(reference, current),
-        novel=support.novel if may_be_classes else 0.0,
+        novel=min(support.novel, _MOST_NOVEL) if has_many_classes else 0.0,
         noise=float(1.96 * np.sqrt(variance)),
         apart=max(0, 2 * auc - 1),
     )

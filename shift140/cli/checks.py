@@ -41,7 +41,7 @@ def check(
     gates = set(map(str, fail_on or ()))
     need_labels = gates & {Kind.HARM, Kind.NEW_CLASS}
     if need_labels and not (options["labels"] or options["label_column"]):
-        raise InputError(f"--fail-on {min(need_labels)} could never trip without labels; give --label-column.")
+        raise InputError(f"--fail-on {min(need_labels)} cannot pass without labels; give --label-column.")
     flags.require_writable([reference, current, options["labels"], options["current_labels"]], rows=rows, report=out)
     result = shift140.check(reference, current, **options)
     flags.show(result, as_json, verbose)

@@ -21,13 +21,14 @@ from shift140.advice.harm import (
     assess_harm,
     attribute_loss,
     calibrated_predictions,
+    evaluate_probe,
     label_notes,
     too_few_examples,
     weak_model_notes,
     why_no_model,
 )
 from ..advice.own_model import OwnModel, own_model, own_probabilities
-from ..advice.rows import cross_val_probabilities, draw_task
+from ..advice.rows import draw_task
 from ..detect.full_scan import SAMPLE_PARTS
 from ..detect.permutation import fixed_generator, permutations_for
 from ..detect.sample import group_notes
@@ -178,17 +179,17 @@ def estimate_harm(comparison: Comparison, own: OwnModel | None = None) -> HarmEs
     if reason:
         return HarmEstimate(Harm(reason=reason), unlabelled)
 
-    first, second, own_notes = own_probabilities(own, pool, task) if own else (*cross_val_probabilities(task), [])
-    reference, current = calibrated_predictions(task, first, second)
-    evaluation = Evaluation(task, reference, current, is_own=own is not None)
-    notes = label_notes(task, reference, evaluation.is_own, set(labels.unique())) + own_notes
+    if own:
+        first, second, own_notes = own_probabilities(own, pool, task)
+        evaluation = Evaluation(task, *calibrated_predictions(task, first, second), is_own=True)
+    else:
+        evaluation, own_notes = evaluate_probe(task), []
+    notes = label_notes(task, evaluation.reference, evaluation.is_own, set(labels.unique())) + own_notes
     reason = None if own else too_few_examples(task)
     if reason:
         return HarmEstimate(Harm(reason=reason), notes + unlabelled, evaluation)
     second_embed = _second_embed(comparison.encoders.first, options)
-    harm, harm_notes = assess_harm(
-        task, reference, current, permutations_for(options.alpha), options.seed, second_embed
-    )
+    harm, harm_notes = assess_harm(evaluation, permutations_for(options.alpha), options.seed, second_embed)
     return HarmEstimate(harm, notes + harm_notes + unlabelled, evaluation)
 
 

@@ -105,7 +105,9 @@ def estimator_for(reference: StreamRows, outputs: list[str]) -> Estimator:
         _own_model(task, reference, outputs) if outputs else (*_fit_probe(task, reference, "vectors"), [])
     )
     before = Predictions(rows, held, np.zeros(len(rows)))
-    second = None if reference.features.second is None else _fit_probe(task, reference, "second")
+    second = None
+    if reference.features.second is not None or outputs:  # a user's model can do with a probe on the first view
+        second = _fit_probe(task, reference, "vectors" if reference.features.second is None else "second")
 
     def estimate(window: StreamRows, auc: float) -> Accuracy | None:
         now = Predictions(_labelled_rows(window, classes), model(window), np.zeros(len(window)))

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['REMEDIES', 'reading_clauses', 'harm_sentences', 'class_sentences', 'harm_blocks', 'model_sentences',
-           'progress_sentences', 'model_choice', 'recommendation', 'advice_blocks']
+           'progress_sentences', 'model_choice', 'adaptation_caveat', 'recommendation', 'advice_blocks']
 
 # %% ../../nbs/render/advice.ipynb #725e7f63
 from ..advice.choice import Advice
@@ -161,7 +161,7 @@ def harm_blocks(findings: Findings) -> list[Block]:
     if harm.method == "prediction-powered":
         blocks.append(SmallPrint("The interval holds only if the labelled rows are a random sample."))
     if harm.predicted_shares and harm.method != "measured":
-        blocks.append(_shares_table("Predicted class", harm.predicted_shares))
+        blocks.append(Columns([_shares_table("Predicted class", harm.predicted_shares)], []))
     blocks += _class_blocks(harm)
     if harm.kinds:
         blocks.append(_shift_kinds_block(harm.kinds, findings))
@@ -219,7 +219,7 @@ def progress_sentences(advice: Advice) -> list[str]:
         f"The next {ROUND} should buy roughly {100 * progress.forecast:.1f} ({low:.1f} to {high:.1f}).",
     ]
 
-
+# %% ../../nbs/render/advice.ipynb #3926ecc6
 def _next_step(advice: Advice) -> str:
     if advice.progress and advice.progress.enough and advice.chosen:
         return "You can stop labelling: more should buy little."
@@ -237,10 +237,15 @@ def model_choice(advice: Advice) -> str:
     if advice.collapsed:
         lost = advice.collapsed
         found = f"it finds {quoted_name(lost.name)} in {percent(lost.current)} of the current rows"
-        return f"do not use the saved model yet: {found}, where the labels have {percent(lost.reference)}"
+        return f"do not use the saved model until labels explain why {found}, and not {percent(lost.reference)}"
     if not advice.reason and advice.saved.gain and advice.saved.gain.high < 0:
         return "check the new labels before you use the saved model"
     return "use the saved model"
+
+
+def adaptation_caveat(advice: Advice) -> str:
+    """The supposition of a model that was adapted and has not been judged, as a clause."""
+    return ", unless the mix of classes has changed much" if advice.adapted and advice.chosen != "own" else ""
 
 
 def recommendation(findings: Findings) -> str:
@@ -255,7 +260,7 @@ def recommendation(findings: Findings) -> str:
     if not advice.chosen:
         return f"{start}. {_next_step(advice)}"
     if advice.reason:
-        return f"{start} for now. {note_text(advice.reason)} {_next_step(advice)}"
+        return f"{start} for now{adaptation_caveat(advice)}. {note_text(advice.reason)} {_next_step(advice)}"
     baseline = advice.remedies[0]
     saved = advice.saved
     assert saved.gain

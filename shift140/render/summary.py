@@ -9,7 +9,7 @@ __all__ = ['NOTICEABLE', 'problem_phrases', 'summary']
 from ..advice.choice import Advice
 from ..advice.harm import labels_to_settle
 from ..explain.changes import Change
-from .advice import model_choice, reading_clauses
+from .advice import adaptation_caveat, model_choice, reading_clauses
 from .changes import change_name, quoted_words, row_name
 from .wording import join_and, percent, quoted_name
 from shift140.results.check import (
@@ -171,9 +171,9 @@ def _advised_action(advice: Advice) -> str:
     start = model_choice(advice)
     rows = "the rows of to_label.csv" if advice.to_label else "more rows"
     if not advice.chosen:
-        return f"{start}, so label {rows} first"
+        return f"{start}; label {rows}"
     if advice.reason:
-        return f"{start} for now, and label {rows} to judge it"
+        return f"{start} for now{adaptation_caveat(advice)}, and label {rows} to judge it"
     baseline = advice.remedies[0]
     saved = advice.saved
     old = "yours" if baseline.name == "own" else "the old one"

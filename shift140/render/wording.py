@@ -215,7 +215,7 @@ _NOT_EXAMINED = {
     "needs current labels": "It takes classes on both sides. Label some current rows.",
     "too weak to judge": "The model is too weak on the reference to show a loss; give your own model's answers.",
     "fall not ruled out": "The accuracy may have fallen by as much as {points:.0f} points. "
-    "Label more current rows at random, or raise --max-drop.",
+    "Label more random rows, above all on the side with fewer, or raise --max-drop.",
     "needs labelled splits": "It takes a training split and another, with labels enough to review.",
     "one part": "There is only one part; give more splits, or --by.",
     "parts too small": "Too small to judge, with so few distinct texts or groups: {names:names}.",

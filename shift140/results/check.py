@@ -226,7 +226,7 @@ def _unexamined_labels(findings: Findings) -> list[NotExamined]:
         found.append(NotExamined(Kind.HARM, Note("too weak to judge"), is_essential=False))
     elif may_be_harmed(findings):
         reason = Note("fall not ruled out", points=100 * (harm.largest_drop or 0))
-        found.append(NotExamined(Kind.HARM, reason, is_essential=findings.shifted))
+        found.append(NotExamined(Kind.HARM, reason, is_essential=findings.shifted or bool(harm.readings)))
     if findings.new_classes is None:
         found.append(NotExamined(Kind.NEW_CLASS, Note("needs current labels"), is_essential=False))
     return found

@@ -28,9 +28,11 @@ class _Encoder:
     def __init__(self, folder: Path, name: str, prompt: str, by_passages: bool, blank_token: int) -> None:
         self.prompt, self.by_passages, self.blank_token = prompt, by_passages, blank_token
         self.tokenizer = Tokenizer.from_file(str(folder / f"{name}.tokenizer.json"))
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes the next encoder's cores
         # That fused operator is slower than the two it replaces.
         self.session = onnxruntime.InferenceSession(
-            folder / f"{name}.onnx", providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+            folder / f"{name}.onnx", options, ["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
         )
 
     def _encode(self, texts: list[str]) -> NDArray[np.float32]:
@@ -86,7 +88,7 @@ class Predictor:
         if not rows:
             return np.zeros((0, len(self.classes)))
         logits = np.hstack([encoder.embed(rows) for encoder in self.encoders]) @ self.weights + self.bias
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
     def predict(self, texts: Iterable[Row]) -> list[Any]:
