@@ -30,6 +30,7 @@ def assert_served_alike(call, model, rows=TEXTS):
     model.save("model.safetensors")
     status, _, errors = call("export", "model.safetensors", "--out", "exported")
     assert status == 0, errors
+    assert len(Path("exported/requirements.txt").read_text().split()) == 3
     Path("exported").rename("moved")
     served = subprocess.check_output([sys.executable, "-c", SERVE], input=json.dumps(rows), text=True)
     answers, probabilities, of_nothing = json.loads(served)

@@ -40,7 +40,7 @@ class _Encoder:
         by_length = defaultdict(list)
         for row, ids in enumerate(tokens):
             by_length[len(ids)].append(row)
-        vectors = {}
+        vectors: dict[int, NDArray[np.float32]] = {}
         for length, rows in by_length.items():
             size = max(1, _BATCH_TOKENS // length)
             for start in range(0, len(rows), size):

@@ -8,6 +8,7 @@ __all__ = ['trace']
 # %% ../../nbs/train/tracing.ipynb #f0552d64
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers import Tokenizer
@@ -37,7 +38,7 @@ def trace(network: Network, path: Path) -> tuple[Tokenizer, str]:
     axes = {"ids": {0: "text", 1: "token"}, "vectors": {0: "text"}}
     with as_input_error(f"Model {network.name} cannot be exported", "Train with another model"):
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            names = {"input_names": ["ids"], "output_names": ["vectors"]}
+            names: dict[str, Any] = {"input_names": ["ids"], "output_names": ["vectors"]}
             torch.onnx.export(_Unpadded(network).eval(), (ids,), path, dynamo=False, dynamic_axes=axes, **names)
         tokenizer = Tokenizer.from_str(network.tokenizer.backend_tokenizer.to_str())
     source = network.source
