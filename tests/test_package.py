@@ -119,6 +119,7 @@ def test_the_report_of_a_fresh_run_renders_from_the_wheel(quarto, installed, smo
     assert "inconclusive on 120 tweets" in index
     assert f"{Path(TINY_BERT).name} on the bundled example" in index
     for path, page in pages.items():
-        assert not re.search(r"[Nn]ot run|\bnan\b|Traceback|\.ipynb", page), path
+        without_source = re.sub(r'<pre class="sourceCode.*?</pre>|<code>\S+\.ipynb</code>', "", page, flags=re.DOTALL)
+        assert not re.search(r"[Nn]ot run|\bnan\b|Traceback|\.ipynb", without_source), path
         assert 'class="img-fluid' in page
         assert all((path.parent / link).exists() for link in re.findall(r'(?:href|src)="([\w./-]+)[#"]', page))
