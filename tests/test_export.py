@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from made_up import reviews
 
 import shift140
+from shift140.encode.encoder import Encoder
+from shift140.encode.hardware import Hardware
 from shift140.encode.readout import DEFAULT_MODEL
 from shift140.train import export
 from shift140.train.model import TextClassifier
@@ -74,3 +77,15 @@ def test_nothing_is_replaced_and_an_export_that_differs_leaves_nothing(call, tin
     status, _, errors = call("export", "model.safetensors", "--out", "exported")
     assert (status, "would not answer as the model does" in errors) == (2, True)
     assert [path.name for path in Path().iterdir() if "exported" in path.name] == []
+
+
+@pytest.mark.parametrize("name", ["bert", "roberta"])
+def test_a_cpu_that_prefers_bfloat16_exports_in_float32(tiny, name):
+    rows = reviews(60, 1)
+    model = TextClassifier(tiny[name], device="cpu").fit(rows["text"], rows["label"])
+    expected = model.predict_proba(TEXTS)
+    (view,) = model.views_
+    in_half = Encoder(view.encoder.snapshot, view.encoder.readout, Hardware("cpu", "bfloat16"), cache=False)
+    model.views_ = [replace(view, encoder=in_half)]
+    export.export_model(model, Path("exported"))
+    assert np.allclose(export.predictor.Predictor("exported").predict_proba(TEXTS), expected, atol=0.01)

@@ -17,8 +17,9 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from ..encode.bert import Bert, is_plain_bert
-from ..encode.encoder import View
+from ..encode.encoder import Encoder, View
 from ..encode.graph import bert_model, static_model
+from ..encode.hardware import Hardware
 from ..encode.static import Static
 from ..inputs import chunks
 from ..support.errors import InputError
@@ -30,6 +31,8 @@ from .model import TextClassifier
 def _write_graph(view: View, path: Path) -> tuple[Tokenizer, str]:
     """Write a view's encoder as ONNX. Returns its tokenizer, and the prompt that its files name."""
     encoder = view.encoder
+    if encoder.hardware.precision == "bfloat16":  # which ONNX Runtime lacks on a CPU
+        encoder = Encoder(encoder.snapshot, encoder.readout, Hardware("cpu", "float32"), cache=False)
     if not is_plain_bert(encoder.snapshot, encoder.readout):
         from shift140.train.tracing import trace  # which imports torch
 
