@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from functools import partial
-from itertools import permutations
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
@@ -15,7 +14,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import typer
-from domains import Pair, inference_domains, intent_pairs, sentiment_domains
+from domains import Pair, inference_domains, intent_pairs, pairs_of, sentiment_domains
 from harness import RESULTS, kept
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
@@ -110,7 +109,7 @@ def main(
     """Print the mean accuracies with 100 labels. With --peer-python, run nothing else on the machine."""
     sentiment, path = sentiment_domains(data), out / "advice.json"
     tasks = {
-        task: {f"{one} to {other}": (domains[one], domains[other]) for one, other in permutations(domains, 2)}
+        task: pairs_of(domains)
         for task, domains in {"sentiment": sentiment, "inference": inference_domains(data)}.items()
     }
     tasks["intents"] = {

@@ -228,12 +228,11 @@ class LabelFreeEstimate:
             readings["new-class"] = with_new_classes
         return readings
 
-    def bounds(self, allowance: float | None = None) -> tuple[float, float, float]:
+    def bounds(self) -> tuple[float, float, float]:
         """The estimate, and the two ends of its range."""
         accuracies = self.readings().values()
         highest, lowest = max(accuracies), min(accuracies)
-        if allowance is None:
-            allowance = ALLOWANCE_ALONE if self.opinion is None else ALLOWANCE
+        allowance = ALLOWANCE_ALONE if self.opinion is None else ALLOWANCE
         margin = float(np.hypot(self.noise, allowance * self.apart))
         below_highest = highest - np.hypot(margin, _UNSEEN_FALL * max(0, self.before - highest))
         below_lowest = lowest - np.hypot(margin, _SHARES_MOVED_TOO * (highest - lowest))

@@ -7,7 +7,6 @@ __all__ = ['mean_accuracies', 'curves', 'winners', 'labels_needed', 'by_size', '
            'split_by_first_step', 'failing_task', 'later_steps', 'first_step', 'gaps', 'verdict_cell']
 
 # %% ../../../nbs/study/atlas/figures.ipynb #278c0bb4
-from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import cycle, product
 from typing import Any
@@ -216,38 +215,37 @@ def what_to_do(atlas: Atlas) -> str:
     )
 
 # %% ../../../nbs/study/atlas/figures.ipynb #a424b01c
-def split_by_first_step(atlas: Atlas, share: float = 0.5) -> tuple[list[float], list[float]]:
-    """The probe's leads over all settings, on the pairs where it handles the target and on the others."""
-    passed: list[float] = []
-    failed: list[float] = []
+def _advised_pairs(atlas: Atlas, share: float = 0.5) -> pd.DataFrame:
+    """A row for each pair of each setting: its task, the step that the procedure advises, and the probe's lead."""
+    rows = []
     for setting in atlas.pairs:
         leads = by_pair(atlas, setting, probe_lead)
-        for pair, advice in procedure(atlas, setting, share).items():
-            (passed if advice == PROBE else failed).append(leads[pair].value)
-    return passed, failed
+        rows += [(setting.task, step, leads[pair].value) for pair, step in procedure(atlas, setting, share).items()]
+    return pd.DataFrame(rows, columns=["task", "step", "lead"])
+
+
+def split_by_first_step(atlas: Atlas, share: float = 0.5) -> tuple[list[float], list[float]]:
+    """The probe's leads over all settings, on the pairs where it handles the target and on the others."""
+    pairs = _advised_pairs(atlas, share)
+    has_passed = pairs["step"] == PROBE
+    return pairs["lead"][has_passed].tolist(), pairs["lead"][~has_passed].tolist()
 
 
 def failing_task(atlas: Atlas) -> str:
     """A clause that names the task with most of the pairs that fail the first step, if one has most."""
-    tasks = Counter(
-        setting.task for setting in atlas.pairs for advice in procedure(atlas, setting).values() if advice != PROBE
-    )
-    task, count = tasks.most_common(1)[0]
-    return f", of which {count} are on {task}" if 2 * count > tasks.total() else ""
+    pairs = _advised_pairs(atlas)
+    counts = pairs["task"][pairs["step"] != PROBE].value_counts()
+    return f", of which {counts.max()} are on {counts.idxmax()}" if 2 * counts.max() > counts.sum() else ""
 
 
 def later_steps(atlas: Atlas) -> str:
     """A sentence for each later step of the procedure, on whether fine-tuning wins the pairs that it is given."""
+    pairs = _advised_pairs(atlas)
     sentences = []
     for step in (TUNE, COLLECT):
-        leads = [
-            by_pair(atlas, setting, probe_lead)[pair].value
-            for setting in atlas.pairs
-            for pair, advice in procedure(atlas, setting).items()
-            if advice == step
-        ]
-        if leads:
-            wins = f"{sum(lead < 0 for lead in leads)} of {len(leads)}"
+        leads = pairs["lead"][pairs["step"] == step]
+        if len(leads):
+            wins = f"{(leads < 0).sum()} of {len(leads)}"
             sentences.append(f"Where it says *{step.lower()}*, fine-tuning on the source beats the probe in {wins}.")
     return " ".join(sentences)
 
