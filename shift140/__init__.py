@@ -131,8 +131,8 @@ def advise(
     - `current`: The texts that the model will be used on.
     - `out`: A folder for `model.safetensors`, `weights.csv`, `to_label.csv`, `report.html` and `result.json`.
       Default: write nothing.
-    - `budget`: About how many seconds it may train, to add a larger encoder and fine-tuning. Default: fine-tuning
-      only where probes do the task poorly, for up to a quarter of an hour. 0 fits probes alone.
+    - `budget`: About how many seconds it may train, to add larger encoders and fine-tuning. Default: the former for
+      a small set, and the latter for up to a quarter of an hour where probes do the task poorly. 0 adds neither.
     - `fine_tune`: Fine-tune on the reference in three ways, for as long as that takes unless there is a `budget`.
     - `to_label`: How many current rows to put in `to_label.csv`.
     """

@@ -74,6 +74,12 @@ def loaded_once(monkeypatch):
     monkeypatch.setattr(encoder, "Bert", shared_bert)
 
 
+@pytest.fixture(autouse=True)
+def no_set_is_small(monkeypatch):
+    """Every test's set would get the larger encoders, which take seconds to load."""
+    monkeypatch.setattr("shift140.advice.budget.SMALL_SET", 0)
+
+
 @pytest.fixture
 def float32(monkeypatch):
     """Exact comparisons need float32, whatever this machine prefers."""

@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import cross_val_score
 
 from shift140 import InputError, advise, check, load_model, shift_test
-from shift140.advice import encoders, tuning
+from shift140.advice import budget, encoders, tuning
 from shift140.advice.harm import assess_harm, calibrated_predictions, evaluate_probe
 from shift140.advice.label_free import atc_estimate, fit_inverse_temperature
 from shift140.advice.rows import make_task
@@ -301,8 +301,35 @@ def test_the_better_encoder_leads_unless_one_is_named_or_missing(example, tmp_pa
     assert (found, "was not tried" in " ".join(result.warnings)) == ({DEFAULT_MODEL: 1}, True)
 
 
+def test_a_small_set_gets_the_larger_encoders_unless_told_otherwise(hashed, tiny, monkeypatch):
+    def count(rows, **options):
+        result = advise(table(rows, 1), table(30, 2)[["text"]], label_column="label", **options)
+        return len(result.to_dict()["advice"]["encoders"])
+
+    monkeypatch.setattr(encoders, "LARGER", [tiny["bert"]])
+    monkeypatch.setattr(budget, "SMALL_SET", 5000)
+    assert [count(60), count(200), count(60, budget=0), count(60, model=DEFAULT_MODEL)] == [3, 2, 2, 1]
+
+
+def test_the_names_of_small_classes_help_and_misleading_ones_are_ignored(hashed):
+    topics = WORDS[:120].reshape(20, 6)
+
+    def accuracy(names):
+        rng = np.random.default_rng(0)
+        train, test = (
+            pd.DataFrame([(" ".join(rng.choice(topics[at], 2)), names[at]) for at in [*range(20)] * count])
+            for count in (2, 20)
+        )
+        return advise(train[0], test[0][:20], labels=train[1]).model.score(test[0], test[1])
+
+    meaningful = ["_".join(words) for words in topics]
+    by_number = accuracy(range(20))
+    assert accuracy(meaningful) > by_number + 0.1
+    assert accuracy(meaningful[::-1]) == by_number
+
+
 def test_a_budget_buys_a_larger_encoder_or_says_what_it_lacks(hashed, tiny, monkeypatch):
-    monkeypatch.setattr(encoders, "LARGER", tiny["bert"])
+    monkeypatch.setattr(encoders, "LARGER", [tiny["bert"]])
     monkeypatch.setattr(tuning, "seconds_per_row", lambda *_: 1e6)
     short, long = (advise(table(60, 1), table(60, 2), label_column="label", budget=each) for each in (1e-3, 3600))
     assert [len(each.to_dict()["advice"]["encoders"]) for each in (short, long)] == [2, 3]

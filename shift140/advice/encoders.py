@@ -14,7 +14,7 @@ from ..encode.stored import Encoding
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/advice/encoders.ipynb #1a8bae70
-LARGER = "sentence-transformers/all-mpnet-base-v2"  # slower, so only a budget buys it
+LARGER = ["intfloat/e5-base-v2", "sentence-transformers/all-mpnet-base-v2"]  # the faster first
 
 
 def is_default(encoder: Encoder) -> bool:
@@ -56,5 +56,5 @@ class Shortlist:
         return [replace(view_of(self.first), by_passages=self.by_passages), *others]
 
     def large(self) -> list[View]:
-        """The views that only a budget buys. The larger encoder reads only English."""
-        return [] if self.is_foreign else self._open([LARGER])
+        """The slower views, which read only English."""
+        return [] if self.is_foreign else self._open(LARGER)

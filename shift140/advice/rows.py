@@ -127,11 +127,11 @@ def make_task(
 FOLDS = 5  # of every cross-validation
 
 
-def stratified_group_folds(labels: NDArray[Any], clusters: NDArray[Any]) -> NDArray[np.intp]:
+def stratified_group_folds(labels: NDArray[Any], clusters: NDArray[Any], n_folds: int = FOLDS) -> NDArray[np.intp]:
     """A fold for each row, stratified by label, that keeps each cluster whole."""
     cluster = pd.factorize(clusters)[0]
     first = np.unique(cluster, return_index=True)[1]
-    return np.asarray(labels[first].argsort(kind="stable").argsort()[cluster] % FOLDS)
+    return np.asarray(labels[first].argsort(kind="stable").argsort()[cluster] % n_folds)
 
 # %% ../../nbs/advice/rows.ipynb #ea307605
 _SMALL_CLASS = 2 * FOLDS  # with fewer examples, the folds are too uneven to leave unweighted

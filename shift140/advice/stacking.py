@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from .adaptation import LIGHT_WEIGHT, MIN_CLASS_ROWS, adapt
+from .class_names import are_meaningful
 from .label_free import fit_inverse_temperature, temperature_scaled
 from .rows import FOLDS, Rows, Task, class_prior_weights, stratified_group_folds
 from ..support.parallel import run_in_parallel
@@ -35,6 +36,7 @@ class Table:
     weights: NDArray[np.float64]  # that restore the class priors when a fold is left out
     guesses: NDArray[np.intp]  # each current row's class by the plain probe and the adapted one, or -1
     views: Sequence[NDArray[Any]] = ()
+    names: Sequence[NDArray[Any]] = ()  # each view's vectors of the reference's class names, if some class is small
 
     def __getitem__(self, at: Any) -> "Table":
         parts = {name: getattr(self, name)[at] for name in ("rows", "is_current", "folds", "weights", "guesses")}
@@ -44,6 +46,11 @@ class Table:
     def is_labelled_current(self) -> NDArray[np.bool_]:
         """Which rows are current and have a label."""
         return self.is_current & self.rows.is_labelled
+
+    @property
+    def small_classes(self) -> NDArray[np.intp]:
+        """The reference's classes that have few examples there."""
+        return np.flatnonzero(np.bincount(self.rows.labels[~self.is_current]) < MIN_CLASS_ROWS)
 
     def without_fold(self, fold: int) -> "Table":
         """The rows that a model may train on, if it is to predict those of a fold."""
@@ -61,8 +68,37 @@ def make_table(task: Task) -> Table:
     """The task's rows, with no view yet. The folds are stratified by side, by whether a row is scored, and by class."""
     rows, is_current = task.pooled()
     strata = (2 * is_current + rows.is_scored) * (len(task.classes) + 1) + rows.labels
-    folds = stratified_group_folds(strata, rows.clusters)
+    # With two examples a class, five folds would score a class that has one left against rivals that have two.
+    class_size = int(np.median(np.bincount(task.reference.labels)))
+    n_folds = FOLDS if task.current.is_labelled.any() else min(FOLDS, max(2, class_size))
+    folds = stratified_group_folds(strata, rows.clusters, n_folds)
     return Table(rows, is_current, folds, len(task.classes), np.ones(len(rows)), np.full((len(rows), 2), -1))
+
+# %% ../../nbs/advice/stacking.ipynb #61d7a03d
+_NAME_REPEATS = 2  # a name is worth about so many examples
+
+
+def _side_by_side(views: Sequence[NDArray[Any]], like: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The views joined, at the scales that give each of `like` a total variance of one."""
+    return np.hstack([view / np.sqrt(other.var(axis=0).sum() or 1) for view, other in zip(views, like, strict=True)])
+
+
+def _with_names(table: Table) -> Table:
+    reference = table[~table.is_current]
+    if not table.names:
+        return table
+    names, vectors = (_side_by_side(each, reference.views) for each in (table.names, reference.views))
+    if not are_meaningful(names, vectors, reference.rows.labels):
+        return table
+    labels = table.small_classes.repeat(_NAME_REPEATS)
+    # Each starts as a copy of the first row, which is the reference's.
+    longer = table[np.append(range(len(table.rows)), np.zeros_like(labels))]
+    added = slice(len(table.rows), None)
+    longer.rows.labels[added], longer.rows.is_scored[added], longer.folds[added] = labels, False, -1
+    longer.rows.copies[added] = longer.rows.clusters[added] = 0  # which no digest is
+    for view, of_names in zip(longer.views, table.names, strict=True):
+        view[added] = of_names[labels]
+    return longer
 
 # %% ../../nbs/advice/stacking.ipynb #2b0947a7
 _LIGHT_REFERENCE = 0.2  # the total weight of the down-weighted reference, for each current label
@@ -87,7 +123,7 @@ def _fit_weighted_probe(table: Table, vectors: NDArray[Any], labels: NDArray[Any
 
 def _with_guesses(table: Table) -> Table:
     """The table with the guesses of `adapt`, which sees all the views and no current label."""
-    vectors = np.hstack([view / np.sqrt(view.var(axis=0).sum() or 1) for view in table.views])
+    vectors = _side_by_side(table.views, table.views)
     is_reference = ~table.is_current
     labels, is_held_out = table.rows.labels[is_reference], table.folds[is_reference] == 0
     found = adapt(vectors[is_reference], labels, is_held_out, vectors[table.is_current], _inverse_penalty(table))
@@ -209,7 +245,9 @@ def _calibrate(student: Student, out_of_fold: NDArray[np.float64], table: Table)
 
 def fit_ensemble(table: Table) -> Ensemble:
     """Stack, self-train and calibrate on a whole table, and cross-validate the result."""
-    table = _with_guesses(table)
+    n_rows = len(table.rows)
+    class_sizes = np.bincount(table.rows.labels[table.rows.is_labelled])
+    table = _with_names(_with_guesses(table))
     folds = range(FOLDS + 1)  # the last has no rows, so leaving it out gives the final model
     models = run_in_parallel({fold: partial(_fit_base_models, table, fold) for fold in folds})
 
@@ -220,7 +258,6 @@ def fit_ensemble(table: Table) -> Ensemble:
         is_in_fold = validation.folds == fold
         log_probabilities[:, :, is_in_fold] = _log_probabilities(models[fold], validation[is_in_fold])
 
-    class_sizes = np.bincount(table.rows.labels[table.rows.is_labelled])
     train = table if np.median(class_sizes) >= MIN_CLASS_ROWS else table[table.rows.is_labelled]
 
     def fit_without(fold: int) -> Student:
@@ -232,4 +269,4 @@ def fit_ensemble(table: Table) -> Ensemble:
     out_of_fold = np.zeros((len(table.rows), table.n_classes))
     for fold, student in enumerate(students):
         out_of_fold[table.folds == fold] = student(table[table.folds == fold])
-    return _calibrate(final, out_of_fold, table)
+    return _calibrate(final, out_of_fold[:n_rows], table[:n_rows])

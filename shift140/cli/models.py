@@ -28,7 +28,7 @@ def advise(
         float | None,
         typer.Option(
             metavar="SECONDS",
-            help="Time for a larger encoder and fine-tuning. Default: fine-tuning only if probes fail.",
+            help="Time for larger encoders and fine-tuning. Default: as the set needs; 0 for neither.",
         ),
     ] = None,
     fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Fine-tune in three ways, which is slow.")] = False,
