@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .encode.readout import DEFAULT_MODEL, FAST, Readout
 from shift140.flows.options import (
+    ADVICE_OPTIONS,
     AUDIT_OPTIONS,
     EMBEDDING_OPTIONS,
     HELP,
@@ -45,6 +46,8 @@ _all_ = ["InputError"]
 def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     """Say whether two text datasets differ, by how much, and how; and with labels, whether it hurts.
 
+    Two runs of a language model on the same prompts are compared in pairs, with their scores.
+
     Returns the verdict, the changes behind it, and a score for each current row.
 
     Raises `InputError` if an input cannot be read, an option is invalid, or a model cannot be loaded.
@@ -55,9 +58,16 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
       `max_length` or `precision` asks for others.
     - `current`: The data that may have shifted, in any of the same forms.
     """
-    from shift140.flows.sides import open_sides
+    from shift140.flows.sides import open_runs, open_sides, open_tables
 
     settings = Options(**options)
+    if settings.may_pair:
+        reference, current = open_tables(reference, current, settings)
+    if runs := open_runs(reference, current, settings):
+        from shift140.flows.pairs import run_paired_check
+        from shift140.render.results import PairedResult
+
+        return PairedResult(*run_paired_check(runs, settings), runs.sides[0].source.files + runs.sides[1].source.files)
     first, second, encoding = open_sides(reference, current, settings)
 
     from shift140.flows.check import run_check
@@ -82,6 +92,7 @@ def shift_test(
     permutations: int = 999,
     seed: int = 0,
     effect: bool = False,
+    paired: bool = False,
 ) -> "TestResult":
     """Test whether two sets of texts, or of vectors, come from one distribution.
 
@@ -98,16 +109,17 @@ def shift_test(
     - `permutations`: How many, from 19 up. The smallest possible p-value is 1 / (permutations + 1).
     - `seed`: The random seed of the permutations.
     - `effect`: Whether to also estimate the effect size, which is the AUC that `check` reports.
+    - `paired`: Whether the two lists answer the same prompts, in one order. Each pair's sides are then swapped.
     """
-    from shift140.flows.test import run_test
+    from shift140.flows.test import run_paired_test, run_test
 
     require_integer("permutations", permutations, 19)  # the fewest that can reach p = 0.05
     embedding: dict[str, Any] = {"model": model, "max_length": max_length, "device": device, "precision": precision}
     settings = Options(groups=groups, current_groups=current_groups, max_rows=max_rows, seed=seed, **embedding)
-    return run_test(reference, current, settings, permutations, effect=effect)
+    return (run_paired_test if paired else run_test)(reference, current, settings, permutations, effect=effect)
 
 # %% ../nbs/api.ipynb #14e8014a
-@document_options(HELP)
+@document_options(ADVICE_OPTIONS)
 def advise(
     reference: Any,
     current: Any,
@@ -141,6 +153,8 @@ def advise(
     settings = Options(**options)
     if not settings.has_labels:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
+    if settings.pair_key or settings.metric_column:
+        raise InputError("Advice trains a classifier, and compares no pairs; use check for those.")
     require_integer("to_label", to_label, 0)
     if settings.model == FAST and (budget or fine_tune):
         raise InputError("The fast model has no layers to fine-tune; leave out budget and fine_tune, or the model.")

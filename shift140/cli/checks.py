@@ -42,6 +42,8 @@ def check(
     need_labels = gates & {Kind.HARM, Kind.NEW_CLASS}
     if need_labels and not (options["labels"] or options["label_column"]):
         raise InputError(f"--fail-on {min(need_labels)} cannot pass without labels; give --label-column.")
+    if Kind.METRIC in gates and not options["metric_column"]:
+        raise InputError("--fail-on metric cannot pass without a metric; give --metric-column.")
     flags.require_writable([reference, current, options["labels"], options["current_labels"]], rows=rows, report=out)
     result = shift140.check(reference, current, **options)
     flags.show(result, as_json, verbose)

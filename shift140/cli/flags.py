@@ -167,7 +167,7 @@ def save_rows(result: "CheckResult", path: Path | None) -> None:
 ANY = "problem"
 SMALL_SHIFT = "small-shift"
 _COMMON_GATES = (Kind.HARM, Kind.NEW_CLASS, Kind.BLANK, Kind.LEAKAGE, Kind.SHIFT, SMALL_SHIFT)
-CHECK_GATES = (*_COMMON_GATES, ANY)
+CHECK_GATES = (*_COMMON_GATES, Kind.METRIC, ANY)
 AUDIT_GATES = (*_COMMON_GATES, Kind.SHORTCUTS, Kind.CONFLICTS, Kind.REPEATS, ANY)
 
 

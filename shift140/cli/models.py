@@ -15,12 +15,14 @@ import typer
 import shift140
 from . import flags
 from .flags import Address, AsJson, Current, Engine, EngineOption, Input, Quiet, Rows, Verbose, with_options
-from ..flows.options import Options
+from ..flows.options import ADVICE_OPTIONS, Options
 from ..support.errors import Note, escape_controls
 from ..support.progress import say
 
 # %% ../../nbs/cli/models.ipynb #138d86fb
-@with_options(*(name for name in flags.FLAGS if name != "vector_column"), label_column="label")
+@with_options(
+    *(name for name in flags.FLAGS if name in ADVICE_OPTIONS and name != "vector_column"), label_column="label"
+)
 def advise(
     reference: Input,
     current: Current,

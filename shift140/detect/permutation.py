@@ -60,9 +60,9 @@ def inverse_p_values(scores: NDArray[Any]) -> NDArray[np.float64]:
     return inverses
 
 # %% ../../nbs/detect/permutation.ipynb #4c3b6b3f
-def joint_p_value(scores: Sequence[NDArray[Any]]) -> float:
-    """The first split's p-value, from each statistic's scores of all the splits."""
-    merged = np.sqrt([inverse_p_values(each) for each in scores]).sum(axis=0)
+def joint_p_value(scores: Sequence[NDArray[Any]], weights: Sequence[float] | None = None) -> float:
+    """The first split's p-value, from each statistic's scores of all the splits. By default they count alike."""
+    merged = (np.sqrt([inverse_p_values(each) for each in scores]) * np.reshape(weights or 1, (-1, 1))).sum(axis=0)
     return float(split_p_values(merged)[0])
 
 # %% ../../nbs/detect/permutation.ipynb #0ae405a6
@@ -71,7 +71,9 @@ _FIRST_LOOK = 99  # shuffles; the fewest that can show a p-value of 0.01
 _SHUFFLES_AT_ONCE = 1000  # so that their number does not decide the memory
 
 
-def sequential_p_value(shuffle: Callable[[int], Scores], most: int, enough: int = 20) -> tuple[float, Scores]:
+def sequential_p_value(
+    shuffle: Callable[[int], Scores], most: int, enough: int = 20, weights: Sequence[float] | None = None
+) -> tuple[float, Scores]:
     """The joint p-value with early stopping (Besag and Clifford 1991), and the scores behind it.
 
     `shuffle(n)` scores the real split and `n` new shuffles. It stops once `enough` score as much as that one.
@@ -80,7 +82,7 @@ def sequential_p_value(shuffle: Callable[[int], Scores], most: int, enough: int 
     scores = shuffle(drawn)
     cap = 1.0
     while True:
-        p_value = joint_p_value(list(scores.values()))
+        p_value = joint_p_value(list(scores.values()), weights)
         if p_value >= enough / (drawn + 1) or drawn >= most:
             return min(p_value, cap), scores
         cap = enough / (drawn + 1)

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['MULTILINGUAL_SHARE', 'Encoder', 'open_encoder', 'avoid_emulation', 'reopen_encoder', 'vocabulary', 'is_truncated',
-           'is_out_of_vocabulary', 'sample_distinct_texts', 'is_multilingual', 'affords_second_view', 'View', 'view_of']
+           'is_out_of_vocabulary', 'sample_distinct_texts', 'other_language', 'is_multilingual', 'affords_second_view',
+           'View', 'view_of']
 
 # %% ../../nbs/encode/encoder.ipynb #773223db
 import re
@@ -221,9 +222,13 @@ def _language_identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def _is_other_language(text: str) -> bool:
-    language, confidence = _language_identifier().classify(text)
-    return bool(language not in ("en", "zxx") and confidence >= _MIN_CONFIDENCE)  # "zxx" stands for no language
+def other_language(text: str) -> str | None:
+    """The ISO 639 code of the language that a text starts in, unless that is English or is unclear."""
+    snippet = mask_links(text[:_SNIPPET_LENGTH])
+    if _is_plainly_english(snippet):
+        return None
+    language, confidence = _language_identifier().classify(snippet)
+    return language if language not in ("en", "zxx") and confidence >= _MIN_CONFIDENCE else None  # zxx is no language
 
 
 def is_multilingual(texts: Sequence[str]) -> bool:
@@ -231,7 +236,7 @@ def is_multilingual(texts: Sequence[str]) -> bool:
     snippets = [mask_links(text[:_SNIPPET_LENGTH]) for text in texts]
     candidates = [snippet for snippet in snippets if not _is_plainly_english(snippet)]
     enough = MULTILINGUAL_SHARE * len(texts)
-    return len(candidates) >= enough and sum(map(_is_other_language, candidates)) >= enough
+    return len(candidates) >= enough and sum(bool(other_language(each)) for each in candidates) >= enough
 
 # %% ../../nbs/encode/encoder.ipynb #b5c63d02
 _MAX_SECOND_VIEW_CHARACTERS = 250_000  # in all the distinct texts: about 3,000 tweets

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Checked', 'run_check', 'Detection', 'detect_shift', 'list_changes', 'run_retests', 'HarmEstimate', 'estimate_harm',
-           'add_costs', 'collect_findings']
+           'add_costs', 'collect_findings', 'describe_side', 'describe_settings']
 
 # %% ../../nbs/flows/check.ipynb #9dab0a10
 from dataclasses import dataclass, field, replace
@@ -209,14 +209,14 @@ def collect_findings(
     """The record of what the steps found, and of what they could not examine."""
     comparison = detection.comparison
     pool, sample, encoders = comparison.pool, comparison.sample, comparison.encoders
-    settings = _settings(comparison, shared_origin(reference, current))
+    settings = describe_settings(comparison, shared_origin(reference, current))
     coverage = measure_coverage(encoders, pool, sample, settings.max_length)
     sample_alpha = settings.alpha / SAMPLE_PARTS if comparison.scan else settings.alpha
     of_rows = [*reference.notes, *current.notes, *comparison.notes, *detection.notes, *group_notes(pool, sample.units)]
     evaluation = estimate.evaluation
     return Findings(
-        reference=_side(reference, comparison.used[0], coverage.cut[0]),
-        current=_side(current, comparison.used[1], coverage.cut[1]),
+        reference=describe_side(reference, comparison.used[0], coverage.cut[0]),
+        current=describe_side(current, comparison.used[1], coverage.cut[1]),
         has_texts=pool.has_texts,
         test=detection.test,
         can_reject=sample.units.smallest_p <= sample_alpha,
@@ -245,7 +245,8 @@ def _could_miss(detection: Detection, sample_alpha: float) -> float | None:
     return max(detection.test.effect.high, detectable_auc(sample, sample_alpha))
 
 # %% ../../nbs/flows/check.ipynb #e79eb41d
-def _side(rows: Dataset, used: int, cut: float | None) -> Side:
+def describe_side(rows: Dataset, used: int, cut: float | None) -> Side:
+    """Where a side came from, and how much of it was used."""
     source = rows.source
     text_columns: tuple[str | UserText, ...] = source.text_columns if rows.stored_texts else ()
     if source.is_header_guessed:  # so it may be a row's text
@@ -253,7 +254,8 @@ def _side(rows: Dataset, used: int, cut: float | None) -> Side:
     return Side(source.name, text_columns, source.vector_column, len(rows), int((~rows.is_filled).sum()), used, cut)
 
 
-def _settings(comparison: Comparison, origin: Origin | None) -> Settings:
+def describe_settings(comparison: Comparison, origin: Origin | None) -> Settings:
+    """The options and the encoders of a comparison. `origin` is that of any stored vectors."""
     options = comparison.options
     encoder = comparison.encoders.first
     if encoder:

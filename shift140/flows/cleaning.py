@@ -27,7 +27,7 @@ from ..inputs.hub import load_hub_split
 from ..inputs.pool import PartPool
 from ..inputs.rewriting import write_filtered_file, write_filtered_table
 from ..inputs.sheet import label_rows, safe_csv
-from ..inputs.sources import is_on_disk, open_source, resolve_source
+from ..inputs.sources import is_on_disk, open_source, resolve_source, split_conditions
 from ..inputs.splits import REMOVED_FILE
 from ..inputs.streams import ReadContext
 from ..results.audit import ClassLoss, CleanCopy
@@ -41,6 +41,8 @@ def require_clean_folder(folder: Path, inputs: AuditInput) -> None:
         raise InputError(f"{folder} is there already; give --clean a new or empty folder.")
     for source in filter(is_on_disk, [inputs.given, *(split.source for split in inputs.splits.values())]):
         path, files, _ = resolve_source(str(source))
+        if split_conditions(str(source))[1]:
+            raise InputError(f"--clean copies whole files, and {source} is some rows of one; give the file alone.")
         if not all(file.is_file() for file in files):
             raise InputError("A pipe cannot be read twice, which --clean needs; save it to a file first.")
         if folder.resolve().is_relative_to(path.resolve()):

@@ -21,6 +21,7 @@ from .streams import ReadContext, peek
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/inputs/documents.ipynb #ef22320f
+_RESULTS = ("results", "samples", "outputs")  # such a list is the rows unless another is longer, as settings are not
 _LONG_LIST_RATIO = 10  # to any other list; a training split is seldom so much longer than its test split
 SPLIT = re.compile(r"(?<![a-z])(train|test|val|dev|eval)(?:ing|id|idation|data|set)?(?![a-z])")
 
@@ -137,6 +138,9 @@ def _find_rows(data: Any, source: str, hints: ReadContext) -> _Rows:
             for at, row in enumerate(zip(*columns.values(), strict=True))
         ]
     longest, *others = lists
+    named = [keys for keys in lists if keys[-1] in _RESULTS and len(lists[keys]) == len(lists[longest])]
+    if len(named) == 1 and not has_splits:
+        return _items(get_nested(data, named[0]), named[0])
     if has_splits or (others and len(lists[longest]) < _LONG_LIST_RATIO * len(lists[others[0]])):
         found = ", ".join(map(_dotted, lists))
         raise InputError(f"{source} holds several lists ({found:.200}); name one, as in '{source}:{_dotted(longest)}'.")

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['TextBlock', 'Block', 'Format', 'Bold', 'Bullets', 'Command', 'Cell', 'Table', 'Fact', 'Facts', 'Changes',
-           'SmallPrint', 'Picture', 'Map', 'Columns', 'Section', 'Document', 'to_terminal', 'as_text', 'to_markdown',
-           'to_page']
+           'Comparison', 'SmallPrint', 'Picture', 'Map', 'Columns', 'Section', 'Document', 'to_terminal', 'as_text',
+           'to_markdown', 'to_page']
 
 # %% ../../nbs/render/document.ipynb #fab1e939
 import base64
@@ -24,6 +24,7 @@ from rich.text import Text
 from ..explain.changes import Change
 from ..explain.explanation import Point
 from .changes import change_name, excerpt, impact_text, row_name, share_texts
+from .difference import Marked
 from .wording import percent
 from ..support.errors import escape_controls
 
@@ -96,6 +97,15 @@ class Changes:
     items: Sequence[Change]
     is_brief: bool = False  # if so, a terminal shows only the first few, with no intervals
 
+# %% ../../nbs/render/document.ipynb #f2c8178b
+@dataclass(frozen=True)
+class Comparison:
+    """Two versions of a text, under a title."""
+
+    title: str
+    reference: Marked
+    current: Marked
+
 # %% ../../nbs/render/document.ipynb #4fdc0ea9
 @dataclass(frozen=True)
 class SmallPrint:
@@ -127,7 +137,7 @@ class Columns:
     right: Sequence["Block"]
 
 
-TextBlock = str | Bold | Bullets | Command | Table | Facts | Changes
+TextBlock = str | Bold | Bullets | Command | Table | Facts | Changes | Comparison
 Block = TextBlock | SmallPrint | Picture | Map | Columns
 
 
@@ -207,6 +217,12 @@ def _change_lines(change: Change, is_brief: bool) -> list[Text]:
     return lines
 
 
+def _terminal_marks(pieces: Marked, brackets: str, style: str) -> Text:
+    """The marks are those of `git diff --word-diff`, so that they show without colour too."""
+    shown = [(escape_controls(text, keep="\n"), is_marked) for text, is_marked in pieces]
+    return Text.assemble(*((brackets % text, style) if is_marked else text for text, is_marked in shown))
+
+
 def _terminal_block(block: TextBlock) -> RenderableType:
     match block:
         case str():
@@ -225,6 +241,13 @@ def _terminal_block(block: TextBlock) -> RenderableType:
             if len(changes) > len(shown):
                 entries.append(("", [_text(f"and {len(changes) - len(shown)} more, which --verbose lists", "dim")]))
             return _hanging_grid(entries)
+        case Comparison(title, before, after):
+            both = RichTable.grid(padding=(0, 3), expand=True)
+            for _ in range(2):
+                both.add_column(ratio=1, overflow="fold")
+            both.add_row(_text("Reference", "dim"), _text("Current", "dim"))
+            both.add_row(_terminal_marks(before, "[-%s-]", "red"), _terminal_marks(after, "{+%s+}", "green"))
+            return Group(_text(title, "bold"), both)
         case Table():
             header, *rows = [[_text(cell.text, cell.tone) for cell in row] for row in block.cells]
             table = RichTable(box=None, pad_edge=False)
@@ -284,6 +307,12 @@ def _markdown_change(change: Change) -> str:
     return "\n   - ".join([line, *(_escape(excerpt(quote, _MARKDOWN_EXCERPT)) for quote in examples)])
 
 
+def _markdown_marks(pieces: Marked, tag: str) -> str:
+    # Each piece is escaped alone, so a space of no width keeps two from joining into a link or a mention.
+    lines = [("<br>".join(map(_escape, text.split("\n"))), is_marked) for text, is_marked in pieces]
+    return "&#8203;".join(f"<{tag}>{text}</{tag}>" if is_marked else text for text, is_marked in lines)
+
+
 def _markdown_block(block: TextBlock) -> str:
     match block:
         case str():
@@ -299,6 +328,9 @@ def _markdown_block(block: TextBlock) -> str:
             return _markdown_table(["", ""], *rows)
         case Changes(changes):
             return "\n".join(map(_markdown_change, changes))
+        case Comparison(title, before, after):
+            both = [_markdown_marks(before, "del"), _markdown_marks(after, "ins")]
+            return f"**{_escape(title)}**\n\n{_markdown_table(['Reference', 'Current'], both)}"
         case Table():
             return _markdown_table(*([_escape(cell.text) for cell in row] for row in block.cells))
 

@@ -152,6 +152,9 @@ _TEST = {
     "few units": _FEW + "only a large shift can be found.",
     "too few units": _FEW + "p cannot be relied on to reach 0.05, whatever they hold.",
     "contexts": "Rows that share their {column!r} are taken for a group. To group them otherwise, give --group-column.",
+    "higher is better": "A higher {name!r} is taken to be better. If it is not, give --metric-column {name}:lower.",
+    "unequal samples": "Answers left out of the test, since the other run has fewer for their prompts: {rows:,}.",
+    "no key": "Rows left out because they have no {column!r}: {rows:,}.",
     "no group": "Rows with no group id: {rows:,}. Each is a group of its own.",
     "groups": "Groups shuffled whole: {counts[0]:,} against {counts[1]:,}. "
     "Each counts once; the largest has {largest:,} of the rows used.",
@@ -211,6 +214,14 @@ _NOT_EXAMINED = {
     "missed. Give about {rows:,} a side, or raise --min-effect above that.",
     "rows joined": "A stray quotation mark may have joined {share:.0%} of a file's rows to others. Mend it; or, if "
     "they are one text, save the file as JSON Lines.",
+    "few prompts": "Only {prompts:,} prompts could be compared; give at least {needed}.",
+    "prompts unanswered": "The current run lacks {prompts:,} of the reference's prompts. Run those again, or leave "
+    "them out of both.",
+    "metric missing": "{name!r} is missing from one run for {prompts:,} prompts. Score those too, or leave them out "
+    "of both.",
+    "metric may have fallen": "{name!r} may be as much as {points:.0f} points worse; give more prompts.",
+    "unnamed metric": "{name!r} has clearly fallen. To have it judged, give it to --metric-column.",
+    "paired": "The rows were read as answers to the same prompts. To compare two sets, give --pair-column none.",
     "needs labels": "It takes labels; give --label-column.",
     "needs current labels": "It takes classes on both sides. Label some current rows.",
     "too weak to judge": "The model is too weak on the reference to show a loss; give your own model's answers.",

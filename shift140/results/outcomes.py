@@ -17,6 +17,7 @@ class Kind(StrEnum):
     """The kinds of problem, the gravest first."""
 
     HARM = "harm"
+    METRIC = "metric"
     NEW_CLASS = "new-class"
     ALARM = "alarm"
     BLANK = "blank"

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..advice.choice import Advice
 from ..detect.shift_test import ShiftTest
+from ..explain.answers import AnswerChange
 from ..explain.changes import Change
 from .check import Findings, rows_to_settle
 from ..support.errors import Note, UserText
@@ -68,7 +69,7 @@ def _advice(advice: Advice, recommendation: str) -> dict[str, Any]:
     return vars(advice) | {"remedies": remedies, "expected": expected, "recommendation": recommendation}
 
 
-def change_data(change: Change, name: str) -> dict[str, Any]:
+def change_data(change: Change | AnswerChange, name: str) -> dict[str, Any]:
     """A change under its keys, with its name in words."""
     return {"kind": change.kind, "name": name} | _fields(change, but="label")
 

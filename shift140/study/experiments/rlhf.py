@@ -93,6 +93,19 @@ class Stages:
             found[name] = None if (effect["low"], effect["high"]) == (0, 1) else effect
         return found | {"distinct": result["current"]["used"] / len(samples)}
 
+    def compare(self, before: Sequence["Exchange"], after: Sequence["Exchange"]) -> Result:
+        """What a paired check says of two policies' responses to the same prompts. No whole response is kept."""
+        runs = [pd.DataFrame({"id": range(len(side)), "response": self._responses(side)}) for side in (before, after)]
+        options = {"model": self.plan.encoder, "device": self.run.hardware.device, "seed": self.seed}
+        found = check(*runs, pair_column="id", **options).to_dict()  # type: ignore[arg-type]
+        changes = [change for change in found["changes"] if change["kind"] != "repeat"]
+        return {
+            "p_value": found["p_value"],
+            "prompts": found["pairs"]["matched"],
+            "identical": found["pairs"]["identical"],
+            "changes": [{key: change[key] for key in ("kind", "name", "reference", "current")} for change in changes],
+        }
+
 # %% ../../../nbs/study/experiments/rlhf.ipynb #ab2f89a0
 def _measure_reward(stages: Stages) -> Result:
     split = sentiment_split(stages.run, 0, stages.seed)
@@ -132,9 +145,12 @@ def commonest_words(texts: Sequence[str]) -> dict[str, float]:
     return dict((counts.head(5) / len(texts)).round(3).to_dict())
 
 
-def _measure_policy(stages: Stages, ppo: "PPO", step: int) -> Result:
+def _respond(stages: Stages, ppo: "PPO", step: int) -> list["Exchange"]:
     rng = np.random.default_rng([stages.seed, 1, step])
-    samples = ppo.policy.respond(stages.data.held_out["prompt"].tolist(), stages.plan.new_tokens, rng)
+    return ppo.policy.respond(stages.data.held_out["prompt"].tolist(), stages.plan.new_tokens, rng)
+
+
+def _measure_policy(stages: Stages, ppo: "PPO", step: int, samples: list["Exchange"]) -> Result:
     texts = [ppo.policy.decode(sample.ids) for sample in samples]
     each = {"reward": stages.reward(samples), "judge": stages.judged(texts), "kl": ppo.divergences(samples)}
     return {name: np.round(values.tolist(), 4).tolist() for name, values in each.items()} | {
@@ -151,16 +167,18 @@ def _optimise(stages: Stages, kl_penalty: float) -> Result:
     plan = stages.plan
     rng = np.random.default_rng([stages.seed, 0])
     ppo = PPO(stages.policy, stages.reward, kl_penalty, plan.ppo, stages.seed)
-    steps = [_measure_policy(stages, ppo, 0)]
+    first = latest = _respond(stages, ppo, 0)
+    steps = [_measure_policy(stages, ppo, 0, first)]
     with progress_bar(f"PPO, KL penalty {kl_penalty}", plan.ppo.epochs, "step") as bar:
         for step in range(1, plan.ppo.epochs + 1):
             prompts = stages.data.train["prompt"].sample(plan.rollouts, replace=True, random_state=rng).tolist()
             ppo.step(ppo.policy.respond(prompts, plan.new_tokens, rng), step - 1)
             if step % plan.measured_every == 0 or step == plan.ppo.epochs:
-                steps.append(_measure_policy(stages, ppo, step))
+                latest = _respond(stages, ppo, step)
+                steps.append(_measure_policy(stages, ppo, step, latest))
                 bar.set_postfix({name: np.mean(steps[-1][name]) for name in ("reward", "kl")})
             bar.update()
-    return {"steps": steps}
+    return {"steps": steps, "answers": stages.compare(first, latest)}
 
 # %% ../../../nbs/study/experiments/rlhf.ipynb #37b5f007
 def curves(result: Result) -> pd.DataFrame:
