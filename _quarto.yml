@@ -35,6 +35,7 @@ website:
           - guide/checking.ipynb
           - guide/files.ipynb
           - guide/reading.ipynb
+          - guide/answers.ipynb
           - guide/advice.ipynb
           - guide/auditing.ipynb
           - guide/monitoring.ipynb

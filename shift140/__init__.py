@@ -24,6 +24,7 @@ from shift140.flows.options import (
     MonitorOptions,
     Options,
     document_options,
+    may_pair,
     require_integer,
     takes_exactly,
 )
@@ -61,7 +62,7 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     from shift140.flows.sides import open_runs, open_sides, open_tables
 
     settings = Options(**options)
-    if settings.may_pair:
+    if may_pair(settings):
         reference, current = open_tables(reference, current, settings)
     if runs := open_runs(reference, current, settings):
         from shift140.flows.pairs import run_paired_check
@@ -153,8 +154,6 @@ def advise(
     settings = Options(**options)
     if not settings.has_labels:
         raise InputError("Advice needs the reference's labels; give label_column, or labels.")
-    if settings.pair_key or settings.metric_column:
-        raise InputError("Advice trains a classifier, and compares no pairs; use check for those.")
     require_integer("to_label", to_label, 0)
     if settings.model == FAST and (budget or fine_tune):
         raise InputError("The fast model has no layers to fine-tune; leave out budget and fine_tune, or the model.")

@@ -137,7 +137,7 @@ _TOKEN = re.compile(r"\w+|[^\w\s]|\n+")
 
 def _length(paired: PairedSample) -> SwapScorer:
     ranks = signed_ranks(paired.differences(paired.lengths))
-    return lambda signs: abs(signs @ ranks) / max(1, np.linalg.norm(ranks))
+    return lambda signs: abs(signs @ ranks) / (np.linalg.norm(ranks) or 1)
 
 
 def _counted(paired: PairedSample, form: Callable[[str], str], scale: Callable[[Any], Any]) -> SwapScorer:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from .lexical import SURFACE, contains
-from ..encode.encoder import other_language
+from ..inputs.language import other_language
 
 # %% ../../nbs/detect/traits.ipynb #58d5269e
 BLANK = "(blank)"  # stands for a missing answer, since every measure needs some text

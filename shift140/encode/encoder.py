@@ -4,16 +4,14 @@
 
 # %% auto #0
 __all__ = ['MULTILINGUAL_SHARE', 'Encoder', 'open_encoder', 'avoid_emulation', 'reopen_encoder', 'vocabulary', 'is_truncated',
-           'is_out_of_vocabulary', 'sample_distinct_texts', 'other_language', 'is_multilingual', 'affords_second_view',
-           'View', 'view_of']
+           'is_out_of_vocabulary', 'sample_distinct_texts', 'is_multilingual', 'affords_second_view', 'View', 'view_of']
 
 # %% ../../nbs/encode/encoder.ipynb #773223db
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, cast, get_args
 
@@ -28,8 +26,8 @@ from .snapshot import Snapshot, find_revision
 from .static import Static
 from ..inputs.chunks import embed_by_passages
 from ..inputs.embedded import Origin
+from ..inputs.language import SNIPPET_LENGTH, is_plainly_english, other_language
 from ..inputs.pool import Pool
-from ..inputs.text import STOP_WORDS, mask_links
 from ..support.errors import InputError, Note
 from ..support.progress import progress_bar
 
@@ -172,7 +170,6 @@ def is_truncated(encoder: Encoder, texts: Sequence[str]) -> NDArray[np.bool_]:
     return too_long
 
 # %% ../../nbs/encode/encoder.ipynb #f1e5f1bc
-_SNIPPET_LENGTH = 300  # a text's first characters show its script and its language
 _MAX_LATIN_BYTES = 1.5  # a Latin letter averages less than this in UTF-8, accents included; any other takes 2 or more
 _MAX_UNKNOWN_SHARE = 0.1  # of the tokens; a script that the vocabulary covers has next to none
 _MAX_TOKENS_PER_LETTER = 0.7  # spelling a word out takes 1, and known words far fewer
@@ -194,14 +191,12 @@ def _is_poorly_tokenized(encoder: Encoder, snippet: str) -> bool:
 
 def is_out_of_vocabulary(encoder: Encoder, texts: Sequence[str]) -> NDArray[np.bool_]:
     """Which texts are in a script that the model's vocabulary hardly covers."""
-    flags = [not text.isascii() and _is_poorly_tokenized(encoder, text[:_SNIPPET_LENGTH]) for text in texts]
+    flags = [not text.isascii() and _is_poorly_tokenized(encoder, text[:SNIPPET_LENGTH]) for text in texts]
     return np.array(flags, bool)
 
 # %% ../../nbs/encode/encoder.ipynb #83d9358d
 MULTILINGUAL_SHARE = 0.25  # the share of texts in other languages that calls for the multilingual model
 _SAMPLE_SIZE = 200  # estimates that share with a standard error of 3 points
-_MIN_STOP_WORD_SHARE = 0.2  # of an ASCII text's words, for it to be plainly English
-_MIN_CONFIDENCE = 0.5  # the identifier must find its language likelier than all others together
 
 
 def sample_distinct_texts(pool: Pool) -> tuple[list[str], int]:
@@ -210,31 +205,9 @@ def sample_distinct_texts(pool: Pool) -> tuple[list[str], int]:
     return pool.texts(distinct.nsmallest(_SAMPLE_SIZE).index), len(distinct)
 
 
-def _is_plainly_english(text: str) -> bool:
-    words = re.findall(r"[^\W\d_]+", text)
-    return text.isascii() and sum(word in STOP_WORDS for word in words) >= _MIN_STOP_WORD_SHARE * len(words)
-
-
-@cache
-def _language_identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
-def other_language(text: str) -> str | None:
-    """The ISO 639 code of the language that a text starts in, unless that is English or is unclear."""
-    snippet = mask_links(text[:_SNIPPET_LENGTH])
-    if _is_plainly_english(snippet):
-        return None
-    language, confidence = _language_identifier().classify(snippet)
-    return language if language not in ("en", "zxx") and confidence >= _MIN_CONFIDENCE else None  # zxx is no language
-
-
 def is_multilingual(texts: Sequence[str]) -> bool:
     """Whether enough of the texts are in other languages than English to need the multilingual model."""
-    snippets = [mask_links(text[:_SNIPPET_LENGTH]) for text in texts]
-    candidates = [snippet for snippet in snippets if not _is_plainly_english(snippet)]
+    candidates = [text for text in texts if not is_plainly_english(text)]
     enough = MULTILINGUAL_SHARE * len(texts)
     return len(candidates) >= enough and sum(bool(other_language(each)) for each in candidates) >= enough
 

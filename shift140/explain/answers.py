@@ -91,10 +91,11 @@ def _share_changes(
     differences = (after - before).tocsc()
     p_values = sign_test(differences, share * alpha) / share
     shares = before.mean(axis=0), after.mean(axis=0)
-    for at in np.flatnonzero(p_values <= alpha):
+    for at in np.flatnonzero(p_values <= alpha).tolist():
         kind, name = names[at]
         label, words = (name, []) if kind == "trait" else ("", [excerpt_of(name)])
-        change = AnswerChange(kind, label, words, *(round(float(side[at]), 6) for side in shares), float(p_values[at]))
+        reference, current = (round(float(side[at]), 6) for side in shares)
+        change = AnswerChange(kind, label, words, reference, current, float(p_values[at]))
         yield _moved(change, differences[:, [at]].toarray()[:, 0])
 
 # %% ../../nbs/explain/answers.ipynb #ff4ccf28

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Columns', 'Values', 'Model', 'EMBEDDING_OPTIONS', 'AUDIT_OPTIONS', 'MONITOR_OPTIONS', 'HELP', 'ADVICE_OPTIONS',
-           'Help', 'column_names', 'require_integer', 'Options', 'MonitorOptions', 'help_of', 'document_options',
-           'takes_exactly']
+           'Help', 'column_names', 'require_integer', 'pair_key', 'may_pair', 'Options', 'MonitorOptions', 'help_of',
+           'document_options', 'takes_exactly']
 
 # %% ../../nbs/flows/options.ipynb #e2fd4fde
 import io
@@ -107,6 +107,35 @@ def _require_compatible(given: set[str]) -> None:
         raise InputError("confidence_column needs prediction_column, the answers that it is sure of.")
 
 # %% ../../nbs/flows/options.ipynb #1b854d42
+def pair_key(options: "Options") -> str | None:
+    """The name of the column that pairs the rows, if one was given."""
+    return next((name for name in column_names(options.pair_column) if name.lower() not in ("none", "false")), None)
+
+
+def may_pair(options: "Options") -> bool:
+    """Whether the options allow the inputs to be two runs on the same prompts."""
+    is_refused = options.pair_column is not None and not pair_key(options)
+    return not is_refused and all(getattr(options, name) is None for name in _OF_TWO_SETS)
+
+
+def _validate(options: "Options") -> None:
+    require_integer("max_rows", options.sampled_rows, 10)
+    require_integer("seed", options.seed, 0)
+    _require_fraction("alpha", options.alpha, _MIN_ALPHA)
+    _require_fraction("min_effect", options.min_effect, 0.5)
+    _require_drop(options.max_drop)
+    _require_encoding(options.encoding)
+    _require_engine(options.engine, options.address, options.max_rows)
+    given = {name for name, value in vars(options).items() if value is not None}
+    _require_compatible(given)
+    if (pair_key(options) or options.metric_column) and not may_pair(options):
+        other = next((name for name in _OF_TWO_SETS if name in given), "pair_column none")
+        raise InputError(f"Give {'pair_column' if pair_key(options) else 'metric_column'} or {other}, but not both.")
+    need_labels = given & options._NEED_LABELS
+    if need_labels and not options.has_labels:
+        raise InputError(f"{min(need_labels)} needs the reference's labels; give label_column, or labels.")
+
+# %% ../../nbs/flows/options.ipynb #afd3470a
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The options of a check. The other commands take some of them."""
@@ -181,21 +210,7 @@ class Options:
     _NEED_LABELS: ClassVar = {"current_labels", "probability_column", "prediction_column", "classifier"}
 
     def __post_init__(self) -> None:
-        require_integer("max_rows", self.sampled_rows, 10)
-        require_integer("seed", self.seed, 0)
-        _require_fraction("alpha", self.alpha, _MIN_ALPHA)
-        _require_fraction("min_effect", self.min_effect, 0.5)
-        _require_drop(self.max_drop)
-        _require_encoding(self.encoding)
-        _require_engine(self.engine, self.address, self.max_rows)
-        given = {name for name, value in vars(self).items() if value is not None}
-        _require_compatible(given)
-        if (self.pair_key or self.metric_column) and not self.may_pair:
-            other = next((name for name in _OF_TWO_SETS if name in given), "pair_column none")
-            raise InputError(f"Give {'pair_column' if self.pair_key else 'metric_column'} or {other}, but not both.")
-        need_labels = given & self._NEED_LABELS
-        if need_labels and not self.has_labels:
-            raise InputError(f"{min(need_labels)} needs the reference's labels; give label_column, or labels.")
+        _validate(self)
 
     def plain(self, *names: str) -> dict[str, Any]:
         """Some options by name, as values that JSON can hold even if NumPy's were given."""
@@ -212,17 +227,6 @@ class Options:
     def label(self) -> str | None:
         """The name of the label column, as a string."""
         return next(iter(column_names(self.label_column)), None)
-
-    @property
-    def pair_key(self) -> str | None:
-        """The name of the column that pairs the rows, if one was given."""
-        return next((name for name in column_names(self.pair_column) if name.lower() not in ("none", "false")), None)
-
-    @property
-    def may_pair(self) -> bool:
-        """Whether the options allow the inputs to be two runs on the same prompts."""
-        is_refused = self.pair_column is not None and not self.pair_key
-        return not is_refused and all(getattr(self, name) is None for name in _OF_TWO_SETS)
 
     @property
     def has_labels(self) -> bool:

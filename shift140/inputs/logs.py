@@ -55,7 +55,7 @@ def _flat_row(record: Record, raw: Sequence[str]) -> dict[str, str]:
         is_raw = is_called_answer(at.path) or last_key(at.path) in _INNER_TEXT or fold_name(at.path) in raw
         return at.value if is_raw else parse_cell(at.value)
 
-    found = defaultdict(list)
+    found = defaultdict[str, list[str]](list)
     for column, cell in record.items():
         for leaf in flatten(Leaf(str(column), cell), parse):
             values = leaf.value if isinstance(leaf.value, list) else [leaf.value]

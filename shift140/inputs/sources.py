@@ -185,7 +185,7 @@ def open_source(source: Any, name: str, hints: ReadContext) -> tuple[Parts, Orig
 def split_conditions(source: str) -> tuple[str, dict[str, str]]:
     """A source without its `COLUMN=VALUE` conditions, and those."""
     if source.startswith("hf:"):
-        files, parts = [], source.split(":")[2:]
+        files, parts = list[Path](), source.split(":")[2:]
     else:
         _, files, parts = resolve_source(source)
     folders = {each for file in files for each in file.parts} if parts else set()
