@@ -102,11 +102,69 @@ def test_long_files_in_another_order_are_paired():
         [{"id": range(40), "question": sentences(40, seed), "answer": sentences(40, 9 * seed)} for seed in (1, 2)],
         [{"context": PROMPTS[:20] * 2, "question": sentences(40, seed), "answer": ANSWERS} for seed in (3, 4)],
         [{"product": PROMPTS[:20] * 2, "review": sentences(40, seed)} for seed in (3, 4)],
-        [run(), run()[:10]],  # a leak
+        [{"user": [*"abcdefghijklmnopqrst"] * 2, "text": sentences(40, at), "prediction": "ok"} for at in (3, 4)],
+        [{"ticket_id": [*"abcdefghijklmnopqrst"], "message": sentences(20, at), "response": "Thanks"} for at in (3, 4)],
+        [{"text": PROMPTS, "label": np.roll(["very good", "very bad"] * 20, at)} for at in (0, 1)],
+        [run(), run()[:38]],  # a leak
+        [run(), run([f"{each} " for each in ANSWERS])[:10]],
+        [run(id=range(40)), run(id=range(40), prompt=PROMPTS[:12] + sentences(28, 3))],
     ],
 )
 def test_two_sets_that_share_a_column_are_not_pairs(sides):
     assert "pairs" not in check(*map(pd.DataFrame, sides)).to_dict()
+
+
+def test_a_training_set_and_a_test_set_are_not_pairs():
+    for name in ("train.csv", "test.csv"):
+        run().to_csv(name)
+    assert "leakage" in check("train.csv", "test.csv").problems
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"answer": ANSWERS, "pred": ANSWERS}, {"answer": ANSWERS, "pred": refusing(15)}),
+        ({"expected_answer": ANSWERS, "v1": ANSWERS}, {"expected_answer": ANSWERS, "v2": refusing(15)}),
+        (
+            {"output": ANSWERS, "judge_response": PROMPTS},
+            {"output": refusing(15), "judge_response": [REFUSAL * 9] * 40},
+        ),
+        ({"Antwort": ANSWERS}, {"Antwort": refusing(15)}),
+    ],
+)
+def test_the_models_own_column_is_compared(old, new):
+    result = check(*(pd.DataFrame({"question": PROMPTS, **each}) for each in (old, new)))
+    assert result.problems == {"shift": "more answers refuse"}
+
+
+def test_a_call_of_a_tool_is_an_answer_and_its_id_is_not():
+    def log(tools, name):
+        calls = ([{"id": f"{name * 30}{at}", "function": {"name": each}}] for at, each in enumerate(tools))
+        replies = [{"choices": [{"message": {"role": "assistant", "tool_calls": each}}]} for each in calls]
+        return pd.DataFrame({"prompt": PROMPTS, "response": replies})
+
+    data = check(log(["search"] * 40, "a"), log(["delete"] * 15 + ["search"] * 25, "b")).to_dict()
+    assert (data["pairs"]["identical"], list(data["problems"])) == (25, ["shift"])
+
+
+def test_each_variant_has_its_own_metric():
+    def log(strict, loose):
+        return pd.concat(
+            [run(filter="strict", passed=np.arange(40) < strict), run(filter="loose", passed=np.arange(40) < loose)]
+        )
+
+    result = check(log(28, 28), log(16, 40), metric_column="passed")
+    assert result.problems == {"metric": '"passed (strict)" fell from 70% to 40%'}
+
+
+def test_rows_that_could_not_be_compared_earn_no_pass():
+    keyless = PROMPTS[:20] + [None] * 20
+    assert check(run(prompt=keyless), run(ANSWERS[:20] + [REFUSAL] * 20, prompt=keyless)).outcome == "not examined"
+    assert check(run(), pd.concat([run(), run(refusing(40))])).shifted
+    unscored = pd.concat([run(passed=1), run(passed=None)])
+    assert "metric" in check(pd.concat([run(passed=1)] * 2), unscored, metric_column="passed").not_examined
+    assert "metric" in check(run(latency=1), run(latency=9), metric_column="latency").not_examined
+    assert check(run(), run(refusing(4)))._assessment().colour == "yellow"
 
 
 def test_the_user_can_ask_for_the_prompts_or_refuse_the_pairs():

@@ -63,7 +63,7 @@ def _add_larger(stacker: Stacker, shortlist: Shortlist, deadline: float) -> None
     if not stacker.affords("A larger encoder", 0, deadline):  # then it is not even downloaded
         return
     texts = stacker.table.rows.texts
-    for view in shortlist.large():
+    for view in shortlist.large(with_largest=stacker.table.is_few_shot):
         timed = view.add_prompt(texts[:: max(1, len(texts) // _TIMED_TEXTS)])
         engine = view.encoder.engine
         engine.embed(timed[:1])  # loaded before the clock starts, and with no cache
@@ -139,7 +139,7 @@ def train_within_budget(
             stacker.add(view)
 
     steps = [partial(_add_larger, stacker, shortlist, deadline)] if budget else []
-    if budget or fine_tune or tunes_unasked:
+    if (budget and not stacker.table.is_few_shot) or fine_tune or tunes_unasked:
         leader = int(ensemble.student.shares.argmax())
         if needs_tuning and not shortlist.is_foreign:  # the shares then say little, and the last view is the deepest
             leader = len(stacker.views) - 1

@@ -22,9 +22,14 @@ def as_phrase(name: str) -> str:
 
 # %% ../../nbs/advice/class_names.ipynb #74c162a2
 _MEANINGFUL_AUC = 0.7  # chance gives 0.5; set by hand
+_LEAST_ERRORS = 2.5  # standard errors above chance, or lucky names would flatter the cross-validation
 
 
 def are_meaningful(names: NDArray[Any], vectors: NDArray[Any], labels: NDArray[Any]) -> bool:
     """Whether some labelled vectors lie nearer to their own class's name than other classes' vectors do."""
     scores = unit_rows(vectors - vectors.mean(axis=0)) @ unit_rows(names - names.mean(axis=0)).T
-    return len(np.unique(labels)) > 1 and one_vs_rest_auc(scores, labels) >= _MEANINGFUL_AUC
+    n_classes = len(np.unique(labels))
+    if n_classes < 2:
+        return False
+    error = n_classes / (n_classes - 1) / np.sqrt(12 * len(labels))  # about that of an AUC by chance
+    return bool(one_vs_rest_auc(scores, labels) >= max(_MEANINGFUL_AUC, 0.5 + _LEAST_ERRORS * error))

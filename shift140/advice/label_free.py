@@ -236,7 +236,10 @@ class LabelFreeEstimate:
         margin = float(np.hypot(self.noise, allowance * self.apart))
         below_highest = highest - np.hypot(margin, _UNSEEN_FALL * max(0, self.before - highest))
         below_lowest = lowest - np.hypot(margin, _SHARES_MOVED_TOO * (highest - lowest))
-        return (highest + lowest) / 2, max(0, float(min(below_highest, below_lowest))), min(1, highest + margin)
+        unseen = self.before * min(self.novel, _MOST_NOVEL - self.novel)
+        below_new = self.readings().get("new-class", 1) - np.hypot(margin, unseen)
+        low = float(min(below_highest, below_lowest, below_new))
+        return (highest + lowest) / 2, max(0, low), min(1, highest + margin)
 
 
 def label_free_estimate(

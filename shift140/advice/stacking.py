@@ -6,13 +6,14 @@
 __all__ = ['Table', 'make_table', 'Student', 'Ensemble', 'fit_ensemble']
 
 # %% ../../nbs/advice/stacking.ipynb #1526f8a8
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 from numpy.typing import NDArray
 from scipy import special
@@ -21,6 +22,7 @@ from .adaptation import LIGHT_WEIGHT, MIN_CLASS_ROWS, adapt
 from .class_names import are_meaningful
 from .label_free import fit_inverse_temperature, temperature_scaled
 from .rows import FOLDS, Rows, Task, class_prior_weights, stratified_group_folds
+from ..detect.geometry import principal_axes
 from ..support.parallel import run_in_parallel
 from ..train.probe import Probe, fit_probe
 
@@ -52,6 +54,11 @@ class Table:
         """The reference's classes that have few examples there."""
         return np.flatnonzero(np.bincount(self.rows.labels[~self.is_current]) < MIN_CLASS_ROWS)
 
+    @property
+    def is_few_shot(self) -> bool:
+        """Whether most classes have few examples, on both sides together."""
+        return bool(np.median(np.bincount(self.rows.labels[self.rows.is_labelled])) < MIN_CLASS_ROWS)
+
     def without_fold(self, fold: int) -> "Table":
         """The rows that a model may train on, if it is to predict those of a fold."""
         rest = self[self.rows.is_disjoint_from(self.rows[self.folds == fold])]
@@ -69,7 +76,7 @@ def make_table(task: Task) -> Table:
     rows, is_current = task.pooled()
     strata = (2 * is_current + rows.is_scored) * (len(task.classes) + 1) + rows.labels
     # With two examples a class, five folds would score a class that has one left against rivals that have two.
-    class_size = int(np.median(np.bincount(task.reference.labels)))
+    class_size = int(np.median(np.bincount(task.reference.labels)[task.reference.labels]))
     n_folds = FOLDS if task.current.is_labelled.any() else min(FOLDS, max(2, class_size))
     folds = stratified_group_folds(strata, rows.clusters, n_folds)
     return Table(rows, is_current, folds, len(task.classes), np.ones(len(rows)), np.full((len(rows), 2), -1))
@@ -192,6 +199,8 @@ def _fit_stack(log_probabilities: NDArray[Any], labels: NDArray[Any], row_weight
 
 # %% ../../nbs/advice/stacking.ipynb #f5ded4d2
 _MIN_VIEW_SHARE = 0.05  # a view with less would slow every prediction for next to nothing
+_MANY_CLASSES = 10  # with fewer, normalising did not help
+_SHRINKAGE = 10  # times the mean variance within a class, which is added in every direction
 _MIN_REFERENCE_WEIGHT = 0.02  # so that the student keeps the classes that no current label has
 
 
@@ -206,7 +215,17 @@ class Student:
         return self.head(np.hstack(list(compress(table.views, self.shares))))
 
 
-def _fit_student(table: Table, models: list[list[Probe]], stack: NDArray[Any]) -> Student:
+def _whitening(vectors: NDArray[Any], labels: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """A symmetric linear map that shrinks the directions in which rows of one class differ."""
+    residuals = vectors - pd.DataFrame(vectors).groupby(labels).transform("mean").to_numpy()
+    coordinates, variances = principal_axes(residuals, centre=False)
+    is_kept = variances > variances.max(initial=0) / 1000
+    axes = residuals.T @ coordinates[:, is_kept] / variances[is_kept]
+    factors = (1 + variances[is_kept] * vectors.shape[1] / (_SHRINKAGE * variances.sum())) ** -0.5
+    return lambda rows: rows + (rows @ axes * (factors - 1)) @ axes.T
+
+
+def _fit_student(table: Table, models: list[list[Probe]], stack: NDArray[Any], *, is_few_shot: bool) -> Student:
     """Distil the stack into one probe, on the labels and the stack's pseudo-labels."""
     pseudo_labels = np.tensordot(stack, _log_probabilities(models, table), 2).argmax(axis=1)
     labels = np.where(table.rows.is_labelled, table.rows.labels, pseudo_labels)
@@ -218,8 +237,10 @@ def _fit_student(table: Table, models: list[list[Probe]], stack: NDArray[Any]) -
     variances = [view.var(axis=0).sum() or 1 for view in views]
     scales = np.sqrt(shares[shares > 0] / variances).astype(np.float32).repeat([view.shape[1] for view in views])
 
-    head = _fit_weighted_probe(table, np.hstack(views) * scales, labels, reference_weight)
-    return Student(shares / shares.sum(), Probe(head.weights * scales[:, None], head.bias))
+    vectors = np.hstack(views) * scales
+    whiten = _whitening(vectors, labels) if is_few_shot and table.n_classes >= _MANY_CLASSES else lambda rows: rows
+    head = _fit_weighted_probe(table, whiten(vectors), labels, reference_weight)
+    return Student(shares / shares.sum(), Probe(whiten(head.weights.T).T * scales[:, None], head.bias))
 
 # %% ../../nbs/advice/stacking.ipynb #26cf2987
 _CALIBRATION_PRIOR = 10  # the reference counts for little here, since a model is usually right more often on it
@@ -246,7 +267,7 @@ def _calibrate(student: Student, out_of_fold: NDArray[np.float64], table: Table)
 def fit_ensemble(table: Table) -> Ensemble:
     """Stack, self-train and calibrate on a whole table, and cross-validate the result."""
     n_rows = len(table.rows)
-    class_sizes = np.bincount(table.rows.labels[table.rows.is_labelled])
+    is_few_shot = table.is_few_shot
     table = _with_names(_with_guesses(table))
     folds = range(FOLDS + 1)  # the last has no rows, so leaving it out gives the final model
     models = run_in_parallel({fold: partial(_fit_base_models, table, fold) for fold in folds})
@@ -258,12 +279,12 @@ def fit_ensemble(table: Table) -> Ensemble:
         is_in_fold = validation.folds == fold
         log_probabilities[:, :, is_in_fold] = _log_probabilities(models[fold], validation[is_in_fold])
 
-    train = table if np.median(class_sizes) >= MIN_CLASS_ROWS else table[table.rows.is_labelled]
+    train = table[table.rows.is_labelled] if is_few_shot else table
 
     def fit_without(fold: int) -> Student:
         is_disjoint = validation.rows.is_disjoint_from(table.rows[table.folds == fold])
         stack = _fit_stack(log_probabilities, validation.rows.labels, weights * is_disjoint)
-        return _fit_student(train.without_fold(fold), models[fold], stack)
+        return _fit_student(train.without_fold(fold), models[fold], stack, is_few_shot=is_few_shot)
 
     *students, final = run_in_parallel({fold: partial(fit_without, fold) for fold in folds}).values()
     out_of_fold = np.zeros((len(table.rows), table.n_classes))

@@ -58,7 +58,10 @@ def with_options(*names: str, of: type[Options] = Options, **defaults: Any) -> C
 
 # %% ../../nbs/cli/flags.ipynb #dac07ed3
 Input = Annotated[
-    str, typer.Argument(help="A file, folder, glob or archive; PATH:SPLIT; hf:NAME:SPLIT; or - for standard input.")
+    str,
+    typer.Argument(
+        help="A file, folder, glob or archive; PATH:SPLIT or PATH:COLUMN=VALUE; hf:NAME:SPLIT; or - for stdin."
+    ),
 ]
 Current = Annotated[str, typer.Argument(help="The texts to compare with the reference.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else.")]

@@ -9,7 +9,7 @@ __all__ = ['SwapScorer', 'PAIRED_STATISTICS', 'PairedSample', 'draw_pairs', 'dra
 # %% ../../nbs/detect/paired.ipynb #a4d6c0f4
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,13 +19,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .features import RowFeatures, rescale
-from .geometry import unit_rows
 from .lexical import term_presence
 from .permutation import Scores, sequential_p_value, split_p_values
 from .sample import Sample, Units, embed_sample
 from .shift_test import Significance
 from .style import ngram_counts, shape
-from .traits import find_traits
+from .traits import BLANK, find_traits
 from .two_sample import inverse_chi_square_p
 from ..encode.reader import Reader
 from ..inputs.passages import CharLimit
@@ -53,8 +52,8 @@ class PairedSample:
     def means(self, features: Any) -> tuple[Any, Any]:
         """Each prompt's mean features in the reference and in the current set, from a row for each answer."""
         n_pairs = len(self.prompt)
-        sums = sparse.csr_array((np.ones(n_pairs, np.float32), (self.prompt, np.arange(n_pairs))))
-        shares = sparse.diags_array(1 / np.bincount(self.prompt).astype(np.float32))
+        sums = sparse.csr_array((np.ones(n_pairs), (self.prompt, np.arange(n_pairs))))
+        shares = sparse.diags_array(1 / np.bincount(self.prompt))
         return shares @ (sums @ features[:n_pairs]), shares @ (sums @ features[n_pairs:])
 
     def differences(self, features: Any) -> Any:
@@ -65,7 +64,7 @@ class PairedSample:
     @cached_property
     def lengths(self) -> NDArray[np.float64]:
         """The number of characters in each answer."""
-        return np.array([len(text) for text in self.sample.texts], float)
+        return np.array([0 if text == BLANK else len(text) for text in self.sample.texts], float)
 
     @cached_property
     def traits(self) -> pd.DataFrame:
@@ -90,6 +89,7 @@ def draw_pairs(pool: Pool, pairs: pd.DataFrame, reader: Reader, max_rows: int) -
 
 # %% ../../nbs/detect/paired.ipynb #6b2b8c59
 SwapScorer = Callable[[NDArray[np.float32]], NDArray[np.float64]]  # from signs as (swap, prompt)
+_ROUNDING = 1e-6  # a shorter difference has no direction
 _FEWEST_MOVED = 4  # prompts; a feature that differs in fewer cannot stand out
 _MOST_COLUMNS = 4096  # the features that differ most often; rarer ones are about a prompt's subject
 
@@ -110,11 +110,9 @@ def _commonest_columns(differences: sparse.csr_array, fewest: int) -> NDArray[np
 
 def spatial_sign(differences: Any) -> SwapScorer:
     """Scores swaps by how far the differences, each of unit length, point one way."""
-    if sparse.issparse(differences):
-        lengths = np.sqrt(differences.power(2).sum(axis=1))
-        directions = _commonest_columns(differences, 2) / np.maximum(lengths, 1e-9)[:, None]
-    else:
-        directions = unit_rows(differences)
+    lengths = np.sqrt((differences * differences).sum(axis=1))
+    columns = _commonest_columns(differences, 2) if sparse.issparse(differences) else differences
+    directions = (columns / np.where(lengths > _ROUNDING, lengths, np.inf)[:, None]).astype(np.float32)
     return lambda signs: np.square(signs[:, : len(directions)] @ directions).sum(axis=1, dtype=float)
 
 
@@ -131,7 +129,7 @@ def signed_ranks(differences: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(np.sign(differences) * sizes.rank().fillna(0))
 
 # %% ../../nbs/detect/paired.ipynb #bcc245a0
-_MOST_COUNTED = 1000  # prompts whose n-grams are counted; a broad change is plain long before that
+_MOST_COUNTED = 1000  # pairs whose n-grams are counted; a broad change is plain long before that
 _TOKEN = re.compile(r"\w+|[^\w\s]|\n+")
 
 
@@ -141,10 +139,10 @@ def _length(paired: PairedSample) -> SwapScorer:
 
 
 def _counted(paired: PairedSample, form: Callable[[str], str], scale: Callable[[Any], Any]) -> SwapScorer:
-    """Only the first pair of the first prompts is read."""
-    first = paired.first[:_MOST_COUNTED]
-    features = scale(ngram_counts([form(paired.sample.texts[row]) for row in [*first, *first + len(paired.prompt)]]))
-    return spatial_sign(features[len(first) :] - features[: len(first)])
+    n_prompts = np.searchsorted(np.bincount(paired.prompt).cumsum(), _MOST_COUNTED, "right")
+    pairs = np.flatnonzero(paired.prompt < n_prompts)
+    texts = [form(paired.sample.texts[row]) for row in [*pairs, *pairs + len(paired.prompt)]]
+    return spatial_sign(replace(paired, prompt=paired.prompt[pairs]).differences(scale(ngram_counts(texts))))
 
 
 def _root_shares(counts: sparse.csr_array) -> sparse.csr_array:

@@ -80,7 +80,7 @@ def _length_changes(paired: PairedSample, alpha: float) -> Iterator[Moved]:
     p_value = float(2 * special.ndtr(-abs(z)) / _SHARES_OF_ALPHA["length"])
     if p_value <= alpha and z * (after - before).sum() > 0:
         change = AnswerChange("length", "", [], float(before.mean()), float(after.mean()), p_value)
-        yield _moved(change, (after - before) / np.maximum(before, after))
+        yield _moved(change, after - before)
 
 
 def _share_changes(
@@ -113,15 +113,21 @@ def _is_telling(word: AnswerChange) -> bool:
     return is_rare and text.isalpha() and text.lower() not in STOP_WORDS
 
 
+def _is_covered(moved: Moved, rivals: list[Moved]) -> bool:
+    return any(np.mean(each.by[moved.by > 0] > 0) >= _COVERED for each in rivals)
+
+
 def _is_redundant(moved: Moved, earlier: list[Moved]) -> bool:
     kind = moved.change.kind
+    if _is_covered(moved, [each for each in earlier if each.change.label == "are blank"]):
+        return True
     if moved.change.is_major or kind in ("length", "repeat"):
         return False
     if kind == "word" and sum(each.change.kind == "word" for each in earlier) >= _MOST_WORDS:
         return True
     # Habits of layout go together in every answer of a model, so only a like one makes another redundant.
     rivals = [each for each in earlier if each.change.kind != "length" and (kind == "word" or _is_akin(moved, each))]
-    return any(np.mean(each.by[moved.by > 0] > 0) >= _COVERED for each in rivals)
+    return _is_covered(moved, rivals)
 
 
 def _is_akin(moved: Moved, other: Moved) -> bool:

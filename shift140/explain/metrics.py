@@ -15,8 +15,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
+from ..detect.geometry import unit_rows
 from ..detect.paired import draw_signs
-from ..detect.permutation import Scores, sequential_p_value
+from ..detect.permutation import Scores, sequential_p_value, split_p_values
 from .answers import Moved
 from ..inputs.runs import MetricColumn
 from ..support.errors import InputError
@@ -34,11 +35,13 @@ class Metric:
     high: float
     p_value: float
     prompts: int  # that have a value in both runs
-    missing: int  # that have one in only one
+    missing: int  # that have one in only one, counted in part if only some of their samples lack it
+    span: float  # from the lowest value to the highest
     is_pass_rate: bool
     is_named: bool  # by the user, so that it can trip the gate
     better: str | None  # higher or lower, if that is known
     is_clear: bool  # whether it has moved, allowing for the other metrics
+    is_doubtful: bool = False  # it is called a cost, and the user did not say that lower is better
     goes_with: int | None = None  # the place of a change in their list
     where_changed: float | None = None  # the difference on the prompts that have that change
     elsewhere: float | None = None
@@ -70,24 +73,37 @@ def sign_flip_p_value(differences: NDArray[Any], permutations: int, rng: np.rand
     return sequential_p_value(swap, permutations)[0]
 
 # %% ../../nbs/explain/metrics.ipynb #c0a2bde4
-_LEAST_ERRORS = 2.5  # standard errors of the correlation, which allows for a few changes to choose from
+_SHUFFLES = 999
+_BY_CHANCE = 0.05  # how often a change may be named that has nothing to do with the metric
 _NEARLY_ALL = 0.9  # of the prompts
 
 
-def _with_change(metric: Metric, differences: NDArray[Any], changes: Sequence[Moved]) -> Metric:
+def _with_change(
+    metric: Metric, differences: NDArray[Any], changes: Sequence[Moved], rng: np.random.Generator
+) -> Metric:
     """`differences` has one for each tested prompt, or NaN."""
-    is_known = ~np.isnan(differences)
-    moves = differences[is_known] * np.sign(metric.difference)
-    marks = [moved.by[is_known] > 0 for moved in changes]
-    correlations = [np.corrcoef(each, moves)[0, 1] if each.std() and moves.std() else 0 for each in marks]
-    if max(correlations, default=0) * np.sqrt(len(moves)) >= _LEAST_ERRORS:
-        at = int(np.argmax(np.round(correlations, 6)))
-        inside, outside = (float(differences[is_known][rows].mean()) for rows in (marks[at], ~marks[at]))
-        return replace(metric, goes_with=at, where_changed=inside, elsewhere=outside)
-    everywhere = (at for at, each in enumerate(marks) if len(each) and each.mean() >= _NEARLY_ALL)
+    known = differences[~np.isnan(differences)]
+    if not (changes and len(known)):
+        return metric
+    order = sorted(range(len(changes)), key=lambda at: changes[at].change.kind == "length")
+    marks = np.array([changes[at].by[~np.isnan(differences)] > 0 for at in order])
+    moves = (known - known.mean()) * np.sign(metric.difference) / (known.std() or 1)
+    directions = unit_rows(marks - marks.mean(axis=1, keepdims=True))
+    scores = np.array([directions @ each for each in (moves, *(rng.permutation(moves) for _ in range(_SHUFFLES)))])
+    if split_p_values(scores.max(axis=1))[0] <= _BY_CHANCE:
+        best = int(scores[0].round(4).argmax())
+        inside, outside = float(known[marks[best]].mean()), float(known[~marks[best]].mean())
+        return replace(metric, goes_with=order[best], where_changed=inside, elsewhere=outside)
+    everywhere = (at for at, each in zip(order, marks, strict=True) if each.mean() >= _NEARLY_ALL)
     return replace(metric, goes_with=next(everywhere, None))
 
 # %% ../../nbs/explain/metrics.ipynb #bc2e7b95
+def _by_prompt(values: Sequence[NDArray[Any]], keys: Sequence[pd.Series]) -> pd.DataFrame:
+    """Each side's mean for each prompt that both have."""
+    sides = [pd.Series(each).groupby(key).mean() for each, key in zip(values, keys, strict=True)]
+    return pd.concat(sides, axis=1, join="inner").drop("", errors="ignore").sort_index()
+
+
 def compare_metrics(
     columns: Sequence[MetricColumn],
     keys: Sequence[pd.Series],
@@ -99,9 +115,8 @@ def compare_metrics(
     """Compare each metric on all prompts. `keys` has each side's, and `tested` those that the changes are about."""
     found = []
     for column in columns:
-        sides = [pd.Series(values).groupby(key).mean() for values, key in zip(column.values, keys, strict=True)]
-        means = pd.concat(sides, axis=1, join="inner").drop("", errors="ignore").sort_index()
-        known = means.dropna()
+        known = _by_prompt(column.values, keys).dropna()
+        scored = _by_prompt([~np.isnan(values) for values in column.values], keys)
         if known.empty and column.is_named:
             raise InputError(f"No prompt has a {column.name!r} in both runs; give metric_column another.")
         if known.empty:
@@ -120,13 +135,15 @@ def compare_metrics(
             high=min(high, 1) if is_pass_rate else high,
             p_value=p_value,
             prompts=len(known),
-            missing=int((means.isna().sum(axis=1) == 1).sum()),
+            missing=round((abs(scored[1] - scored[0]) / scored.max(axis=1)).sum()),
+            span=1 if is_pass_rate else float(np.ptp(known.to_numpy())),
             is_pass_rate=bool(is_pass_rate),
             is_named=column.is_named,
             better=column.better,
             is_clear=p_value <= level,
+            is_doubtful=column.is_doubtful,
         )
         found.append(
-            _with_change(metric, differences.reindex(tested).to_numpy(), changes) if metric.is_clear else metric
+            _with_change(metric, differences.reindex(tested).to_numpy(), changes, rng) if metric.is_clear else metric
         )
     return found

@@ -21,7 +21,6 @@ from .check import describe_settings, describe_side
 from .encoders import measure_coverage
 from .options import Options
 from .test import paired_effect, start_pairs
-from ..inputs.pairing import match_rows
 from ..inputs.runs import Runs
 from ..results.pairs import Example, PairedFindings, Pairs
 from ..results.rows import ScoredRows
@@ -36,36 +35,35 @@ def _side_rows(runs: Runs, paired: PairedSample) -> NDArray[np.intp]:
     return np.asarray(paired.sample.units.rows.reshape(2, -1) - [[0], [len(runs.sides[0])]])
 
 
-def _count_identical(runs: Runs, matches: pd.DataFrame) -> int:
-    sides = []
-    for side, name in zip(runs.sides, ("reference", "current"), strict=True):
-        texts = matches.assign(text=np.array(side.texts(), object)[matches[name]])
-        sides.append(texts.sort_values(["key", "text"]).set_index("key")["text"])
-    return int((sides[0] == sides[1]).groupby("key").all().sum())
+def _count_identical(runs: Runs) -> int:
+    shares = []
+    for side, keys in zip(runs.sides, runs.keys, strict=True):
+        rows = pd.DataFrame({"key": keys, "text": side.texts()})[keys.isin(runs.matches["key"])]
+        shares.append(rows.groupby("key")["text"].value_counts(normalize=True))
+    return int((shares[0].sub(shares[1], fill_value=0).abs().groupby("key").max() < 1e-9).sum())
 
 
-def _describe_pairs(runs: Runs, matches: pd.DataFrame, paired: PairedSample, shown: list[int]) -> Pairs:
+def _describe_pairs(runs: Runs, paired: PairedSample, shown: list[int]) -> Pairs:
     examples = []
     for rows in _side_rows(runs, paired).T[shown]:
         both = [side.take([row]) for side, row in zip(runs.sides, rows, strict=True)]
         texts = [runs.keys[0][rows[0]], *(each.texts()[0] for each in both)]
         prompt, before, after = (UserText(text[:_LONGEST_EXAMPLE]) for text in texts)
         examples.append(Example(prompt, before, after, *(int(each.positions[0]) + 1 for each in both)))
-    matched = matches["key"].nunique()
+    matched = runs.matches["key"].nunique()
     only_reference, only_current = (keys[keys != ""].nunique() - matched for keys in runs.keys)
     column = UserText(runs.column or "") if runs.sides[0].source.is_header_guessed else runs.column
-    return Pairs(
-        column, matched, _count_identical(runs, matches), only_reference, only_current, paired.n_prompts, examples
-    )
+    keyless = sum(int((keys == "").sum()) for keys in runs.keys)
+    counts = matched, _count_identical(runs), only_reference, only_current, paired.n_prompts, keyless
+    return Pairs(column, *counts, runs.unread, examples)
 
 
-def _left_out(runs: Runs, matches: pd.DataFrame, paired: PairedSample) -> list[Note]:
-    n_keyless = sum(int((keys == "").sum()) for keys in runs.keys)
-    n_extra = sum(int(keys.isin(matches["key"]).sum()) - len(matches) for keys in runs.keys)
+def _left_out(runs: Runs, paired: PairedSample, keyless: int) -> list[Note]:
+    n_extra = sum(int(keys.isin(runs.matches["key"]).sum()) - len(runs.matches) for keys in runs.keys)
     notes = [
-        Note("no key", column=runs.column, rows=n_keyless),
+        Note("no key", column=runs.column, rows=keyless),
         Note("unequal samples", rows=n_extra),
-        Note("sampling", rows=2 * (len(matches) - len(paired.prompt))),
+        Note("sampling", rows=2 * (len(runs.matches) - len(paired.prompt))),
     ]
     return [note for note in notes if note.figures["rows"]]
 
@@ -80,8 +78,7 @@ def _scored_rows(runs: Runs, paired: PairedSample, distances: NDArray[Any], chan
 # %% ../../nbs/flows/pairs.ipynb #0f4593ca
 def run_paired_check(runs: Runs, options: Options) -> tuple[PairedFindings, ScoredRows]:
     """The findings, and a score for each current row."""
-    matches = match_rows(*runs.keys)
-    comparison, paired = start_pairs(runs, matches, options)
+    comparison, paired = start_pairs(runs, options)
     test = ShiftTest(
         **vars(paired_test(paired, comparison.permutations, comparison.shuffles())), effect=paired_effect(paired)
     )
@@ -89,17 +86,18 @@ def run_paired_check(runs: Runs, options: Options) -> tuple[PairedFindings, Scor
     tested = runs.keys[0][_side_rows(runs, paired)[0, paired.first]].tolist()
     metrics = compare_metrics(runs.metrics, runs.keys, tested, changes, options.alpha, comparison.shuffles())
     distances = pair_distances(paired)
+    pairs = _describe_pairs(runs, paired, most_changed(paired, distances, changes))
 
     encoders, settings = comparison.encoders, describe_settings(comparison, None)
     coverage = measure_coverage(encoders, comparison.pool, paired.sample, settings.max_length)
     reference, current = map(describe_side, runs.sides, test.used, coverage.cut)
-    of_rows = [*runs.sides[0].notes, *runs.sides[1].notes, *_left_out(runs, matches, paired)]
+    of_rows = [*runs.sides[0].notes, *runs.sides[1].notes, *_left_out(runs, paired, pairs.keyless)]
     findings = PairedFindings(
         reference=reference,
         current=current,
         has_texts=True,
         test=test,
-        can_reject=2 * 0.5**paired.n_prompts <= options.alpha,
+        can_reject=2 * 0.5**pairs.changed <= options.alpha,
         could_miss=None,
         changes=[],
         repeats=Repeats(0, 0, 0, []),
@@ -109,11 +107,11 @@ def run_paired_check(runs: Runs, options: Options) -> tuple[PairedFindings, Scor
         settings=settings,
         coverage=coverage,
         has_groups=False,
-        is_sampled=len(paired.prompt) < len(matches),
+        is_sampled=len(paired.prompt) < len(runs.matches),
         joined=0,
         new_classes=None,
         is_model_weak=False,
-        pairs=_describe_pairs(runs, matches, paired, most_changed(paired, distances, changes)),
+        pairs=pairs,
         answers=[each.change for each in changes],
         metrics=metrics,
     )

@@ -97,10 +97,9 @@ def _without_blanks(side: Dataset) -> Dataset:
     return replace(side, stored_texts=StoredRows([row or (BLANK,) for row in stored.rows])) if stored else side
 
 
-def start_pairs(
-    runs: Runs, pairs: pd.DataFrame, options: Options, permutations: int | None = None
-) -> tuple[Comparison, PairedSample]:
-    """Draw and embed a sample of the `pairs` that `match_rows` found."""
+def start_pairs(runs: Runs, options: Options, permutations: int | None = None) -> tuple[Comparison, PairedSample]:
+    """Draw and embed a sample of the pairs."""
+    pairs = runs.matches
     pool = Pool(*map(_without_blanks, runs.sides))
     encoders = open_encoders(pool, encoding_of(options))
     paired = draw_pairs(pool, pairs, encoders.reader, len(pairs) if options.max_rows == "all" else options.sampled_rows)
@@ -136,7 +135,7 @@ def run_paired_test(reference: Any, current: Any, options: Options, permutations
         raise InputError("Paired lists are in one order, so groups and current_groups must be the same.")
     groups = [None] * len(first) if sides[0].groups is None else sides[0].groups
     keys = pd.Series([f"row {at}" if name is None else f"group {name}" for at, name in enumerate(groups)], dtype=object)
-    comparison, paired = start_pairs(Runs((first, second), (keys, keys)), match_rows(keys, keys), options, permutations)
+    comparison, paired = start_pairs(Runs((first, second), (keys, keys), match_rows(keys, keys)), options, permutations)
     found = paired_test(paired, permutations, comparison.shuffles())
     notes = comparison.encoders.notes + comparison.encoders.runtime_notes
     if len(paired.prompt) < len(first):

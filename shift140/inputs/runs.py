@@ -17,18 +17,32 @@ from numpy.typing import NDArray
 
 from .dataset import Dataset, StoredRows
 from .headers import HEAD_ROWS, Record
-from .logs import as_numbers, columns_under, flat_table, without_role, words_of
-from .pairing import Pairing, Tables, Wanted, find_pairing, joined, keys_in, match_rows
+from .logs import as_numbers, columns_under, flat_table, is_called_answer, without_role, words_of
+from shift140.inputs.pairing import (
+    Pairing,
+    Tables,
+    Wanted,
+    are_splits,
+    find_pairing,
+    joined,
+    keys_in,
+    match_rows,
+    may_be_gold,
+)
 from .passages import LONGEST_TEXT
 from .reading import OpenTable
 from .sources import wrap_read_errors
-from ..support.errors import InputError, Note
+from ..support.errors import InputError
 
 # %% ../../nbs/inputs/runs.ipynb #120889f2
-_NOT_A_METRIC = re.compile(r"id|idx|index|hash|created|timestamp|date|at|seed|version|epoch|temperature|code|unnamed")
+_NOT_A_METRIC = re.compile(r"id|idx|index|hash|created|timestamp|date|at|seed|version|epoch|temperature|code|0")
 _COST = re.compile(r"cost|price|usd|latency|duration|elapsed|time|seconds|ms|errors?|loss|perplexity|toxicity")
-_SCORE = re.compile(r"scores?|acc|accuracy|match|em|f1|pass(?:ed)?|success|correct|usable|valid|reward|rating|win")
+_SCORE = re.compile(
+    r"scores?|acc|accuracy|match|em|f1|pass(?:ed)?|success|correct(?:ness)?|usable|valid|reward|rating|win|preference"
+    r"|bleu|rouge\w?|grade|precision|recall|quality|faithfulness|relevance|helpfulness"
+)
 _MOST_UNNAMED = 6  # metrics, so that the table stays short
+_MOST_VARIANTS = 8  # more are samples
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,7 @@ class MetricColumn:
     values: tuple[NDArray[np.float64], ...]
     is_named: bool
     better: str | None  # higher or lower
+    is_doubtful: bool = False  # it is called a cost, and the user did not say that lower is better
 
 
 def _better_by_name(name: str) -> str | None:
@@ -58,31 +73,54 @@ def _named_metric(tables: Tables, names: Sequence[str], given: str) -> MetricCol
         except ValueError:
             fault = f"The column {name!r} of {source} holds more than numbers and marks such as pass or fail"
             raise InputError(f"{fault}; mend it, or give metric_column another.") from None
-    return MetricColumn(name, tuple(values), is_named=True, better=(better or "higher").lower())
+    is_doubtful = not better and _better_by_name(name) == "lower"
+    return MetricColumn(name, tuple(values), True, (better or "higher").lower(), is_doubtful)
 
 
-def _unnamed_metrics(tables: Tables, pairing: Pairing) -> Iterator[MetricColumn]:
-    taken = {*pairing.key, *pairing.answers[0]}
-    pairs = match_rows(*(keys_in(table, pairing.key) for table in tables))
-    shared = [column for column in tables[0] if column in tables[1] and column not in taken]
+def _unnamed_metrics(tables: Tables, pairing: Pairing, pairs: pd.DataFrame) -> Iterator[MetricColumn]:
+    shared = [
+        column for column in tables[0] if column in tables[1] and column not in (*pairing.key, *pairing.answers[0])
+    ]
     for column in sorted(shared, key=lambda column: (not _better_by_name(column), column.count("."), len(column))):
-        if not any(map(_NOT_A_METRIC.fullmatch, words_of(column)[-1:] + words_of(column)[:1])):
-            with suppress(ValueError):
-                before, after = (as_numbers(table[column]) for table in tables)
-                has_moved = np.any(abs(after[pairs["current"]] - before[pairs["reference"]]) > 0)
-                if has_moved or _better_by_name(column) == "higher":
-                    yield MetricColumn(without_role(column), (before, after), False, _better_by_name(column))
+        has_verdicts = tables[0][column].str.fullmatch("(?i)pass(?:ed)?|(?:in)?correct").any()
+        is_barred = _NOT_A_METRIC.fullmatch(["id", *words_of(column)][-1]) or is_called_answer(column)
+        if is_barred and not has_verdicts:
+            continue
+        with suppress(ValueError):
+            before, after = (as_numbers(table[column]) for table in tables)
+            better = "higher" if has_verdicts else _better_by_name(column)
+            if better == "higher" or np.any(abs(after[pairs["current"]] - before[pairs["reference"]]) > 0):
+                yield MetricColumn(without_role(column), (before, after), False, better)
 
 
-def _metrics(tables: Tables, names: Sequence[str], pairing: Pairing, given: Sequence[str]) -> list[MetricColumn]:
-    found = [_named_metric(tables, names, each) for each in dict.fromkeys(given)]
-    seen = {np.concatenate(each.values).tobytes() for each in found}
-    for metric in _unnamed_metrics(tables, pairing):
+def _metrics(tables: Tables, named: list[MetricColumn], pairing: Pairing, pairs: pd.DataFrame) -> list[MetricColumn]:
+    found = {np.concatenate(each.values).tobytes() for each in named}
+    unnamed: list[MetricColumn] = []
+    for metric in _unnamed_metrics(tables, pairing, pairs):
         values = np.concatenate(metric.values).tobytes()
-        if values not in seen and len(found) < len(given) + _MOST_UNNAMED:
-            found.append(metric)
-            seen.add(values)
-    return found
+        if values not in found and len(unnamed) < _MOST_UNNAMED:
+            unnamed.append(metric)
+            found.add(values)
+    return named + unnamed
+
+# %% ../../nbs/inputs/runs.ipynb #1809b75f
+def _variants(tables: Tables, keys: Sequence[pd.Series], pairing: Pairing) -> list[pd.Series]:
+    """Each side's cells in a column of a few names that tells the rows of one key apart; or nothing."""
+    if not all(each.duplicated().any() for each in keys):
+        return []
+    for column in sorted(tables[0].columns.intersection(tables[1].columns).difference(pairing.answers[0]), key=len):
+        sides = [joined(table, (column,)) for table in tables]
+        names = {*sides[0]}
+        is_few = 1 < len(names) <= _MOST_VARIANTS and names == {*sides[1]} and not any(map(str.isdecimal, names))
+        if is_few and not any(pd.concat(each, axis=1).duplicated().any() for each in zip(keys, sides, strict=True)):
+            return sides
+    return []
+
+
+def _by_variant(metric: MetricColumn, variants: list[pd.Series]) -> Iterator[MetricColumn]:
+    for name in sorted({*variants[0]}):
+        values = (np.where(side == name, each, np.nan) for side, each in zip(variants, metric.values, strict=True))
+        yield replace(metric, name=f"{metric.name} ({name:.30})", values=tuple(values))
 
 # %% ../../nbs/inputs/runs.ipynb #292a1925
 @dataclass(frozen=True)
@@ -91,8 +129,10 @@ class Runs:
 
     sides: tuple[Dataset, Dataset]
     keys: tuple[pd.Series, pd.Series]
+    matches: pd.DataFrame  # from `match_rows`
     column: str | None = None
     metrics: list[MetricColumn] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # other columns that differ, if the answers may be the right ones
 
 
 _DECIMAL = re.compile(r"-?\d*\.\d{2,}(?:e-?\d+)?")
@@ -113,7 +153,11 @@ def _without_decimals(head: list[Record]) -> list[Record]:
 
 def _may_be_pairs(inputs: Sequence[OpenTable], wanted: Wanted) -> bool:
     heads = [each.peek(HEAD_ROWS) for each in inputs]
-    if not all(heads) or any(each.source.origin or each.hints.is_lines for each in inputs):
+    if (
+        are_splits([each.name for each in inputs])
+        or not all(heads)
+        or any(each.source.origin or each.hints.is_lines for each in inputs)
+    ):
         return False
     with suppress(InputError):  # a column that is named and missing is for the ordinary reader to explain
         tables = [_flat(each, _without_decimals(head), wanted) for each, head in zip(inputs, heads, strict=True)]
@@ -132,6 +176,17 @@ def _answers(opened: OpenTable, table: pd.DataFrame, columns: tuple[str, ...]) -
     ]
     source = replace(opened.source, text_columns=columns, is_header_guessed=opened.hints.is_header_guessed)
     return Dataset(table.index.to_numpy(), StoredRows(rows), source=source, notes=tuple(opened.hints.notes))
+
+
+def _unread_columns(tables: Tables, pairing: Pairing, metrics: list[MetricColumn]) -> list[str]:
+    """The other columns that differ within the pairs, but for metrics, ids, times and the run's own settings."""
+    found = []
+    for column in tables[0].columns.intersection(tables[1].columns).difference([each.name for each in metrics]):
+        before, after = pairing.texts(tables, (column,))
+        is_varied = max(before.nunique(), after.nunique()) > 1 and before.str.contains(r"[^\W\d]").any()
+        if is_varied and (before != after).any() and not _NOT_A_METRIC.fullmatch(["id", *words_of(column)][-1]):
+            found.append(column)
+    return found
 
 
 def read_runs(reference: object, current: object, wanted: Wanted, metrics: Sequence[str]) -> Runs | None:
@@ -154,12 +209,16 @@ def read_runs(reference: object, current: object, wanted: Wanted, metrics: Seque
             raise InputError("Metrics are compared on the same prompts, and none were found; give pair_column.")
         return None
 
-    before, after = (keys_in(table, pairing.key) for table in tables)
-    column = " + ".join(pairing.key)
-    if match_rows(before, after).empty:
+    before, after = keys = [keys_in(table, pairing.key) for table in tables]
+    column, variants = " + ".join(pairing.key), _variants(tables, keys, pairing)
+    matches = match_rows(before, after, variants)
+    if matches.empty:
         raise InputError(f"No value of {column!r} is on both sides; give pair_column the prompt, or its id.")
+    found = _metrics(tables, [_named_metric(tables, names, each) for each in dict.fromkeys(metrics)], pairing, matches)
+    unread = (
+        _unread_columns(tables, pairing, found) if may_be_gold(pairing.answers[0][0]) and not wanted.answers else []
+    )
+    if variants:
+        found = [each for metric in found for each in _by_variant(metric, variants)]
     first, second = map(_answers, inputs, tables, pairing.answers)
-    for given in metrics:
-        if ":" not in given and _better_by_name(given) == "lower":
-            second = second.with_notes(Note("higher is better", name=given))
-    return Runs((first, second), (before, after), column, _metrics(tables, names, pairing, metrics))
+    return Runs((first, second), (before, after), matches, column, found, unread)

@@ -119,7 +119,9 @@ def _splits_by_word(members: list[Member], name: str) -> dict[str, Split]:
 
 # %% ../../nbs/inputs/splits.ipynb #a9e4276f
 def _stem(name: str) -> str:
-    """A file's name without its folder and suffix, and a glob's without its wildcards."""
+    """A file's name without its folder and suffix, and a glob's without its wildcards; or any conditions on it."""
+    if conditions := re.search(r":([^:/\\]+=.*)", name):
+        return conditions[1]
     stem = re.split(r"[/\\:]", name.rstrip("/\\"))[-1].partition(".")[0]
     return re.sub(r"[-_ ]*[*?][-_ *?]*", "", stem) or name
 

@@ -24,9 +24,9 @@ from shift140.render.document import (
     Table,
     TextBlock,
 )
-from .wording import join_and, note_text, p_text, percent, pluralise, quoted_name
+from .wording import join_and, note_text, p_text, percent, pluralise
 from ..results.outcomes import Kind
-from ..results.pairs import Example, PairedFindings, assess_pairs
+from ..results.pairs import FEWEST_PROMPTS, Example, PairedFindings, assess_pairs
 from ..support.errors import UserText, escape_controls
 
 # %% ../../nbs/render/pairs.ipynb #a80f913d
@@ -76,7 +76,8 @@ def _interval(metric: Metric) -> str:
 
 def _metric_phrase(metric: Metric) -> str:
     before, after = _value(metric, metric.reference), _value(metric, metric.current)
-    return f"{quoted_name(metric.name)} {'rose' if metric.difference > 0 else 'fell'} from {before} to {after}"
+    verb = "rose" if metric.difference > 0 else "fell"
+    return f'"{escape_controls(metric.name)}" {verb} from {before} to {after}'
 
 
 def _metric_sentence(metric: Metric, changes: list[AnswerChange]) -> str:
@@ -90,14 +91,22 @@ def _metric_sentence(metric: Metric, changes: list[AnswerChange]) -> str:
     return f"{sentence} It goes with one change: {name}. It is {there} on those prompts, and {elsewhere} on the others."
 
 
+def _metric_verdict(metric: Metric) -> str:
+    if metric.is_worse:
+        return "worse"
+    if metric.is_clear:
+        return "better" if metric.better and not metric.is_doubtful else "moved"
+    return "may have moved" if metric.low > 0 or metric.high < 0 else "unclear" if metric.difference else "same"
+
+
 def _metric_table(metrics: list[Metric]) -> Table:
-    rows = [
+    rows: list[list[str | Cell]] = [
         [
             escape_controls(metric.name),
             _value(metric, metric.reference),
             _value(metric, metric.current),
             Cell(_interval(metric), "red" if metric.is_worse else ""),
-            "worse" if metric.is_worse else ("better" if metric.better else "moved") if metric.is_clear else "unclear",
+            _metric_verdict(metric),
         ]
         for metric in metrics
     ]
@@ -110,8 +119,10 @@ _SAID_METRICS = 2  # in the summary, besides any that trip the gate
 
 def _headline(findings: PairedFindings) -> str:
     pairs = findings.pairs
-    if pairs.identical == pairs.matched:
+    if not pairs.changed:
         return f"The answers to {pluralise(pairs.matched, 'prompt')} are all the same, word for word."
+    if not (findings.can_reject or findings.shifted):
+        return f"The answers differ for only {pluralise(pairs.changed, 'prompt')}, which is too few to test."
     if not findings.shifted:
         return "No consistent change was found in the answers."
     changed = "The answers have changed" + " slightly" * (findings.verdict == "small shift")
@@ -168,8 +179,8 @@ def pairs_summary(findings: PairedFindings) -> list[str]:
     sentences += _metric_sentences(findings)
     reasons = [each.reason for each in assessment.not_examined if each.is_essential]
     sentences += dict.fromkeys(note_text(reason) for reason in reasons if reason.code != "unnamed metric")
-    if not (findings.shifted or reasons or assessment.problems or assessment.is_sure):
-        sentences.append("A faint change could have been missed.")
+    if not (findings.shifted or reasons or assessment.problems or assessment.is_sure or not findings.can_reject):
+        sentences += ["A faint change could have been missed."] * bool(findings.pairs.changed)
     return sentences
 
 # %% ../../nbs/render/pairs.ipynb #70c6119b
@@ -220,8 +231,13 @@ def pairs_document(findings: PairedFindings, warnings: list[str]) -> Document:
     examples = findings.pairs.examples
     changes: list[TextBlock] = [_change_table(findings)] if findings.answers else []
     metrics: list[TextBlock] = [_metric_table(findings.metrics)] if findings.metrics else []
-    first = [_example(example, _BRIEF_EXCERPT) for example in examples[:1] if findings.shifted]
+    first = [
+        _example(example, _BRIEF_EXCERPT)
+        for example in examples[:1]
+        if findings.shifted or findings.pairs.changed < FEWEST_PROMPTS
+    ]
     key = SmallPrint("Each change is confirmed within the pairs, allowing for the number that were tried.")
+    caveat = SmallPrint("The verdicts allow for there being several metrics, and the intervals do not.")
     method: list[Block] = [settings_columns(findings)]
     return Document(
         title=findings.verdict,
@@ -231,7 +247,7 @@ def pairs_document(findings: PairedFindings, warnings: list[str]) -> Document:
         brief=[*changes, *metrics, *first, Facts(_facts(findings))],
         sections=[
             Section("changes", "What changed", [*changes, key] if changes else []),
-            Section("metrics", "Does it matter?", metrics),
+            Section("metrics", "Does it matter?", [*metrics, caveat] if metrics else []),
             Section("pairs", "The pairs that changed most", [_example(example, _EXCERPT) for example in examples]),
             Section("warnings", "Warnings", [Bullets(warnings)] if warnings else [], formats=["markdown", "page"]),
             Section("evidence", "The evidence", [_evidence(findings)]),

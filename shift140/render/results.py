@@ -214,7 +214,16 @@ class PairedResult(CheckResult):
         data = to_dict(findings, note_text, Sentences(pairs_summary(findings), [], ""))
         changes = list(map(change_data, findings.answers, self._change_names()))
         return data | dict(
-            to_plain({"changes": changes, "pairs": findings.pairs, "metrics": findings.metrics}, note_text)
+            to_plain(
+                {
+                    "changes": changes,
+                    "pairs": findings.pairs,
+                    "metrics": findings.metrics,
+                    "leakage": None,
+                    "repeats": None,
+                },
+                note_text,
+            )
         )
 
     def _document(self) -> Document:

@@ -152,7 +152,6 @@ _TEST = {
     "few units": _FEW + "only a large shift can be found.",
     "too few units": _FEW + "p cannot be relied on to reach 0.05, whatever they hold.",
     "contexts": "Rows that share their {column!r} are taken for a group. To group them otherwise, give --group-column.",
-    "higher is better": "A higher {name!r} is taken to be better. If it is not, give --metric-column {name}:lower.",
     "unequal samples": "Answers left out of the test, since the other run has fewer for their prompts: {rows:,}.",
     "no key": "Rows left out because they have no {column!r}: {rows:,}.",
     "no group": "Rows with no group id: {rows:,}. Each is a group of its own.",
@@ -219,7 +218,9 @@ _NOT_EXAMINED = {
     "them out of both.",
     "metric missing": "{name!r} is missing from one run for {prompts:,} prompts. Score those too, or leave them out "
     "of both.",
-    "metric may have fallen": "{name!r} may be as much as {points:.0f} points worse; give more prompts.",
+    "metric may have fallen": "{name!r} may be worse by as much as {share:.0%} of its range; give more prompts.",
+    "which way": "{name!r} has clearly risen. To say which way is better, add :lower or :higher to its name.",
+    "others differ": "Other columns differ: {names:names}. If one holds the answers, give it to --text-column.",
     "unnamed metric": "{name!r} has clearly fallen. To have it judged, give it to --metric-column.",
     "paired": "The rows were read as answers to the same prompts. To compare two sets, give --pair-column none.",
     "needs labels": "It takes labels; give --label-column.",

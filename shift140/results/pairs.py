@@ -40,7 +40,14 @@ class Pairs:
     only_reference: int
     only_current: int
     tested: int
+    keyless: int  # rows of either run that have no key
+    unread: list[str]  # other columns that differ, if the answers may be the right ones and not a model's
     examples: list[Example]
+
+    @property
+    def changed(self) -> int:
+        """The number of prompts whose answers differ."""
+        return self.matched - self.identical
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +66,7 @@ class PairedFindings(Findings):
 # %% ../../nbs/results/pairs.ipynb #ce354e68
 FEWEST_PROMPTS = 20  # with fewer, a change in half of the answers could be missed
 _SURE_PROMPTS = 100  # with fewer, a pass is yellow
-_LARGE_FALL = 0.25  # in a pass rate
+_LARGE_FALL = 0.25  # of a metric's span
 
 
 def largest_fall(metric: Metric) -> float:
@@ -72,24 +79,48 @@ def _why_unexamined(metric: Metric, pairs: Pairs) -> Note | None:
         return Note("unnamed metric", name=metric.name) if metric.is_worse and metric.better == "higher" else None
     if metric.is_worse:
         return None
-    if is_many(metric.missing + pairs.only_reference, metric.prompts + metric.missing + pairs.only_reference):
-        return Note("metric missing", name=metric.name, prompts=metric.missing + pairs.only_reference)
+    if metric.is_doubtful and metric.is_clear:
+        return Note("which way", name=metric.name)
+    n_lacking = metric.missing + pairs.only_reference + pairs.keyless // 2
+    if is_many(n_lacking, pairs.matched + pairs.only_reference + pairs.keyless // 2):
+        return Note("metric missing", name=metric.name, prompts=n_lacking)
     if metric.prompts < FEWEST_PROMPTS:
         return Note("few prompts", prompts=metric.prompts, needed=FEWEST_PROMPTS)
-    if metric.is_pass_rate and largest_fall(metric) > _LARGE_FALL:
-        return Note("metric may have fallen", name=metric.name, points=100 * largest_fall(metric))
+    if largest_fall(metric) > _LARGE_FALL * metric.span:
+        return Note("metric may have fallen", name=metric.name, share=largest_fall(metric) / metric.span)
     return None
 
 
-def _not_examined(findings: PairedFindings) -> list[NotExamined]:
+def _why_no_verdict(findings: PairedFindings) -> Note | None:
     pairs = findings.pairs
-    reasons = (_why_unexamined(metric, pairs) for metric in findings.metrics)
-    found = [NotExamined(Kind.METRIC, reason) for reason in reasons if reason]
-    if not findings.shifted and pairs.tested < FEWEST_PROMPTS and pairs.identical < pairs.matched:
-        found.append(NotExamined(Kind.SHIFT, Note("few prompts", prompts=pairs.tested, needed=FEWEST_PROMPTS)))
-    if findings.verdict != "shift" and is_many(pairs.only_reference, pairs.matched + pairs.only_reference):
-        found.append(NotExamined(Kind.SHIFT, Note("prompts unanswered", prompts=pairs.only_reference)))
+    if findings.verdict == "shift":
+        return None
+    if is_many(pairs.keyless, findings.reference.rows + findings.current.rows):
+        return Note("no key", column=pairs.column, rows=pairs.keyless)
+    if is_many(pairs.only_reference, pairs.matched + pairs.only_reference):
+        return Note("prompts unanswered", prompts=pairs.only_reference)
+    if pairs.identical == pairs.matched:
+        return Note("others differ", names=pairs.unread) if pairs.unread else None
+    is_small = pairs.tested < FEWEST_PROMPTS and not findings.shifted
+    return Note("few prompts", prompts=pairs.tested, needed=FEWEST_PROMPTS) if is_small else None
+
+
+def _not_examined(findings: PairedFindings) -> list[NotExamined]:
+    reasons = [(Kind.METRIC, _why_unexamined(metric, findings.pairs)) for metric in findings.metrics]
+    found = [
+        NotExamined(kind, reason) for kind, reason in [*reasons, (Kind.SHIFT, _why_no_verdict(findings))] if reason
+    ]
     return [*found, NotExamined(Kind.LEAKAGE, Note("paired"), is_essential=False)]
+
+
+def _is_sure(findings: PairedFindings) -> bool:
+    """A metric whose interval lies on the wrong side of zero, or on an unknown one, leaves some doubt."""
+    for metric in findings.metrics:
+        if (metric.low > 0 and metric.better != "higher") or (metric.high < 0 and metric.better != "lower"):
+            return False
+    pairs = findings.pairs
+    is_well_tested = pairs.tested >= _SURE_PROMPTS and pairs.changed >= FEWEST_PROMPTS and not findings.shifted
+    return not pairs.changed or (is_well_tested and findings.coverage.unread < MANY_UNREAD)
 
 
 def assess_pairs(findings: PairedFindings) -> Assessment:
@@ -99,10 +130,5 @@ def assess_pairs(findings: PairedFindings) -> Assessment:
         Problem(Kind.BLANK): any(is_many(side.blank, side.rows) for side in (findings.reference, findings.current)),
         Problem(Kind.SHIFT, is_grave=False): findings.verdict == "shift",
     }
-    pairs = findings.pairs
-    is_well_tested = not findings.shifted and pairs.tested >= _SURE_PROMPTS and findings.coverage.unread < MANY_UNREAD
-    is_sure = (is_well_tested or pairs.identical == pairs.matched) and not any(
-        each.is_worse for each in findings.metrics
-    )
     problems = [problem for problem, found in is_found.items() if found]
-    return Assessment(problems, _not_examined(findings), is_sure, findings.verdict == "small shift")
+    return Assessment(problems, _not_examined(findings), _is_sure(findings), findings.verdict == "small shift")
