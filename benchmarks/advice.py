@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 import shift140
+from shift140.encode.encoder import View
 from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import SECOND_MODEL, prompt_for
 from shift140.train.probe import fit_probe
@@ -57,7 +59,8 @@ def measure(pair: Pair, n_labels: int, budget: float = 0) -> dict[str, Any]:
     result = shift140.advise(reference, given, text_column="text", label_column="label", budget=budget)
     with tempfile.TemporaryDirectory() as folder:
         result.model.save(path := Path(folder, "model.safetensors"))
-        model = shift140.load_model(path)
+        with patch.object(View, "uncached", lambda view: view):  # so that a test row is embedded once for all models
+            model = shift140.load_model(path)
     chances, advice = model.predict_proba(test["text"]), result.to_dict()["advice"]
     is_right = model.classes_[chances.argmax(axis=1)] == test["label"].to_numpy()
     return baselines(reference, given.dropna(), test) | {
@@ -77,7 +80,10 @@ def seconds(pair: Pair) -> float:
     with tempfile.TemporaryDirectory() as folder:
         for name, table in {"a.csv": pair[0], "b.csv": split(pair[1], LABELS)[0]}.items():
             table.to_csv(Path(folder, name), index=False)
-        command, start = [Path(sys.executable).with_name("shift140"), "advise", "a.csv", "b.csv"], time.perf_counter()
+        command, start = (
+            [Path(sys.executable).with_name("shift140"), "advise", "a.csv", "b.csv", "--budget=0"],
+            time.perf_counter(),
+        )
         subprocess.run(
             command, cwd=folder, env=os.environ | {"SHIFT140_CACHE": folder}, capture_output=True, check=True
         )

@@ -35,6 +35,12 @@ def _watching() -> str:
         {found.drop("shift140").max():.0%}."""
 
 
+def _pairing() -> str:
+    power = pd.DataFrame([each["power"] for each in benchmark("pairs").values() if "power" in each]).mean()
+    return f"""**It tells two versions of a language model apart from twenty prompts.** On six pairs of versions its
+        power is {power["shift140"]:.2f}, against {power["Wilcoxon"]:.2f} for a test of the answers' length."""
+
+
 def _speed() -> str:
     speed, (size, largest) = benchmark("speed"), benchmark("growth").popitem()
     rows, whole = int(size.split()[0]), largest["check of every row"]
@@ -59,15 +65,18 @@ def _advising() -> str:
         ].mean()
         for task in ("sentiment", "intents")
     )
-    return f"""**Its model is better than a retrained one.** With 100 new labels, the saved model gets
+    few_shot = [run for name, run in benchmark("published").items() if name.startswith("intents/")]
+    accuracy = pd.Series([score["accuracy"] for run in few_shot for score in run["tests"].values()]).mean()
+    return f"""**Its model is better than a retrained one.** With 100 new labels, its quickest model gets
         {sentiment["saved"]:.1%} of unseen rows right over 42 pairs of sentiment sets, where retraining a linear model
         on the same labels gets {sentiment["plain"]:.1%}. With five new intents in the traffic, it gets
-        {intents["saved"]:.1%} against {intents["plain"]:.1%}."""
+        {intents["saved"]:.1%} against {intents["plain"]:.1%}. From five or ten examples of each intent, its default
+        model gets {accuracy:.1%} of Banking77 and CLINC150, where the best published figure that we know is 90.3%."""
 
 
 def written() -> str:
     """The README, with its figures as they should be."""
-    points = (" ".join(each().split()) for each in (_finding, _watching, _speed, _advising))
+    points = (" ".join(each().split()) for each in (_finding, _pairing, _watching, _speed, _advising))
     figures = (textwrap.fill(f"- {each}", 120, subsequent_indent="  ", break_on_hyphens=False) for each in points)
     before, _, rest = README.read_text(encoding="utf-8").partition(START)
     return before + START + "\n".join(figures) + END + rest.partition(END)[2]
