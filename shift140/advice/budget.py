@@ -63,7 +63,7 @@ def _add_larger(stacker: Stacker, shortlist: Shortlist, deadline: float) -> None
     if not stacker.affords("A larger encoder", 0, deadline):  # then it is not even downloaded
         return
     texts = stacker.table.rows.texts
-    for view in shortlist.large(with_largest=stacker.table.is_few_shot):
+    for view in shortlist.large(3 if stacker.table.is_few_shot else 2):
         timed = view.add_prompt(texts[:: max(1, len(texts) // _TIMED_TEXTS)])
         engine = view.encoder.engine
         engine.embed(timed[:1])  # loaded before the clock starts, and with no cache
@@ -134,7 +134,7 @@ def train_within_budget(
         say("The frozen encoders do this task poorly, so one will be fine-tuned; --budget 0 skips that.")
         deadline = time.monotonic() + DEFAULT_TUNING_SECONDS
     elif is_unasked and _is_small(stacker.table):
-        for view in shortlist.large():
+        for view in shortlist.large(2 if stacker.table.is_few_shot else 1):
             say(f"The set is small, so {view.name} is tried too; --budget 0 skips that.")
             stacker.add(view)
 
