@@ -37,7 +37,7 @@ def _watching() -> str:
 
 def _pairing() -> str:
     power = pd.DataFrame([each["power"] for each in benchmark("pairs").values() if "power" in each]).mean()
-    return f"""**It tells two versions of a language model apart from twenty prompts.** On six pairs of versions its
+    return f"""**It finds changes in a language model's answers.** With twenty prompts, on six pairs of versions, its
         power is {power["shift140"]:.2f}, against {power["Wilcoxon"]:.2f} for a test of the answers' length."""
 
 

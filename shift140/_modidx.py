@@ -2022,7 +2022,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'shift140.inputs.runs._better_by_name': ( 'inputs/runs.html#_better_by_name',
                                                                                 'shift140/inputs/runs.py'),
                                       'shift140.inputs.runs._by_variant': ('inputs/runs.html#_by_variant', 'shift140/inputs/runs.py'),
-                                      'shift140.inputs.runs._flat': ('inputs/runs.html#_flat', 'shift140/inputs/runs.py'),
+                                      'shift140.inputs.runs._flat_tables': ('inputs/runs.html#_flat_tables', 'shift140/inputs/runs.py'),
                                       'shift140.inputs.runs._may_be_pairs': ('inputs/runs.html#_may_be_pairs', 'shift140/inputs/runs.py'),
                                       'shift140.inputs.runs._metrics': ('inputs/runs.html#_metrics', 'shift140/inputs/runs.py'),
                                       'shift140.inputs.runs._named_metric': ('inputs/runs.html#_named_metric', 'shift140/inputs/runs.py'),

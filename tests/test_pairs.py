@@ -114,6 +114,13 @@ def test_two_sets_that_share_a_column_are_not_pairs(sides):
     assert "pairs" not in check(*map(pd.DataFrame, sides)).to_dict()
 
 
+def test_the_case_of_a_header_and_the_form_of_an_accent_change_nothing():
+    old, new = run(prompt=[f"caf\u00e9 {each}" for each in PROMPTS]), run(refusing(15))
+    new = new.assign(prompt="cafe\u0301 " + new["prompt"]).rename(columns=str.upper)
+    pairs = check(old, new).to_dict()["pairs"]
+    assert (pairs["matched"], pairs["identical"]) == (40, 25)
+
+
 def test_a_training_set_and_a_test_set_are_not_pairs():
     for name in ("train.csv", "test.csv"):
         run().to_csv(name)

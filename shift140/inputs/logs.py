@@ -8,6 +8,7 @@ __all__ = ['ASSISTANT', 'words_of', 'without_role', 'is_called_answer', 'is_call
 
 # %% ../../nbs/inputs/logs.ipynb #72490b6e
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from numbers import Real
@@ -112,9 +113,11 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 
 
 def _number(cell: str) -> float:
-    written = fold_name(cell).strip("$€£% ")
+    written = re.sub(r"[$€£% ]", "", fold_name(unicodedata.normalize("NFKC", cell)))
     if written in _MARKS:
         return _MARKS[written]
+    if "," in written.rpartition(".")[2] and "." in written:  # as in 1.200,5
+        return float(written.replace(".", "").replace(",", "."))
     return float(written.replace(",", "" if _THOUSANDS.fullmatch(written) else "."))
 
 

@@ -8,6 +8,7 @@ __all__ = ['Tables', 'Columns', 'joined', 'keys_in', 'match_rows', 'Pairing', 'm
 
 # %% ../../nbs/inputs/pairing.ipynb #a2c7e94c
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -36,7 +37,9 @@ def joined(table: pd.DataFrame, columns: Columns) -> pd.Series:
 
 def keys_in(table: pd.DataFrame, columns: Columns) -> pd.Series:
     """Each row's key, without the spacing and the decimal point that a file format may add."""
-    return joined(table, columns).map(lambda cell: " ".join(cell.split()).removesuffix(".0"))
+    return joined(table, columns).map(
+        lambda cell: " ".join(unicodedata.normalize("NFC", cell).split()).removesuffix(".0")
+    )
 
 
 def match_rows(reference: pd.Series, current: pd.Series, variants: Sequence[pd.Series] = ()) -> pd.DataFrame:

@@ -32,6 +32,7 @@ from shift140.inputs.pairing import (
 from .passages import LONGEST_TEXT
 from .reading import OpenTable
 from .sources import wrap_read_errors
+from .text import fold_name
 from ..support.errors import InputError
 
 # %% ../../nbs/inputs/runs.ipynb #120889f2
@@ -138,9 +139,15 @@ class Runs:
 _DECIMAL = re.compile(r"-?\d*\.\d{2,}(?:e-?\d+)?")
 
 
-def _flat(opened: OpenTable, records: list[Record], wanted: Wanted) -> pd.DataFrame:
-    with wrap_read_errors(opened.name):
-        return flat_table(records, wanted.answers)
+def _flat_tables(inputs: Sequence[OpenTable], records: list[list[Record]], wanted: Wanted) -> list[pd.DataFrame]:
+    """Both sides' flat tables. A column that differs only in the case of its name takes the reference's."""
+    tables = []
+    for opened, rows in zip(inputs, records, strict=True):
+        with wrap_read_errors(opened.name):
+            tables.append(flat_table(rows, wanted.answers))
+    spellings = {fold_name(column): column for column in tables[0] if column not in tables[1]}
+    own = [column for column in tables[1] if column not in tables[0]]
+    return [tables[0], tables[1].rename(columns={column: spellings.pop(fold_name(column), column) for column in own})]
 
 
 def _without_decimals(head: list[Record]) -> list[Record]:
@@ -160,7 +167,7 @@ def _may_be_pairs(inputs: Sequence[OpenTable], wanted: Wanted) -> bool:
     ):
         return False
     with suppress(InputError):  # a column that is named and missing is for the ordinary reader to explain
-        tables = [_flat(each, _without_decimals(head), wanted) for each, head in zip(inputs, heads, strict=True)]
+        tables = _flat_tables(inputs, list(map(_without_decimals, heads)), wanted)
         return bool(find_pairing(tables, ["", ""], wanted, is_start=HEAD_ROWS in map(len, heads)))
     return False
 
@@ -199,7 +206,7 @@ def read_runs(reference: object, current: object, wanted: Wanted, metrics: Seque
     inputs, names = (reference, current), (reference.name, current.name)
     if not (is_asked or _may_be_pairs(inputs, wanted)):
         return None
-    tables = [_flat(each, each.peek(), wanted) for each in inputs]
+    tables = _flat_tables(inputs, [each.peek() for each in inputs], wanted)
     for table, name in zip(tables, names, strict=True):
         if table.empty:
             raise InputError(f"{name} holds no text; give it at least one row, and twenty or more for a useful test.")
