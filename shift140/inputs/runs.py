@@ -171,7 +171,7 @@ def _may_be_pairs(inputs: Sequence[OpenTable], wanted: Wanted) -> bool:
         return bool(find_pairing(tables, ["", ""], wanted, is_start=HEAD_ROWS in map(len, heads)))
     return False
 
-
+# %% ../../nbs/inputs/runs.ipynb #2e3ff6b8
 def _answers(opened: OpenTable, table: pd.DataFrame, columns: tuple[str, ...]) -> Dataset:
     texts = joined(table, columns)
     if max(map(len, texts)) > LONGEST_TEXT:
