@@ -64,11 +64,12 @@ def check(reference: Any, current: Any, **options: Any) -> "CheckResult":
     settings = Options(**options)
     if may_pair(settings):
         reference, current = open_tables(reference, current, settings)
-    if runs := open_runs(reference, current, settings):
-        from shift140.flows.pairs import run_paired_check
-        from shift140.render.results import PairedResult
+        if runs := open_runs(reference, current, settings):
+            from shift140.flows.pairs import run_paired_check
+            from shift140.render.results import PairedResult
 
-        return PairedResult(*run_paired_check(runs, settings), runs.sides[0].source.files + runs.sides[1].source.files)
+            inputs = runs.sides[0].source.files + runs.sides[1].source.files
+            return PairedResult(*run_paired_check(runs, settings), inputs)
     first, second, encoding = open_sides(reference, current, settings)
 
     from shift140.flows.check import run_check

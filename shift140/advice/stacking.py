@@ -91,9 +91,9 @@ def _side_by_side(views: Sequence[NDArray[Any]], like: Sequence[NDArray[Any]]) -
 
 
 def _with_names(table: Table) -> Table:
-    reference = table[~table.is_current]
     if not table.names:
         return table
+    reference = table[~table.is_current]
     names, vectors = (_side_by_side(each, reference.views) for each in (table.names, reference.views))
     if not are_meaningful(names, vectors, reference.rows.labels):
         return table

@@ -18,10 +18,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .features import RowFeatures, rescale
 from .lexical import term_presence
 from .permutation import Scores, sequential_p_value, split_p_values
-from .sample import Sample, Units, embed_sample
+from .sample import Sample, Units, sample_of
 from .shift_test import Significance
 from .style import ngram_counts, shape
 from .traits import BLANK, find_traits
@@ -80,11 +79,7 @@ def draw_pairs(pool: Pool, pairs: pd.DataFrame, reader: Reader, max_rows: int) -
     pairs = pairs.assign(digest=digests(key.encode() for key in pairs["key"]))
     pairs = pairs[pairs["sample"] < _MOST_SAMPLES].sort_values(["sample", "digest"]).head(max_rows)
     rows = np.append(pairs["reference"], pairs["current"] + len(pool.sides[0]))
-    units = Units.singles(pool.is_current[rows], rows)
-    if pool.has_texts:
-        sample = embed_sample(units, pool.texts(rows), reader)
-    else:
-        sample = Sample(units, RowFeatures(rescale(pool.vectors(rows))))
+    sample = sample_of(pool, Units.singles(pool.is_current[rows], rows), reader)
     return PairedSample(sample, pd.factorize(pairs["digest"])[0])
 
 # %% ../../nbs/detect/paired.ipynb #6b2b8c59

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .lexical import SURFACE, contains
+from .lexical import SURFACE, contains, has_emoji
 from ..inputs.language import other_language
 
 # %% ../../nbs/detect/traits.ipynb #58d5269e
@@ -78,7 +78,7 @@ TRAITS = {
     "use bold text": Trait(contains(r"\*\*\w[^*\n]{0,200}\*\*")),
     "use tables": Trait(contains(r"-{3} ?\|")),
     "use LaTeX": Trait(contains(r"\\[(\[]|\\(?:frac|boxed|times)|\$\$")),
-    "use emoji": Trait(contains("[\u2600-\u27bf\U0001f300-\U0001faff]")),
+    "use emoji": Trait(has_emoji),
     "use em dashes": Trait(contains("\u2014")),
     "give links": Trait(SURFACE["has a link"]),
     "say that they come from an AI": Trait(contains(r"(?i)\b(?:as|am|i.m) an? (?:AI|(?:large )?language model)\b")),

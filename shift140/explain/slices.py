@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from ..detect.features import rescale
 from ..detect.geometry import Vectors, cluster_tree, nearest_neighbours, row_sets
-from ..detect.lexical import SURFACE, contains, term_presence
+from ..detect.lexical import SURFACE, contains, has_emoji, term_presence
 from ..detect.sample import Sample
 from ..detect.statistics import NEIGHBOURS
 from ..detect.style import spelling_residuals, surprisal
@@ -71,7 +71,7 @@ FORMS: dict[str, Rule] = {
     "with a link": SURFACE["has a link"],
     "with an @name": SURFACE["has a handle"],
     "with a hashtag": contains(r"(?<![\w&])#\w"),
-    "with an emoji": contains("[\u2600-\u27bf\U0001f300-\U0001faff]"),
+    "with an emoji": has_emoji,
     "with a curly quote": SURFACE["has a curly quote"],
     "with garbled characters": contains("\ufffd|[ÂÃ][\x80-\xbf]|â€"),
     "with accents or another script": contains(r"[^\W\x00-\x7f]"),

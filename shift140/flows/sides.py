@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..encode.stored import Encoding, pair_sides
-from .options import Options, column_names, may_pair, pair_key
+from .options import Options, column_names, pair_key
 from ..inputs.dataset import Dataset, as_groups
 from shift140.inputs.labels import (
     as_labels,
@@ -131,6 +131,6 @@ def open_sides(
 
 # %% ../../nbs/flows/sides.ipynb #ea1ed039
 def open_runs(reference: Any, current: Any, options: Options) -> Runs | None:
-    """What `open_tables` gave as two runs, if it is that and the options allow it."""
+    """What `open_tables` gave as two runs, if it is that."""
     wanted = Wanted(pair_key(options), column_names(options.text_column), column_names(options.role))
-    return read_runs(reference, current, wanted, column_names(options.metric_column)) if may_pair(options) else None
+    return read_runs(reference, current, wanted, column_names(options.metric_column))

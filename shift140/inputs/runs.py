@@ -57,6 +57,12 @@ class MetricColumn:
     is_doubtful: bool = False  # it is called a cost, and the user did not say that lower is better
 
 
+def _is_bookkeeping(name: str) -> bool:
+    """Whether a column is called an id, a time or a setting, or has no name."""
+    words = words_of(name)
+    return not words or bool(_NOT_A_METRIC.fullmatch(words[-1]))
+
+
 def _better_by_name(name: str) -> str | None:
     words = words_of(name)
     return "lower" if any(map(_COST.fullmatch, words)) else "higher" if any(map(_SCORE.fullmatch, words)) else None
@@ -84,7 +90,7 @@ def _unnamed_metrics(tables: Tables, pairing: Pairing, pairs: pd.DataFrame) -> I
     ]
     for column in sorted(shared, key=lambda column: (not _better_by_name(column), column.count("."), len(column))):
         has_verdicts = tables[0][column].str.fullmatch("(?i)pass(?:ed)?|(?:in)?correct").any()
-        is_barred = _NOT_A_METRIC.fullmatch(["id", *words_of(column)][-1]) or is_called_answer(column)
+        is_barred = _is_bookkeeping(column) or is_called_answer(column)
         if is_barred and not has_verdicts:
             continue
         with suppress(ValueError):
@@ -159,12 +165,10 @@ def _without_decimals(head: list[Record]) -> list[Record]:
 
 
 def _may_be_pairs(inputs: Sequence[OpenTable], wanted: Wanted) -> bool:
+    if are_splits([each.name for each in inputs]) or any(each.source.origin for each in inputs):
+        return False
     heads = [each.peek(HEAD_ROWS) for each in inputs]
-    if (
-        are_splits([each.name for each in inputs])
-        or not all(heads)
-        or any(each.source.origin or each.hints.is_lines for each in inputs)
-    ):
+    if not all(heads) or any(each.hints.is_lines for each in inputs):
         return False
     with suppress(InputError):  # a column that is named and missing is for the ordinary reader to explain
         tables = _flat_tables(inputs, list(map(_without_decimals, heads)), wanted)
@@ -191,7 +195,7 @@ def _unread_columns(tables: Tables, pairing: Pairing, metrics: list[MetricColumn
     for column in tables[0].columns.intersection(tables[1].columns).difference([each.name for each in metrics]):
         before, after = pairing.texts(tables, (column,))
         is_varied = max(before.nunique(), after.nunique()) > 1 and before.str.contains(r"[^\W\d]").any()
-        if is_varied and (before != after).any() and not _NOT_A_METRIC.fullmatch(["id", *words_of(column)][-1]):
+        if is_varied and (before != after).any() and not _is_bookkeeping(column):
             found.append(column)
     return found
 

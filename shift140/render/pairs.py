@@ -9,7 +9,8 @@ __all__ = ['answer_change_name', 'pairs_problems', 'pairs_summary', 'pairs_docum
 from ..detect.traits import TRAITS
 from ..explain.answers import AnswerChange
 from ..explain.metrics import Metric
-from .check import auc_text, settings_columns, side_text
+from .changes import one_line
+from .check import auc_text, evidence_fact, settings_columns, side_facts
 from .difference import mark_difference
 from shift140.render.document import (
     Block,
@@ -24,17 +25,13 @@ from shift140.render.document import (
     Table,
     TextBlock,
 )
-from .wording import join_and, note_text, p_text, percent, pluralise
+from .summary import blank_phrase
+from .wording import join_and, note_text, percent, pluralise
 from ..results.outcomes import Kind
 from ..results.pairs import FEWEST_PROMPTS, Example, PairedFindings, assess_pairs
-from ..support.errors import UserText, escape_controls
+from ..support.errors import escape_controls
 
 # %% ../../nbs/render/pairs.ipynb #a80f913d
-def _one_line(text: UserText, width: int) -> str:
-    line = " ".join(text.text.split())
-    return escape_controls(line if len(line) <= width else f"{line[: width - 3]}...")
-
-
 def answer_change_name(change: AnswerChange) -> str:
     """What an engineer would call a change."""
     has_grown = change.current > change.reference
@@ -44,7 +41,7 @@ def answer_change_name(change: AnswerChange) -> str:
         return (
             f"answers are {percent(abs(change.current / change.reference - 1))} {'longer' if has_grown else 'shorter'}"
         )
-    words = "".join(f'"{_one_line(each, 50)}"' for each in change.words)
+    words = "".join(f'"{one_line(each, 50)}"' for each in change.words)
     phrases = {"repeat": f"are just {words or 'one stock reply'}", "word": f"say {words or 'a certain word'}"}
     lost = TRAITS[change.label].lost if change.label in TRAITS and 2 * change.current <= change.reference else None
     return lost or f"{'more' if has_grown else 'fewer'} answers {phrases.get(change.kind, change.label)}"
@@ -154,11 +151,9 @@ def _metric_sentences(findings: PairedFindings) -> list[str]:
 
 def pairs_problems(findings: PairedFindings) -> dict[str, str]:
     """What is wrong, for each problem that the findings have."""
-    sides = {"reference": findings.reference, "current": findings.current}
-    blank = [f"{percent(side.blank / side.rows)} of the {role} answers" for role, side in sides.items() if side.blank]
     phrases = {
         Kind.METRIC: join_and([_metric_phrase(each) for each in findings.metrics if each.is_named and each.is_worse]),
-        Kind.BLANK: f"{join_and(blank)} are blank",
+        Kind.BLANK: blank_phrase(findings, "answers"),
         Kind.SHIFT: answer_change_name(findings.answers[0]) if findings.answers else "the answers have changed",
     }
     return {kind.value: phrases[kind] for kind in assess_pairs(findings).kinds}
@@ -168,19 +163,16 @@ def pairs_summary(findings: PairedFindings) -> list[str]:
     """The headline, and the sentences under it."""
     assessment, problems = assess_pairs(findings), pairs_problems(findings)
     sentences = [_headline(findings)]
-    if (
-        findings.pairs.identical < findings.pairs.matched
-        or findings.pairs.only_reference
-        or findings.pairs.only_current
-    ):
+    if findings.pairs.changed or findings.pairs.only_reference or findings.pairs.only_current:
         sentences.append(_pairs_sentence(findings))
     if Kind.BLANK in problems:
         sentences.append(f"{problems[Kind.BLANK]}.")
     sentences += _metric_sentences(findings)
     reasons = [each.reason for each in assessment.not_examined if each.is_essential]
     sentences += dict.fromkeys(note_text(reason) for reason in reasons if reason.code != "unnamed metric")
-    if not (findings.shifted or reasons or assessment.problems or assessment.is_sure or not findings.can_reject):
-        sentences += ["A faint change could have been missed."] * bool(findings.pairs.changed)
+    is_quiet = not (findings.shifted or reasons or assessment.problems)
+    if is_quiet and findings.can_reject and not assessment.is_sure:
+        sentences.append("A faint change could have been missed.")
     return sentences
 
 # %% ../../nbs/render/pairs.ipynb #70c6119b
@@ -198,25 +190,16 @@ def _example(example: Example, width: int) -> TextBlock:
     if not (example.prompt and example.reference and example.current):
         return _sentence(rows)
     marked = mark_difference(example.reference.text, example.current.text, width)
-    return Comparison(f"{_one_line(example.prompt, width // 2)} ({rows})", *marked)
+    return Comparison(f"{one_line(example.prompt, width // 2)} ({rows})", *marked)
 
 
 def _facts(findings: PairedFindings) -> list[Fact]:
-    return [
-        Fact("Reference", [side_text(findings.reference)]),
-        Fact("Current", [side_text(findings.current)]),
-        Fact("Paired by", [f'column "{escape_controls(findings.pairs.column or "")}"']),
-    ]
+    return [*side_facts(findings), Fact("Paired by", [f'column "{escape_controls(findings.pairs.column or "")}"'])]
 
 
 def _evidence(findings: PairedFindings) -> Facts:
-    settings = findings.settings
-    evidence = Fact(
-        "Evidence",
-        [f"{p_text(findings.test.p_value, settings.permutations)}, with seed {settings.seed}"],
-        "How often the runs look at least this different when each prompt's answers are swapped at random. "
-        f"A change is found at {settings.alpha} or less.",
-    )
+    meaning = "How often the runs look at least this different when each prompt's answers are swapped at random."
+    evidence = evidence_fact(findings, meaning, "change")
     size = Fact(
         "Size",
         [f"{auc_text(findings.test.effect)}; 0.5 is alike, 1 is wholly apart"],

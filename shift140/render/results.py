@@ -213,18 +213,8 @@ class PairedResult(CheckResult):
         findings = self._findings
         data = to_dict(findings, note_text, Sentences(pairs_summary(findings), [], ""))
         changes = list(map(change_data, findings.answers, self._change_names()))
-        return data | dict(
-            to_plain(
-                {
-                    "changes": changes,
-                    "pairs": findings.pairs,
-                    "metrics": findings.metrics,
-                    "leakage": None,
-                    "repeats": None,
-                },
-                note_text,
-            )
-        )
+        own = {"changes": changes, "pairs": findings.pairs, "metrics": findings.metrics}
+        return data | dict(to_plain(own, note_text)) | {"leakage": None, "repeats": None}
 
     def _document(self) -> Document:
         return pairs_document(self._findings, self.warnings)

@@ -116,6 +116,11 @@ class Findings:
         return self.test.p_value <= self.settings.alpha
 
     @property
+    def has_many_blanks(self) -> bool:
+        """Whether so many of either side's rows are blank that it is a problem."""
+        return any(is_many(side.blank, side.rows) for side in (self.reference, self.current))
+
+    @property
     def new_topic(self) -> bool:
         """Whether a listed topic or word is in many current rows, and in hardly any of the reference."""
         return any(change.is_new_topic for change in self.changes)
@@ -183,7 +188,7 @@ def _problems(findings: Findings) -> list[Problem]:
     is_found = {
         Problem(Kind.HARM): is_harmed(findings),
         Problem(Kind.NEW_CLASS): findings.new_classes,
-        Problem(Kind.BLANK): any(is_many(side.blank, side.rows) for side in (findings.reference, findings.current)),
+        Problem(Kind.BLANK): findings.has_many_blanks,
         Problem(Kind.LEAKAGE, is_grave=alike >= MANY): copied >= _COPIED or alike >= MANY or findings.leakage.groups,
         Problem(Kind.SHIFT, is_grave=False): findings.verdict == "shift",
     }

@@ -99,7 +99,7 @@ def _why_no_verdict(findings: PairedFindings) -> Note | None:
         return Note("no key", column=pairs.column, rows=pairs.keyless)
     if is_many(pairs.only_reference, pairs.matched + pairs.only_reference):
         return Note("prompts unanswered", prompts=pairs.only_reference)
-    if pairs.identical == pairs.matched:
+    if not pairs.changed:
         return Note("others differ", names=pairs.unread) if pairs.unread else None
     is_small = pairs.tested < FEWEST_PROMPTS and not findings.shifted
     return Note("few prompts", prompts=pairs.tested, needed=FEWEST_PROMPTS) if is_small else None
@@ -127,7 +127,7 @@ def assess_pairs(findings: PairedFindings) -> Assessment:
     """What the findings amount to."""
     is_found = {
         Problem(Kind.METRIC): any(metric.is_named and metric.is_worse for metric in findings.metrics),
-        Problem(Kind.BLANK): any(is_many(side.blank, side.rows) for side in (findings.reference, findings.current)),
+        Problem(Kind.BLANK): findings.has_many_blanks,
         Problem(Kind.SHIFT, is_grave=False): findings.verdict == "shift",
     }
     problems = [problem for problem, found in is_found.items() if found]
