@@ -5,7 +5,7 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
-REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/answers.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
+REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/answers.ipynb nbs/guide/batches.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
 
 .PHONY: run test docs export reference report gpu-check quarto
 
@@ -42,7 +42,7 @@ report: .venv/installed-dev
 	$(BIN)/nbdev_clean
 
 # Compares a GPU's results with the CPU's, and times it. It installs nothing, so that it works with no network:
-# it takes .venv if `make run` has made one, and otherwise a Python that has the package's requirements.
+# it takes .venv if `make run` has made one, and otherwise a Python in which the package is installed.
 gpu-check:
 	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu_check.py $(ARGS)
 

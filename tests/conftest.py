@@ -69,6 +69,14 @@ def own_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch, request):
+    """The tests expect a CPU's figures, also on a machine with a GPU. Only `test_cuda.py` uses one."""
+    if request.path.name != "test_cuda.py":
+        monkeypatch.setattr(hardware, "_may_have_gpu", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for the commands that a test starts
+
+
+@pytest.fixture(autouse=True)
 def loaded_once(monkeypatch):
     """Tests share the weights and the graph of a BERT, which are the same for a revision, but never its vectors."""
     monkeypatch.setattr(encoder, "Bert", shared_bert)

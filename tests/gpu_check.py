@@ -1,7 +1,7 @@
 """Does a GPU give the CPU's results, and how fast? `make gpu-check` runs this; it needs no network.
 
 One job of each kind goes through papermill on tiny random models, once on the CPU in float32 and once on the device in
-each precision. The tool's embedding is compared likewise. Then GPT-2 is timed at its real size, with random weights.
+each precision. The tool's embedding is compared likewise. Then GPT-2 and MiniLM are timed at their real sizes.
 On a machine with no GPU, the CPU in bfloat16 takes the device's place, which exercises this script and no more.
 """
 
@@ -21,7 +21,8 @@ import numpy as np
 import torch
 import transformers
 import typer
-from stand_ins import LLAMA, save_stand_ins
+from sentence_transformers import SentenceTransformer
+from stand_ins import LLAMA, save_stand_ins, sized
 
 import shift140
 from shift140.encode.hardware import Hardware, choose_hardware
@@ -41,10 +42,10 @@ ATLAS_JOBS = "probes_gpt2_p,ft_source_gpt2_p"
 TINY_JOBS = "lp_m,ft_p,pca,gpt_auxiliary"
 UNREPEATABLE = ("rlhf_weak", "rlhf_strong", "cost")  # sampled or timed, so they need only finish
 COMPARED = ("loss", "auc", "M", "P")  # keys of a result; the last two hold rows, or the likelihood's losses
-# The largest gap allowed, as a share of one plus the CPU's figure. Training amplifies rounding.
-TOLERANCES = {"float32": 0.02, "bfloat16": 0.1, "float16": 0.1}
+# The largest gap allowed, as a share of one plus the CPU's figure.
+TOLERANCES = {"float32": 0.005, "bfloat16": 0.02, "float16": 0.02}
 RATE = 0.003  # of the study's fine-tuning: high enough that one which learned nothing would be out of tolerance
-EPOCHS = 6
+EPOCHS = 4  # after these, training amplifies rounding, on a CPU too, and runs part for no fault of the device
 LEAST_COSINE = 0.995
 TWEET_TOKENS = (5, 35)  # about as in P
 
@@ -97,13 +98,13 @@ def least_cosines(texts, hardware):
     return cosines
 
 
-def seconds_for(work, tokens, device):
-    """The time that `work` takes on some tokens, after a warm-up."""
-    work(tokens[:4])
+def seconds_for(work, rows, device):
+    """The time that `work` takes on some rows, after a warm-up."""
+    work(rows[:4])
     if device != "cpu":
         torch.accelerator.synchronize(device)
     start = time.perf_counter()
-    work(tokens)
+    work(rows)
     if device != "cpu":
         torch.accelerator.synchronize(device)
     return time.perf_counter() - start
@@ -151,13 +152,33 @@ def minutes_an_epoch(fastest, tiny):
     return timed | {"the study, on an A100": study["seconds"] / 60}
 
 
+def texts_a_second(texts, fastest, tiny):
+    """How fast a model of MiniLM's size embeds texts of mixed lengths, here and in sentence-transformers."""
+    folder = MINILM if tiny else "full-size-encoder"
+    if not tiny:
+        config = transformers.BertConfig(**sized(384, depth=6, heads=12), intermediate_size=1536)
+        transformers.BertModel(config).save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(MINILM).save_pretrained(folder)
+    rng = np.random.default_rng(0)
+    n_texts = 64 if fastest.kind == "cpu" else 50_000
+    texts = np.array(texts, dtype=object)
+    mixed = [" ".join(rng.choice(texts, size)) for size in rng.integers(1, 6, n_texts)]
+    hardware = {"device": fastest.device, "precision": fastest.precision}
+    peer = SentenceTransformer(folder, device=fastest.device)
+    ways = {
+        "sentence-transformers, as it comes": peer.encode,
+        f"shift140, {fastest.precision}": lambda some: shift140.embed(some, model=folder, cache=False, **hardware),
+    }
+    return {name: round(n_texts / seconds_for(way, mixed, fastest.device)) for name, way in ways.items()}
+
+
 def main(
     out: Annotated[Path, typer.Option(help="Where to store what was found.")] = Path("results/gpu_check.json"),
     tiny: Annotated[bool, typer.Option("--tiny", help="Run a few jobs, and time a tiny model.")] = False,
 ) -> None:
     """Compare the best device with the CPU, time it, and exit with 1 if they disagree."""
     started = time.perf_counter()
-    os.environ |= {"HF_HUB_OFFLINE": "1", "PYTHONPATH": str(Path(shift140.__file__).parents[1])}
+    os.environ |= {"HF_HUB_OFFLINE": "1", "PYTHONPATH": os.pathsep.join(sys.path)}  # the jobs import what we import
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     fastest = choose_hardware()
@@ -184,6 +205,7 @@ def main(
                 f"{name} in {precision}" for name, each in cosines[precision].items() if not each >= LEAST_COSINE
             ]
         minutes = minutes_an_epoch(fastest, tiny)
+        speeds = texts_a_second(texts, fastest, tiny)
 
     found = {
         "hardware": fastest.name,
@@ -195,6 +217,7 @@ def main(
         "largest_gaps": gaps,
         "least_cosines": cosines,
         "minutes_an_epoch": minutes,
+        "texts_a_second": speeds,
         "failures": failures,
     }
     text = json.dumps(found, indent=1)

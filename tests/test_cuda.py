@@ -42,6 +42,12 @@ def test_float16_and_a_small_memory_change_little(tiny, example):
     assert torch.cosine_similarity(torch.tensor(vectors), torch.tensor(expected)).min() > 0.999
 
 
+def test_attention_is_not_compiled_for_each_shape(tiny):
+    with Network(find_model(tiny["bert"]), Readout(), detect_hardware("cuda")).autocast():
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()  # the user's own code is left as it was
+
+
 def test_fine_tuning_resumes_and_learns(tiny, example, tmp_path):
     train = Labelled(example.target["text"].tolist(), example.target["label"].to_numpy())
 

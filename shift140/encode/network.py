@@ -7,13 +7,15 @@ __all__ = ['Head', 'pool', 'transformer_layers', 'Network']
 
 # %% ../../nbs/encode/network.ipynb #40387baf
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
@@ -114,6 +116,8 @@ class _BatchedModule(nn.Module):
 Head = Literal["next token", "masked token", "next sentence"]
 _CPU_TOKEN_BUDGET = 1024  # a CPU is fastest when a batch fits in its cache
 _GPU_TOKEN_BUDGET = 16384  # and a GPU when it is full
+# On an H100 torch prefers cuDNN's attention, which is compiled anew for each shape, and our batches seldom share one.
+_ANY_SHAPE = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def _special_token_segments(tokenizer: Any) -> dict[int, int]:
@@ -194,9 +198,12 @@ class Network(_BatchedModule):
             batch["token_type_ids"] = batch.get("token_type_ids", 0) + segment * (ids == token)
         return {name: values.to(self.hardware.device) for name, values in batch.items()}
 
-    def autocast(self) -> torch.autocast:
-        """The mixed-precision context, which is active only in bfloat16."""
-        return torch.autocast(self.hardware.kind, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """The context of a forward pass: mixed precision in bfloat16, and attention that suits batches of any shape."""
+        kernels = sdpa_kernel(_ANY_SHAPE) if self.hardware.kind == "cuda" else nullcontext()
+        with kernels, torch.autocast(self.hardware.kind, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+            yield
 
     def pooled(self, states: Tensor, mask: Tensor) -> Tensor:
         """Pool `states` (text, token, width) into one float32 vector for each text."""
@@ -209,7 +216,8 @@ class Network(_BatchedModule):
         """The vectors of one batch of token ids."""
         # Ids that a subclass has put together have no text, and go to the bare transformer.
         texts = [each.text for each in tokens if isinstance(each, Tokens)]
-        with as_input_error(f"Model {self.name} cannot embed these texts", "Use another model"):
+        fix = "Use another model" if self.dtype == torch.float32 else "Give --precision float32, or use another model"
+        with as_input_error(f"Model {self.name} cannot embed these texts", fix):
             if isinstance(self.source, SentenceModel) and texts and (self.modes, self.layer) == (self.source.modes, -1):
                 return self.source.vectors(texts, self.readout.max_length, self.autocast())
             batch = self.padded(tokens)
