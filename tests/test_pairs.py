@@ -162,6 +162,20 @@ def test_each_variant_has_its_own_metric():
 
     result = check(log(28, 28), log(16, 40), metric_column="passed")
     assert result.problems == {"metric": '"passed (strict)" fell from 70% to 40%'}
+    hidden = check(log(28, 28), log(16, 40), metric_column="passed", no_text=True)
+    assert hidden.problems == {"metric": '"passed (variant 2)" fell from 70% to 40%'}
+    assert "strict" not in json.dumps(hidden.to_dict())
+
+
+def test_rows_that_a_stray_quote_hid_earn_no_pass(call):
+    lines = ["prompt,response", *(f"{prompt},{answer}" for prompt, answer in zip(PROMPTS, ANSWERS, strict=True))]
+    lines[30] = lines[30].replace(",", ',"')
+    lines[-1] += '"'
+    for name in ("a.csv", "b.csv"):
+        Path(name).write_text("\n".join(lines) + "\n")
+    status, _, errors = call("check", "a.csv", "b.csv", "--fail-on", "shift")
+    assert status == 2
+    assert "may have joined 25% of a file's rows" in " ".join(errors.split())
 
 
 def test_rows_that_could_not_be_compared_earn_no_pass():

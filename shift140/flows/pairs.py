@@ -61,7 +61,7 @@ def _describe_pairs(runs: Runs, paired: PairedSample, shown: list[int]) -> Pairs
 def _left_out(runs: Runs, paired: PairedSample, keyless: int) -> list[Note]:
     n_extra = sum(int(keys.isin(runs.matches["key"]).sum()) - len(runs.matches) for keys in runs.keys)
     notes = [
-        Note("no key", column=runs.column, rows=keyless),
+        Note("no key", rows=keyless),
         Note("unequal samples", rows=n_extra),
         Note("sampling", rows=2 * (len(runs.matches) - len(paired.prompt))),
     ]
@@ -108,7 +108,7 @@ def run_paired_check(runs: Runs, options: Options) -> tuple[PairedFindings, Scor
         coverage=coverage,
         has_groups=False,
         is_sampled=len(paired.prompt) < len(runs.matches),
-        joined=0,
+        joined=max(side.source.joined for side in runs.sides),
         new_classes=None,
         is_model_weak=False,
         pairs=pairs,

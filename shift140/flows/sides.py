@@ -132,5 +132,6 @@ def open_sides(
 # %% ../../nbs/flows/sides.ipynb #ea1ed039
 def open_runs(reference: Any, current: Any, options: Options) -> Runs | None:
     """What `open_tables` gave as two runs, if it is that."""
-    wanted = Wanted(pair_key(options), column_names(options.text_column), column_names(options.role))
+    columns, roles = column_names(options.text_column), column_names(options.role)
+    wanted = Wanted(pair_key(options), columns, roles, no_text=options.no_text)
     return read_runs(reference, current, wanted, column_names(options.metric_column))

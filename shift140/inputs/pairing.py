@@ -244,6 +244,7 @@ class Wanted:
     answers: Sequence[str] = ()
     roles: Sequence[str] = ()
     insists: bool = False  # on pairs, by naming a metric
+    no_text: bool = False
 
 
 def find_pairing(tables: Tables, names: Sequence[str], wanted: Wanted, *, is_start: bool = False) -> Pairing | None:

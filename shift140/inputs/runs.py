@@ -124,10 +124,12 @@ def _variants(tables: Tables, keys: Sequence[pd.Series], pairing: Pairing) -> li
     return []
 
 
-def _by_variant(metric: MetricColumn, variants: list[pd.Series]) -> Iterator[MetricColumn]:
-    for name in sorted({*variants[0]}):
+def _by_variant(metric: MetricColumn, variants: list[pd.Series], no_text: bool) -> Iterator[MetricColumn]:
+    """The metric for each variant. Their names are cells, so `no_text` numbers them in alphabetical order."""
+    for number, name in enumerate(sorted({*variants[0]}), 1):
         values = (np.where(side == name, each, np.nan) for side, each in zip(variants, metric.values, strict=True))
-        yield replace(metric, name=f"{metric.name} ({name:.30})", values=tuple(values))
+        shown = f"variant {number}" if no_text else f"{name:.30}"
+        yield replace(metric, name=f"{metric.name} ({shown})", values=tuple(values))
 
 # %% ../../nbs/inputs/runs.ipynb #292a1925
 @dataclass(frozen=True)
@@ -185,8 +187,10 @@ def _answers(opened: OpenTable, table: pd.DataFrame, columns: tuple[str, ...]) -
         (text,) if text else ()
         for text in texts.set_axis(table.index).reindex(range(table.index[-1] + 1), fill_value="")
     ]
-    source = replace(opened.source, text_columns=columns, is_header_guessed=opened.hints.is_header_guessed)
-    return Dataset(table.index.to_numpy(), StoredRows(rows), source=source, notes=tuple(opened.hints.notes))
+    hints = opened.hints
+    hidden = hints.n_joined / (hints.n_joined + len(table))
+    source = replace(opened.source, text_columns=columns, is_header_guessed=hints.is_header_guessed, joined=hidden)
+    return Dataset(table.index.to_numpy(), StoredRows(rows), source=source, notes=tuple(hints.notes))
 
 
 def _unread_columns(tables: Tables, pairing: Pairing, metrics: list[MetricColumn]) -> list[str]:
@@ -230,6 +234,6 @@ def read_runs(reference: object, current: object, wanted: Wanted, metrics: Seque
         _unread_columns(tables, pairing, found) if may_be_gold(pairing.answers[0][0]) and not wanted.answers else []
     )
     if variants:
-        found = [each for metric in found for each in _by_variant(metric, variants)]
+        found = [each for metric in found for each in _by_variant(metric, variants, wanted.no_text)]
     first, second = map(_answers, inputs, tables, pairing.answers)
     return Runs((first, second), (before, after), matches, column, found, unread)

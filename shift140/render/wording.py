@@ -153,7 +153,7 @@ _TEST = {
     "too few units": _FEW + "p cannot be relied on to reach 0.05, whatever they hold.",
     "contexts": "Rows that share their {column!r} are taken for a group. To group them otherwise, give --group-column.",
     "unequal samples": "Answers left out of the test, since the other run has fewer for their prompts: {rows:,}.",
-    "no key": "Rows left out because they have no {column!r}: {rows:,}.",
+    "no key": "Rows left out because they have nothing to be paired by: {rows:,}.",
     "no group": "Rows with no group id: {rows:,}. Each is a group of its own.",
     "groups": "Groups shuffled whole: {counts[0]:,} against {counts[1]:,}. "
     "Each counts once; the largest has {largest:,} of the rows used.",

@@ -12,7 +12,7 @@ from typing import Literal
 from ..explain.answers import AnswerChange
 from ..explain.metrics import Metric
 from .check import MANY_UNREAD, Findings
-from .outcomes import Assessment, Kind, NotExamined, Problem, is_many
+from .outcomes import MANY, Assessment, Kind, NotExamined, Problem, is_many
 from ..support.errors import Note, UserText
 
 # %% ../../nbs/results/pairs.ipynb #7b529cfb
@@ -107,9 +107,10 @@ def _why_no_verdict(findings: PairedFindings) -> Note | None:
 
 def _not_examined(findings: PairedFindings) -> list[NotExamined]:
     reasons = [(Kind.METRIC, _why_unexamined(metric, findings.pairs)) for metric in findings.metrics]
-    found = [
-        NotExamined(kind, reason) for kind, reason in [*reasons, (Kind.SHIFT, _why_no_verdict(findings))] if reason
-    ]
+    reasons.append((Kind.SHIFT, _why_no_verdict(findings)))
+    if findings.joined >= MANY:
+        reasons = [(kind, reason or Note("rows joined", share=findings.joined)) for kind, reason in reasons]
+    found = [NotExamined(kind, reason) for kind, reason in reasons if reason]
     return [*found, NotExamined(Kind.LEAKAGE, Note("paired"), is_essential=False)]
 
 
