@@ -1,4 +1,4 @@
-"""Generates shifts of nine kinds from every dataset, by rules that look at no result.
+"""Generates shifts of nine kinds, and the faults of a pipeline, from every dataset, by rules that look at no result.
 
 The datasets are dealt into two parts. The test is developed on one, and its power is reported on the other. No edit is
 used in both, though their kinds are alike, and only the second has shifts of language. Of the datasets behind cases.py
@@ -28,6 +28,7 @@ Edit = Callable[[str, np.random.Generator], str]
 # all and twice that, so a shift is neither always nor never found, and no test has had a say in its size.
 SHARES = {"topic": 0.08, "narrow topic": 0.04, "class mix": 0.3, "source": 0.08, "time": 0.3}
 SHARES |= {"style": 0.15, "length": 0.2, "corruption": 0.2, "language": 0.03}
+LONG = 400  # characters, in the median text of a dataset
 STRENGTHS, TRIALS = (0.5, 1, 2), 18
 SIZES, LONG_SIZES = [(400, 100), (150, 150), (300, 50)], [(150, 50)]
 USUAL_ROWS, LONG_USUAL_ROWS, OTHER_ROWS, LONG_OTHER_ROWS = 800, 300, 150, 50
@@ -108,6 +109,27 @@ FEW_WORDS: dict[Part, dict[str, Edit]] = {
     "report": {
         "Six synonyms": _swapped(_SYNONYMS, 6),
         "Six letters doubled": _some(_LONG_WORD, lambda word: word[:3] + word[2:], 6),
+    },
+}
+
+_NOTICE = "This message and any attachments are confidential. If it has reached you in error, please delete it at once."
+FAULT_SHARE = 0.05
+# What a pipeline does to a text, given the usual lengths' upper quartile in characters and in words.
+FAULTS: dict[Part, dict[str, Callable[[str, int, int], str]]] = {
+    "develop": {
+        "A limit on length": lambda text, characters, _: text[:characters],
+        "A wrong encoding": lambda text, *_: text.replace("'", "\u2019").encode().decode("cp1252", "replace"),
+        "Markup left in": lambda text, *_: f"<p>{text}</p>",
+        "A footer": lambda text, *_: f"{text} {_NOTICE} We accept no liability for any virus or loss.",
+        "A field doubled": lambda text, *_: f"{text} {text}",
+    },
+    "report": {
+        "A limit on length": lambda text, characters, _: text if len(text) <= characters else f"{text[:characters]}...",
+        "A limit on words": lambda text, _, words: " ".join(text.split(" ")[:words]),
+        "A wrong encoding": lambda text, *_: text.replace(" ", "\u00a0", 1).encode().decode("latin-1"),
+        "Markup left in": lambda text, *_: re.sub(_LONG_WORD, r"[b]\g<0>[/b]", text, count=1),
+        "A footer": lambda text, *_: f"{text} Sent from my phone",
+        "A field doubled": lambda text, *_: f"{text}\n{text}",
     },
 }
 
@@ -252,6 +274,13 @@ def _distinct(texts: pd.Series) -> list[str]:
     return [found[at] for at in np.random.default_rng(0).permutation(len(found))]
 
 
+def _familiar(source: Source) -> list[str]:
+    """The texts of the labels and subjects that are not held back."""
+    rows = source.rows
+    is_held_back = rows["label"].isin(source.new) | rows.get("subject", rows["label"]).isin(source.narrow)
+    return _distinct(rows["text"][~is_held_back])
+
+
 @dataclass(frozen=True)
 class Shift:
     """A case at its middle strength, and the label of each of its usual texts."""
@@ -268,8 +297,8 @@ class Shift:
 def _shifts(source: Source, part: Part, turn: int, foreign: list[str]) -> Iterator[tuple[str, Shift]]:
     """The dataset's shifts. `turn` picks its edits, and `foreign` has long texts of another dataset."""
     rows, rng = source.rows, np.random.default_rng(turn)
-    is_long, subjects = rows["text"].str.len().median() > 400, rows.get("subject", rows["label"])
-    familiar = _distinct(rows["text"][~rows["label"].isin(source.new) & ~subjects.isin(source.narrow)])
+    is_long, subjects = rows["text"].str.len().median() > LONG, rows.get("subject", rows["label"])
+    familiar = _familiar(source)
     n_usual, n_other = (LONG_USUAL_ROWS, LONG_OTHER_ROWS) if is_long else (USUAL_ROWS, OTHER_ROWS)
     n_usual = min(n_usual, len(familiar) * 3 // 5)
     usual, spare, labels = (
@@ -306,4 +335,22 @@ def generate(data: Path, part: Part) -> dict[str, Shift]:
         texts = _distinct(sources[next(name for name in donors if name != dataset or not donors[1:])].rows["text"])
         foreign = [" ".join(texts[start : start + 5]) for start in range(0, 5 * LONG_OTHER_ROWS, 5)]
         shifts |= {f"{dataset}: {name}": shift for name, shift in _shifts(source, part, turn, foreign)}
+    return shifts
+
+
+def generate_faults(data: Path, part: Part) -> dict[str, Shift]:
+    """Each fault of a pipeline in each dataset of one part, where it alters enough texts."""
+    shifts = {}
+    for dataset, source in (_to_develop(data) if part == "develop" else _to_report(data)).items():
+        familiar = _familiar(source)
+        if np.median([len(text) for text in familiar]) > LONG:
+            continue
+        usual = familiar[: min(USUAL_ROWS, len(familiar) * 3 // 5)]
+        limits = np.quantile([[len(text), len(text.split())] for text in usual], 0.75, axis=0).astype(int)
+        spare = familiar[len(usual) :][: 4 * OTHER_ROWS]
+        for name, fault in FAULTS[part].items():
+            other = [broken for text in spare if (broken := fault(text, *limits)) != text][: OTHER_ROWS // 3]
+            if len(other) >= 200 * FAULT_SHARE:
+                sizes = min(SIZES[0][0], len(usual) - SIZES[0][1]), SIZES[0][1]
+                shifts[f"{dataset}: {name}"] = Shift(name, Case(usual, other, FAULT_SHARE, sizes), {})
     return shifts

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from .faults import measure_faults
 from .geometry import Vectors
 from .lexical import idf, ngram_presence, surface_form, word_presence
 from .style import shape_presence, spelling_counts
@@ -55,6 +56,11 @@ class TextFeatures:
     def spelling(self) -> NDArray[np.float32]:
         """Each text's number of unknown words, of typos and of all words."""
         return spelling_counts(*self.words, self.vocabulary, pooled=True)
+
+    @cached_property
+    def faults(self) -> NDArray[np.int32]:
+        """The signs of a broken pipeline, as (text, measure)."""
+        return measure_faults(self.texts)
 
     @cached_property
     def surface(self) -> NDArray[np.float64]:

@@ -20,8 +20,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .copies import near_copies_of_texts, near_copies_of_vectors
+from .faults import without_footers
 from .features import Measured, RowFeatures, TextFeatures, TextMeasure, embed_rows, rescale, take_rows
 from .geometry import Vectors, at_unit_variance
+from ..encode.concepts import Likeness
 from ..encode.reader import Reader
 from ..inputs.pool import Pool, shuffle_rows
 from ..inputs.text import mask_links
@@ -135,6 +137,7 @@ class Sample:
     texts: list[str] = field(default_factory=list)
     vocabulary: tuple[str, ...] = ()  # of the encoder
     labels: NDArray[np.intp] | None = None  # of the reference's rows, and -1 for any other
+    likeness: Likeness | None = None  # to the concepts, if an encoder is at hand
 
     @property
     def vectors(self) -> Vectors:
@@ -183,7 +186,8 @@ class Sample:
         units = Units.singles(self.is_current[positions], self.units.rows[positions])
         texts = [self.texts[position] for position in positions] if self.texts else []
         labels = take_rows(self.labels, positions)
-        return Sample(units, take_rows(self.features, positions), texts, self.vocabulary, labels)
+        likeness = self.likeness and self.likeness[positions]
+        return Sample(units, take_rows(self.features, positions), texts, self.vocabulary, labels, likeness)
 
 
 def first_of_each_side(is_current: NDArray[np.bool_], count: int) -> NDArray[np.intp]:
@@ -193,7 +197,9 @@ def first_of_each_side(is_current: NDArray[np.bool_], count: int) -> NDArray[np.
 # %% ../../nbs/detect/sample.ipynb #ba178785
 def embed_sample(units: Units, texts: list[str], reader: Reader) -> Sample:
     """The sample that has these texts for `units.rows`."""
-    return Sample(units, embed_rows(texts, reader).rescaled(), texts, reader.vocabulary)
+    features = embed_rows(texts, reader)
+    likeness = reader.likeness(features.vectors, features.second) if texts else None
+    return Sample(units, features.rescaled(), texts, reader.vocabulary, likeness=likeness)
 
 
 def sample_of(pool: Pool, units: Units, reader: Reader) -> Sample:
@@ -208,7 +214,7 @@ def draw_sample(pool: Pool, reader: Reader, max_rows: int, rng: np.random.Genera
 
     def near_copies(positions: NDArray[np.intp]) -> NDArray[np.intp]:
         if pool.has_texts:
-            return near_copies_of_texts([mask_links(text) for text in pool.texts(positions)], rng)
+            return near_copies_of_texts(without_footers([mask_links(text) for text in pool.texts(positions)]), rng)
         return near_copies_of_vectors(rescale(pool.vectors(positions)), rng)
 
     units = choose_units(pool.table, near_copies, max_rows, rng)

@@ -8,30 +8,46 @@ __all__ = ['Oddest', 'Reader']
 # %% ../../nbs/encode/reader.ipynb #4afbc45b
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..inputs.chunks import any_long, embed_by_passages, embed_passages
+from .concepts import Concept, Likeness, Prototypes, unit_length
+from ..inputs.chunks import any_long, embed_by_passages, embed_passages, passage_at
 from ..inputs.dataset import Embed
 
 # %% ../../nbs/encode/reader.ipynb #811aa93d
+_PASSAGES_AN_OVERLAP = 5
+
+
 @dataclass(frozen=True)
 class Oddest:
-    """Each text's most outlying passage: its index among the passages that are read, its vector and its oddness."""
+    """Each text's most outlying passage: its place for `passage_at`, its vector and its oddness."""
 
     places: NDArray[np.intp]
     vectors: NDArray[np.float32]
     oddness: NDArray[np.float64]
 
 
-def _find_oddest(vectors: NDArray[np.float32]) -> tuple[int, NDArray[np.float32], float]:
-    if len(vectors) == 1:
-        return 0, vectors[0].copy(), 0.0
-    directions = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.finfo(np.float32).tiny)
-    oddness = (len(vectors) - directions @ directions.sum(axis=0)) / (len(vectors) - 1)
-    index = int(oddness.argmax())
-    return index, vectors[index].copy(), float(oddness[index])
+def _find_oddest(encode: Embed, texts: Sequence[str], overlaps: bool) -> Oddest:
+    found = []
+    straddling = []  # each with its text, its place, and the mean direction of the passages that it does not touch
+    for row, vectors in enumerate(embed_passages(encode, texts)):
+        count, directions = len(vectors), unit_length(vectors)
+        total = directions.sum(axis=0)
+        oddness = (count - directions @ total) / (count - 1) if count > 1 else np.zeros(1)
+        found.append((oddness.argmax(), vectors[oddness.argmax()].copy(), float(oddness.max())))
+        cuts = np.argsort(-oddness[:-1] - oddness[1:], kind="stable")[: overlaps * count // _PASSAGES_AN_OVERLAP]
+        straddling += [(row, count + at, (total - directions[at : at + 2].sum(axis=0)) / (count - 2)) for at in cuts]
+
+    oddest = Oddest(*map(np.array, zip(*found, strict=True)))
+    if straddling:
+        vectors = encode([passage_at(texts[row], place) for row, place, _ in straddling])
+        for (row, place, others), vector, direction in zip(straddling, vectors, unit_length(vectors), strict=True):
+            if 1 - direction @ others > oddest.oddness[row]:
+                oddest.places[row], oddest.vectors[row], oddest.oddness[row] = place, vector, 1 - direction @ others
+    return oddest
 
 # %% ../../nbs/encode/reader.ipynb #9f13ab9e
 def _memoise(embed: Embed) -> Embed:
@@ -54,6 +70,8 @@ class Reader:
     by_passages: bool = False  # whether a long text is split into passages
     second: Embed | None = None  # gives a second view
     vocabulary: tuple[str, ...] = ()  # the words that the encoder knows, commonest first
+    concepts: tuple[Concept, ...] = ()
+    overlaps: bool = True  # whether the oddest passage may straddle a cut
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One vector for each text."""
@@ -67,5 +85,15 @@ class Reader:
         """Each text's most outlying passage, or None unless some text is read as several passages."""
         if not (self.by_passages and any_long(texts)):
             return None
-        indices, vectors, oddness = zip(*map(_find_oddest, embed_passages(self.encode, texts)), strict=True)
-        return Oddest(np.array(indices), np.array(vectors), np.array(oddness))
+        return _find_oddest(self.encode, texts, self.overlaps)
+
+    @cached_property
+    def _prototypes(self) -> list[Prototypes]:
+        return [Prototypes(self.concepts, embed) for embed in (self, self.second) if embed]
+
+    def likeness(self, *views: NDArray[np.float32] | None) -> Likeness | None:
+        """How like each concept some rows are, from each encoder's vectors of them; None without concepts."""
+        if not self.concepts:
+            return None
+        of_encoders = zip(self._prototypes, (each for each in views if each is not None), strict=True)
+        return Likeness(self.concepts, np.stack([each.cosines(vectors) for each, vectors in of_encoders], axis=1))

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cosine
 
 from . import snapshot
+from .concepts import Concept
 from shift140.encode.encoder import (
     Encoder,
     avoid_emulation,
@@ -52,6 +53,7 @@ class Encoding:
     max_length: int | None = None
     precision: str | None = None
     device: str | None = None
+    concepts: tuple[Concept, ...] = ()  # the user's own
 
     def unmet_by(self, origin: Origin | None) -> list[str]:
         """The names of the choices that some stored vectors are not known to meet."""

@@ -18,6 +18,8 @@ from scipy import sparse, special
 from ..detect.geometry import unit_rows
 from ..detect.paired import PairedSample, signed_ranks
 from ..detect.traits import BLANK, TRAITS
+from ..encode.concepts import OWN
+from .slices import among_nearest
 from ..inputs.pool import excerpt_of
 from ..inputs.text import STOP_WORDS
 from ..support.errors import UserText
@@ -40,8 +42,8 @@ def sign_test(differences: Any, level: float) -> NDArray[np.float64]:
 class AnswerChange:
     """Something's share of each side's answers, or for `length` their mean number of characters."""
 
-    kind: Literal["length", "trait", "repeat", "word"]
-    label: str  # a trait's phrase
+    kind: Literal["length", "trait", "concept", "repeat", "word"]
+    label: str  # a trait's phrase, or a concept's name
     words: list[UserText]  # the word, or the repeated answer
     reference: float
     current: float
@@ -56,8 +58,8 @@ class AnswerChange:
 
     @property
     def is_major(self) -> bool:
-        """Whether it is a major trait, as another language is."""
-        return self.kind == "trait" and (self.label not in TRAITS or TRAITS[self.label].is_major)
+        """Whether it is a major trait, as another language and the user's concepts are."""
+        return self.kind in ("trait", "concept") and (self.label not in TRAITS or TRAITS[self.label].is_major)
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def _share_changes(
     shares = before.mean(axis=0), after.mean(axis=0)
     for at in np.flatnonzero(p_values <= alpha).tolist():
         kind, name = names[at]
-        label, words = (name, []) if kind == "trait" else ("", [excerpt_of(name)])
+        label, words = (name, []) if kind in ("trait", "concept") else ("", [excerpt_of(name)])
         reference, current = (round(float(side[at]), 6) for side in shares)
         change = AnswerChange(kind, label, words, reference, current, float(p_values[at]))
         yield _moved(change, differences[:, [at]].toarray()[:, 0])
@@ -104,7 +106,13 @@ _MOST_CHANGES = 8
 _MOST_WORDS = 2
 _COVERED = 0.9  # of a minor change's prompts
 _RARE = 0.2  # of a word's share on the other side
-_WORTH = {"length": 1, "trait": 1, "repeat": 1, "word": 0.3}  # times its size; a major trait has twice that
+_WORTH = {
+    "length": 1,
+    "trait": 1,
+    "concept": 1,
+    "repeat": 1,
+    "word": 0.3,
+}  # times its size; a major trait has twice that
 
 
 def _is_telling(word: AnswerChange) -> bool:
@@ -143,6 +151,10 @@ def find_answer_changes(paired: PairedSample, alpha: float) -> list[Moved]:
     repeated = [text for text, _ in counts[:_REPEATED_ANSWERS]]
     traits = np.column_stack([paired.traits, *(texts == text for text in repeated)])
     names = [("trait", name) for name in paired.traits] + [("repeat", text) for text in repeated]
+    likeness = paired.sample.likeness
+    if likeness:
+        traits = np.hstack([traits, among_nearest(likeness)[:, likeness.in_group(OWN)]])
+        names += [("concept", each.name) for each in likeness.concepts if each.group == OWN]
     presence, words = paired.sample.text_features.words
     of_words = _share_changes(paired, presence, [("word", each) for each in words], _SHARES_OF_ALPHA["word"], alpha)
     found = [

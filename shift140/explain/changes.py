@@ -9,6 +9,7 @@ __all__ = ['NEW_TOPIC_SHARE', 'FoundChanges', 'Quoter', 'Change', 'find_changes'
 # %% ../../nbs/explain/changes.ipynb #2cd0d378
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,12 @@ from ..detect.geometry import row_sets
 from ..detect.intervals import AucEstimate, wilson_interval
 from ..detect.permutation import fixed_generator
 from ..detect.sample import Sample
-from .confirmation import confirmed_p_values, drop_redundant
+from .confirmation import BY_PRODUCTS, confirmed_p_values, drop_redundant
 from .repeats import Template, template_slice
 from .scores import RankEnsemble, row_measures
-from .slices import PASSAGE, Kind, Slice, Terms, list_slices
-from ..inputs.chunks import cut_passages
-from ..inputs.pool import Pool, Quote
+from .slices import PASSAGE, Kind, Slice, Terms, among_nearest, list_slices
+from ..inputs.chunks import cut_passages, passage_at
+from ..inputs.pool import Pool, Quote, excerpt_of
 from ..support.errors import UserText
 
 # %% ../../nbs/explain/changes.ipynb #75ce7c1b
@@ -61,8 +62,8 @@ class Change:
 
     @property
     def is_new_topic(self) -> bool:
-        """Whether it is a topic or a word that is in many current rows, and in hardly any of the reference."""
-        return self.kind in ("topic", "word") and _is_new(self.reference, self.current)
+        """Whether it is a topic, concept or word that is in many current rows, and in hardly any of the reference."""
+        return self.kind in ("topic", "concept", "word") and _is_new(self.reference, self.current)
 
 
 FoundChanges = list[tuple[Change, Slice]]
@@ -96,7 +97,7 @@ class _Describer:
 
     def oddest_passage(self, position: int) -> str | None:
         oddest = self.sample.features.oddest
-        return cut_passages(self.sample.texts[position])[oddest.places[position]] if oddest else None
+        return passage_at(self.sample.texts[position], oddest.places[position]) if oddest else None
 
     def example(self, found: Slice, position: int) -> Quote:
         if not found.rule:
@@ -112,6 +113,11 @@ class _Describer:
         """Our label for a slice, and the user's words for it."""
         if found.kind == "word":
             return "", [UserText(found.label)]
+        if found.footer:
+            return found.label, [excerpt_of(found.footer.lstrip(".,;:!? \r\n"))]
+        if self.terms and found.concept and found.concept.group == "subject":
+            words = self.terms.keywords(favoured)
+            return found.label, words if self.terms.coverage(favoured, words) >= _LEAST_NAMED else []
         if not self.terms or found.kind != "topic":
             return found.label, []
         if found.label == PASSAGE:
@@ -120,11 +126,28 @@ class _Describer:
         words = self.terms.keywords(favoured)
         return "broad" if self.terms.coverage(found.rows, words) < _LEAST_NAMED else "", words
 
+    def favoured(self, found: Slice) -> NDArray[np.intp]:
+        """A slice's rows on the side that has more of it."""
+        before, now = _shares(self.sample, found.rows)
+        return np.asarray(found.rows[self.sample.is_current[found.rows] == (now > before)])
+
+    @cached_property
+    def is_near(self) -> dict[str, NDArray[np.bool_]]:
+        """By a concept's name, the rows for which it is one of the nearest."""
+        likeness = self.sample.likeness
+        assert likeness
+        return {each.name: flags for each, flags in zip(likeness.concepts, among_nearest(likeness).T, strict=True)}
+
+    def is_borne_out(self, found: Slice) -> bool:
+        return not found.concept or bool(self.is_near[found.label][self.favoured(found)].mean() > 0.5)
+
     def change(self, found: Slice) -> Change:
         shares = _shares(self.sample, found.rows)
         direction = np.sign(shares[1] - shares[0])
-        favoured = found.rows[self.sample.is_current[found.rows] == (direction > 0)]
+        favoured = self.favoured(found)
         likeliest = favoured[np.argsort(-direction * self.scores[favoured], kind="stable")]
+        if found.concept:  # its rows are in order of their likeness
+            likeliest = favoured[self.is_near[found.label][favoured]]
         likeliest = likeliest[: max(_EXAMPLES, len(favoured) // 2)]
         vectors = self.sample.vectors[likeliest]
         typical = likeliest[np.square(vectors - vectors.mean(axis=0)).sum(axis=1).argsort()[:_EXAMPLES]]
@@ -133,10 +156,19 @@ class _Describer:
 
 # %% ../../nbs/explain/changes.ipynb #1e1ef6cb
 _MOST_CHANGES = 10  # more than a reader takes in
-_FEWEST_UNITS = 2  # on a side, so that each half has one
-_FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic"}  # which share alpha equally
+_FEWEST_UNITS = 2  # on a side
+_FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic", "concept": "concept"}
 _HIGHEST = 0.9  # the quantile of the scores above which a row drives the shift
 _UNEXPLAINED_EXAMPLES = 5  # more than for a change, since they are all that the reader has
+
+
+def _content_first(found: FoundChanges) -> FoundChanges:
+    """The same changes, led by a named concept or topic if there is one and a by-product would lead."""
+    is_named = [change.kind in ("concept", "topic") and change.label != "broad" for change, _ in found]
+    if not any(is_named) or found[0][1].theme not in BY_PRODUCTS:
+        return found
+    at = is_named.index(True)
+    return [found[at], *found[:at], *found[at + 1 :]]
 
 
 def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundChanges:
@@ -145,14 +177,14 @@ def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundC
     is_current = describer.sample.is_current
     sets = row_sets([each.rows for each in slices], len(is_current))
     p_values = confirmed_p_values(sets, [_FAMILIES[each.kind] for each in slices], is_current)
-    confirmed = np.flatnonzero(p_values <= alpha)
+    confirmed = np.array([at for at in np.flatnonzero(p_values <= alpha) if describer.is_borne_out(slices[at])], int)
     themes = np.array([slices[at].theme for at in confirmed], str)
     kept = confirmed[drop_redundant(sets[confirmed], themes, is_current, _MOST_CHANGES)]
 
     def described(at: np.intp) -> tuple[Change, Slice]:
         return replace(describer.change(slices[at]), p_value=float(p_values[at])), slices[at]
 
-    found = [described(at) for at in kept]
+    found = _content_first([described(at) for at in kept])
     new_topics = [
         at for at in confirmed if slices[at].kind == "topic" and _is_new(*_shares(describer.sample, slices[at].rows))
     ]

@@ -164,11 +164,17 @@ class RowScorer:
 
         def answer(texts: list[str], vectors: Vectors) -> NDArray[Any]:
             found = of_nearest(vectors)
+            likeness = None
+            if any(each.concept for each in self.slices):
+                likeness = reader.likeness(reader(texts), reader.second(texts) if reader.second else None)
             for at, each in enumerate(self.slices):
                 if each.rule:
                     found[:, at] = [bool(each.rule(text)) for text in texts[size:]]
                 elif each.label == PASSAGE and (oddest := reader.oddest(texts)):
                     found[:, at] = of_nearest(oddest.vectors)[:, at]
+                elif each.concept and likeness:
+                    cosines = likeness.mean[:, likeness.concepts.index(each.concept)]
+                    found[:, at] = cosines[size:] >= cosines[each.rows].min()
             return np.asarray(found)
 
         are_copies = [self.pool.table["copy"][rows].isin(each.copies) for each in self.slices]

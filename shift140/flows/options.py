@@ -189,6 +189,9 @@ class Options:
     precision: Annotated[
         str | None, Help("float32, bfloat16, float16 or int8. Default: the fastest that is accurate enough.", str)
     ] = None
+    concepts: Annotated[
+        str | Path | None, Help("Your own kinds of text to look for: names and example sentences.", Path, "FILE.toml")
+    ] = None
 
     # The test and its result
     max_rows: Annotated[
@@ -274,7 +277,7 @@ class MonitorOptions(Options):
 _READING = ["text_column", "role", "encoding", "group_column", "label_column"]
 _WINDOWING = ["time_column", "every", "timezone", "date_order", "false_alarm_every"]
 EMBEDDING_OPTIONS = ["model", "max_length", "device", "precision"]
-AUDIT_OPTIONS = [*_READING, *EMBEDDING_OPTIONS, "max_rows", "alpha", "min_effect", "seed", "no_text"]
+AUDIT_OPTIONS = [*_READING, *EMBEDDING_OPTIONS, "concepts", "max_rows", "alpha", "min_effect", "seed", "no_text"]
 _SHARED = [name for name in AUDIT_OPTIONS if name != "alpha"]
 MONITOR_OPTIONS = [*_WINDOWING, "vector_column", *_SHARED, "labels", "probability_column"]
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..encode.concepts import read_concepts
 from ..encode.stored import Encoding, pair_sides
 from .options import Options, column_names, pair_key
 from ..inputs.dataset import Dataset, as_groups
@@ -78,7 +79,8 @@ def _label_both(first: Dataset, second: Dataset, options: Options) -> tuple[Data
 def encoding_of(options: Options) -> Encoding:
     """The options that say how to embed."""
     model = str(options.model) if options.model else None
-    return Encoding(model, options.max_length, options.precision, options.device)
+    concepts = () if options.concepts is None else read_concepts(options.concepts)
+    return Encoding(model, options.max_length, options.precision, options.device, concepts)
 
 
 def read_options(options: Options, **more: Any) -> ReadOptions:

@@ -102,7 +102,8 @@ def start_pairs(runs: Runs, options: Options, permutations: int | None = None) -
     pairs = runs.matches
     pool = Pool(*map(_without_blanks, runs.sides))
     encoders = open_encoders(pool, encoding_of(options))
-    paired = draw_pairs(pool, pairs, encoders.reader, len(pairs) if options.max_rows == "all" else options.sampled_rows)
+    reader = encoders.reader if options.concepts else replace(encoders.reader, concepts=())  # answers have their traits
+    paired = draw_pairs(pool, pairs, reader, len(pairs) if options.max_rows == "all" else options.sampled_rows)
     permutations = permutations or permutations_for(options.alpha)
     return Comparison(pool, encoders, options, paired.sample, permutations, fixed_generator()), paired
 

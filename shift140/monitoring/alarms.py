@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..detect.geometry import Vectors
+from ..encode.reader import Reader
 from ..explain.changes import Change, find_changes
 from ..explain.slices import FORMS, PASSAGE, Slice, terms_of
 from ..inputs.pool import Quote, excerpt_of
@@ -44,7 +45,7 @@ def _topic_vectors(rows: StreamRows, label: str) -> Vectors:
 
 
 def _tracker(changed: Slice, rows: StreamRows) -> ChangeTracker | None:
-    if changed.kind != "topic":
+    if changed.kind not in ("topic", "concept"):
         return ChangeTracker(changed.kind, changed.label) if changed.kind == "word" or changed.label in FORMS else None
     vectors = _topic_vectors(rows, changed.label)
     direction = vectors[changed.rows].mean(axis=0) - vectors.mean(axis=0)
@@ -54,13 +55,13 @@ def _tracker(changed: Slice, rows: StreamRows) -> ChangeTracker | None:
 _ALPHA = 0.05  # for the list of changes; the alarm has had its own test
 
 
-def explain_alarm(point: ChangePoint, vocabulary: tuple[str, ...]) -> list[tuple[Change, ChangeTracker | None]]:
+def explain_alarm(point: ChangePoint, reader: Reader | None) -> list[tuple[Change, ChangeTracker | None]]:
     """The changes behind an alarm, the most telling first."""
     rows = point.rows
-    sample = rows.sample(point.is_after)
+    sample = rows.sample(point.is_after, reader)
     forms = []
     if rows.texts is not None:
-        sample = replace(sample, texts=rows.texts.tolist(), vocabulary=vocabulary)
+        sample = replace(sample, texts=rows.texts.tolist(), vocabulary=reader.vocabulary if reader else ())
     elif rows.forms is not None:
         sample = replace(sample, features=replace(sample.features, oddest=None))  # a passage needs its text
         flags = zip(FORMS, rows.forms.T, strict=True)

@@ -50,12 +50,13 @@ class StreamRows:
     def __getitem__(self, rows: Any) -> "StreamRows":
         return take_rows(self, rows)
 
-    def sample(self, is_current: NDArray[np.bool_]) -> Sample:
-        """The rows as a sample without texts, each a unit of its own."""
+    def sample(self, is_current: NDArray[np.bool_], reader: Reader | None = None) -> Sample:
+        """The rows as a sample without texts, each a unit of its own. The `reader` that embedded them adds concepts."""
+        likeness = reader.likeness(self.features.vectors, self.features.second) if reader else None
         features = self.features.rescaled()
         if features.oddest and not features.oddest.oddness.any():
             features = replace(features, oddest=None)
-        return Sample(Units.singles(is_current), features)
+        return Sample(Units.singles(is_current), features, likeness=likeness)
 
 
 def measure_rows(

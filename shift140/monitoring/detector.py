@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ..detect.intervals import AucEstimate
 from ..detect.permutation import Scores, permutations_for, sequential_p_value
 from ..detect.statistics import SplitScorer, prepare_statistics, score_splits
+from ..encode.reader import Reader
 from .batches import Batch, StreamRows, independent_rows, stream_effect
 
 # %% ../../nbs/monitoring/detector.ipynb #32b7f7a9
@@ -124,7 +125,11 @@ class WindowTest:
 
 
 def look_back(
-    detector: Detector, false_alarm_every: float, min_effect: float, rng: np.random.Generator
+    detector: Detector,
+    false_alarm_every: float,
+    min_effect: float,
+    rng: np.random.Generator,
+    reader: Reader | None = None,
 ) -> WindowTest | None:
     """A multi-scale permutation test for a change point, of a detector that has just been given a window.
 
@@ -141,7 +146,7 @@ def look_back(
     if not len(lengths):
         return None
 
-    scorers = prepare_statistics(rows.sample(ages == 0))
+    scorers = prepare_statistics(rows.sample(ages == 0, reader))
     level = min(detector.untested / 2 / false_alarm_every, _LARGEST_LEVEL)
     p_value = _p_value(scorers, ages, lengths, level, rng)
     if p_value > level:

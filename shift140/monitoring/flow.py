@@ -18,13 +18,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..detect.features import RowFeatures
+from ..encode.concepts import with_built_in
 from ..encode.encoder import view_of, vocabulary
 from ..encode.reader import Reader
-from ..flows.encoders import Encoders, open_encoders
+from ..flows.encoders import CONCEPTS_NEED_TEXTS, Encoders, open_encoders
 from ..flows.options import MonitorOptions
 from ..flows.sides import encoding_of
 from ..inputs.dataset import Dataset
-from ..inputs.embedded import Origin
 from ..inputs.pool import Pool, digest_table
 from .accuracy import Estimator
 from .batches import Batch, StreamRows, bottom_k, measure_rows
@@ -50,7 +50,9 @@ def run_monitor(data: Any, reference: Any, folder: Path | None, options: Monitor
         require_same(state.setup, options, every, inputs)
         new = receive_rows(state, inputs.stream, options, every, has_state=has_state) if inputs.stream else None
         encoders = _open_encoders(state, inputs, new, options)
-        closer = WindowCloser(options, encoders.reader.vocabulary if encoders else (), state.setup.outputs)
+        if options.concepts and new and not encoders:
+            raise InputError(CONCEPTS_NEED_TEXTS)
+        closer = WindowCloser(options, encoders.reader if encoders else None, state.setup.outputs)
 
         history = state.history
         if inputs.reference and not history.reference_batch:
@@ -96,17 +98,19 @@ def _open_encoders(
 ) -> Encoders | None:
     rows = inputs.reference or (new.rows.take(slice(OWN_REFERENCE_ROWS)) if new else None)
     if state.history.reference_batch or state.history.open or not rows:
-        return _reopen_encoders(state.setup.origins, options)
+        return _reopen_encoders(state.setup, options)
     state.setup.outputs = list(rows.probabilities)
     if rows.stored_vectors:
         return None
     encoding = encoding_of(options).with_defaults_from(rows.source.origin)
     encoders = open_encoders(Pool(rows, rows.take(slice(0))), encoding, n_rows=_AS_FOR_ROWS)
     state.setup.origins = tuple(each.origin for each in (encoders.first, encoders.second) if each)
+    state.setup.overlaps = encoders.reader.overlaps
     return encoders
 
 
-def _reopen_encoders(origins: tuple[Origin, ...], options: MonitorOptions) -> Encoders | None:
+def _reopen_encoders(setup: Setup, options: MonitorOptions) -> Encoders | None:
+    origins = setup.origins
     if not origins:
         return None
     encoding = encoding_of(options)
@@ -114,7 +118,7 @@ def _reopen_encoders(origins: tuple[Origin, ...], options: MonitorOptions) -> En
     second = encoding.open(origins[1]) if len(origins) > 1 else None
     by_passages = origins[0].max_length is None
     reader = Reader(first.embed, by_passages, view_of(second).embed if second else None, vocabulary(first))
-    return Encoders(reader, first, second)
+    return Encoders(replace(reader, concepts=with_built_in(encoding.concepts), overlaps=setup.overlaps), first, second)
 
 # %% ../../nbs/monitoring/flow.ipynb #534ecc5e
 _ROWS_AT_ONCE = 2000  # enough to keep the encoder's batches full

@@ -13,6 +13,7 @@ import numpy as np
 from ..detect.intervals import AucEstimate
 from ..detect.permutation import fixed_generator
 from ..detect.shift_test import UNKNOWN_AUC
+from ..encode.reader import Reader
 from ..flows.options import MonitorOptions
 from .accuracy import Estimator, estimator_for
 from .alarms import ChangeTracker, explain_alarm
@@ -79,8 +80,8 @@ _TRENDS = 3  # of an alarm; more lines would crowd the plot
 _TRACKED_WINDOWS = 50  # after an alarm, which bounds the state
 
 
-def _raise_alarm(history: History, point: ChangePoint, p_value: float, vocabulary: tuple[str, ...]) -> History:
-    explained = explain_alarm(point, vocabulary)
+def _raise_alarm(history: History, point: ChangePoint, p_value: float, reader: Reader | None) -> History:
+    explained = explain_alarm(point, reader)
     tracked = [(at, tracker) for at, (_, tracker) in enumerate(explained) if tracker][:_TRENDS]
     now = len(history.windows)
     recent = history.detector.recent
@@ -124,7 +125,7 @@ class WindowCloser:
     """Closes windows, and fits what estimates their accuracy when the first one needs it."""
 
     options: MonitorOptions
-    vocabulary: tuple[str, ...] = ()  # of the encoder
+    reader: Reader | None = None  # None if the rows came with their vectors
     outputs: list[str] = field(default_factory=list)  # of the user's model
     _estimator: Estimator | None = None
 
@@ -155,9 +156,9 @@ class WindowCloser:
         detector = history.detector.with_window(batch, options.max_rows)
         history = replace(_extend_trends(history, batch), detector=detector)
         rng = np.random.default_rng([options.seed, len(history.windows)])
-        test = look_back(detector, options.false_alarm_every, options.min_effect, rng) if is_over else None
+        test = look_back(detector, options.false_alarm_every, options.min_effect, rng, self.reader) if is_over else None
         if test and test.change_point:
-            history = _raise_alarm(history, test.change_point, test.p_value, self.vocabulary)
+            history = _raise_alarm(history, test.change_point, test.p_value, self.reader)
         closed = Window(
             start=window.start,
             end=window.end,

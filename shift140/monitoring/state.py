@@ -46,6 +46,7 @@ class Setup:
     date_order: str | None = None
     text_columns: tuple[str, ...] = ()  # of the stream
     prompts: dict[str, bool] = field(default_factory=dict)  # by a system prompt's digest, whether it is left out
+    overlaps: bool = False  # whether an oddest passage may straddle a cut; old rows must be measured like new ones
 
 
 @dataclass
@@ -79,7 +80,7 @@ STATE_FORMAT = 3
 STATE_FILE = "state.safetensors"
 _RECORDS: dict[str, tuple[Any, str]] = {
     "State": (MonitorState, "setup received history"),
-    "Setup": (Setup, "fixed origins outputs date_order text_columns prompts"),
+    "Setup": (Setup, "fixed origins outputs date_order text_columns prompts overlaps"),
     "Origin": (Origin, "model revision max_length precision cut foreign"),
     "Received": (Received, "timed ordered received taken floor"),
     "TimedLedger": (SeenByTime, "ids moments forgotten"),

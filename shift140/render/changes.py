@@ -7,14 +7,14 @@ __all__ = ['row_name', 'one_line', 'excerpt', 'quoted_words', 'change_name', 'sh
 
 # %% ../../nbs/render/changes.ipynb #b3f1fc05
 from ..explain.changes import Change
-from ..explain.slices import PASSAGE
+from ..explain.slices import FOOTER, PASSAGE
 from ..inputs.pool import Quote
 from .wording import join_and, percent
 from ..support.errors import UserText, escape_controls
 
 # %% ../../nbs/render/changes.ipynb #bfa9b921
 _REPEAT_EXCERPT = 50  # characters, since the name has to fit in a sentence
-_TOPIC_PREFIXES = {"broad": "texts of a broad kind that takes in", PASSAGE: "texts with a passage about"}
+_TOPIC_PREFIXES = {"broad": "texts on assorted subjects, among them", PASSAGE: "texts with a passage about"}
 
 
 def row_name(quote: Quote) -> str:
@@ -50,6 +50,10 @@ def change_name(change: Change) -> str:
         return f"copies of {excerpt(example, _REPEAT_EXCERPT)}"
     if change.kind == "word":
         return f"texts that say {words}" if words else f"texts that share a word with {row_name(example)}"
+    if change.kind == "concept":
+        return escape_controls(change.label) + (f" ({words})" if words else "")
+    if change.label == FOOTER and change.words:
+        return f'texts that end in "{one_line(change.words[0], _REPEAT_EXCERPT)}"'
     if change.kind == "topic":
         prefix = _TOPIC_PREFIXES.get(change.label, "texts about")
         return f"{prefix} {words}" if words else f"texts like {row_name(example)}"

@@ -41,6 +41,8 @@ def answer_change_name(change: AnswerChange) -> str:
         return (
             f"answers are {percent(abs(change.current / change.reference - 1))} {'longer' if has_grown else 'shorter'}"
         )
+    if change.kind == "concept":
+        return f"{'more' if has_grown else 'fewer'} {escape_controls(change.label)}"
     words = "".join(f'"{one_line(each, 50)}"' for each in change.words)
     phrases = {"repeat": f"are just {words or 'one stock reply'}", "word": f"say {words or 'a certain word'}"}
     lost = TRAITS[change.label].lost if change.label in TRAITS and 2 * change.current <= change.reference else None
