@@ -31,7 +31,8 @@ def alarms_by_weighting(shift: Shift) -> dict[str, Any]:
         inverses = [inverse_p_values(scores[name]) if name in scores else np.zeros(splits.shape[1]) for name in NAMES]
         alarms += [split_p_values(merged)[0] <= ALPHA for merged in roots @ np.sqrt(inverses)]  # as joint_p_value does
         if shift.kind == "class mix":
-            first_only = replace(sample, features=replace(sample.features, second=None))
+            likeness = sample.likeness and sample.likeness[:, :1]
+            first_only = replace(sample, features=replace(sample.features, second=None), likeness=likeness)
             one_view += permutation_test(first_only, PERMUTATIONS, rng).p_value <= ALPHA
     return {"alarms": alarms.tolist(), "one view": one_view if shift.kind == "class mix" else None}
 
