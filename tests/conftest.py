@@ -15,7 +15,7 @@ from stand_ins import VOCABULARY, bert_tokenizer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from shift140 import cli
-from shift140.encode import encoder, hardware, snapshot
+from shift140.encode import concepts, encoder, hardware, snapshot
 from shift140.study.runs.corpus import load_corpus
 from shift140.support.startup import collect_seldom
 
@@ -100,6 +100,8 @@ def hashed(monkeypatch, request):
     """Hashed words stand in for the model's vectors, so that many tests can run. A file may set its own `WIDTH`."""
     hashing = HashingVectorizer(n_features=getattr(request.module, "WIDTH", 32))
     monkeypatch.setattr(encoder.Encoder, "embed", lambda _, texts: hashing.transform(["", *texts]).toarray()[1:])
+    if not getattr(request.module, "HAS_CONCEPTS", False):  # hashed words have no meaning to name
+        monkeypatch.setattr(concepts, "built_in_concepts", tuple)
     monkeypatch.setattr(snapshot, "is_familiar", is_familiar)  # or each check would parse the unused model's tokenizer
 
 

@@ -19,6 +19,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 
+from .faults import without_footers
 from .geometry import Vectors, in_blocks, principal_axes, row_sets, unit_rows
 from .lexical import ngram_presence
 from .permutation import fixed_generator
@@ -147,7 +148,7 @@ _TEXT_AGREEMENT = 20  # bytes; far enough under 38 to lose hardly any pair
 
 def near_copies_of_texts(texts: Sequence[str], rng: np.random.Generator, weights: NDArray[Any] | None = None) -> Rows:
     """A number for each masked text, shared by near copies. A biased sample needs `ngram_weights` from a fair one."""
-    index = _index_in_memory(texts, rng, weights)
+    index = _index_in_memory(without_footers(texts), rng, weights)
     is_boilerplate = index.vectors(np.arange(len(texts))).sum(axis=1) == 0
 
     def are_close(first: Rows, second: Rows) -> Any:

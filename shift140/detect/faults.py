@@ -6,8 +6,7 @@
 __all__ = ['MARKS', 'LENGTHS', 'find_footers', 'without_footers', 'find_piles', 'measure_faults', 'fault_sets']
 
 # %% ../../nbs/detect/faults.ipynb #ec4c0ee2
-import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -21,6 +20,8 @@ from .lexical import SURFACE, contains
 # %% ../../nbs/detect/faults.ipynb #4bf8bd78
 _LONGEST_ECHO = 40  # characters that must come again
 _SHORTEST_ECHO = 6
+_BACKSLASH = r"(?<![A-Z]:)\\(?:n(?!(?:eq?|ot|u|abla|ewline)\b)|x[0-9a-f]{2}|u[0-9a-f]{4})"  # and not LaTeX, or a drive
+_BOLD = r"(?<![\w*])\*\*\w[^*]{0,200}\*\*"  # and not a censored word
 
 
 def _is_doubled(text: str) -> bool:
@@ -33,15 +34,16 @@ MARKS: dict[str, Callable[[str], object]] = {
     "with garbled characters": contains("\ufffd|[ÂÃÐÑâð][\x80-\xbf]|â€|ðŸ|ï»¿"),
     "with an HTML tag": contains(r"</?[a-zA-Z][^<>]{0,200}>"),
     "with an HTML entity": SURFACE["has an HTML entity"],
-    "with escape codes": contains(r"\\(?:[nt]|x[0-9a-f]{2}|u[0-9a-f]{4})|=[0-9A-F]{2}=[0-9A-F]{2}|%20\w+%20"),
-    "with markup other than HTML": contains(r"\*\*\w|\]\(\w|\[/\w+\]|\{\{|\[\[|\A(?:#+ |b['\"]|[\[{]+['\"])"),
+    "with escape codes": contains(rf"{_BACKSLASH}|=[0-9A-F]{{2}}=[0-9A-F]{{2}}|%20\w+%20"),
+    "with markup other than HTML": contains(rf"{_BOLD}|\]\(\w|\[/\w+\]|\{{\{{|\[\[|\A(?:#+ |b['\"]|[\[{{]+['\"])"),
     "that say the same thing twice": _is_doubled,
 }
 
 # %% ../../nbs/detect/faults.ipynb #aff39f1f
 _ENDING = 16  # characters that two texts must share
 _FEWEST_ROWS = 3  # of any set
-_FEWEST_OWN_WORDS = 3  # before a footer, or the texts differ only in a name or a greeting
+_FEWEST_OWN_WORDS = 4  # that most of the other texts lack, or they differ only in a name or a greeting
+_OPENING = 3  # words
 _ROWS_AN_OPENING = 2  # at most, on average
 
 
@@ -55,6 +57,14 @@ def _shared_end(texts: list[str]) -> int:
     return sum(1 for _ in takewhile(lambda characters: len(set(characters)) == 1, from_the_end))
 
 
+def _are_unlike(texts: list[list[str]]) -> bool:
+    """Whether some lists of words begin differently, and most have several of their own."""
+    holders = Counter(word for words in texts for word in set(words))
+    n_own = [sum(2 * holders[word] < len(texts) for word in set(words)) for words in texts]
+    n_openings = len({tuple(words[:_OPENING]) for words in texts})
+    return bool(np.median(n_own) >= _FEWEST_OWN_WORDS and _ROWS_AN_OPENING * n_openings >= len(texts))
+
+
 def find_footers(texts: Sequence[str]) -> dict[str, list[int]]:
     """Each footer, and the rows that end in it."""
     by_ending = defaultdict(list)
@@ -64,9 +74,7 @@ def find_footers(texts: Sequence[str]) -> dict[str, list[int]]:
     for rows in (rows for rows in by_ending.values() if len(rows) >= _FEWEST_ROWS):
         ends = [texts[row].rstrip() for row in rows]
         size = _shared_end(ends)
-        openings = {tuple(text[:-size].split(maxsplit=_FEWEST_OWN_WORDS)[:_FEWEST_OWN_WORDS]) for text in ends}
-        n_own = sum(len(words) == _FEWEST_OWN_WORDS for words in openings)
-        if n_own >= max(_FEWEST_ROWS, len(rows) / _ROWS_AN_OPENING):
+        if _are_unlike([text[:-size].split() for text in ends]):
             footers[ends[0][-size:]] = rows
     return footers
 
@@ -98,22 +106,14 @@ def find_piles(lengths: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(values[is_pile & (values >= _SHORTEST_PILE)])
 
 # %% ../../nbs/detect/faults.ipynb #172589c5
-_ENDING_HASHES = 2**24  # enough that two endings seldom meet, and too few to give one away
-
-
 def measure_faults(texts: Sequence[str]) -> NDArray[np.int32]:
-    """The marks, the lengths and the hashed ending of each text, as (text, measure)."""
-    marks = [[bool(rule(text)) for text in texts] for rule in MARKS.values()]
-    lengths = [list(map(length, texts)) for length in LENGTHS.values()]
-    endings = [zlib.crc32(_ending(text).encode(errors="replace")) % _ENDING_HASHES for text in texts]
-    return np.array([*marks, *lengths, endings], np.int32).T
+    """The marks and the lengths of each text, as (text, measure)."""
+    measures = [*MARKS.values(), *LENGTHS.values()]
+    return np.array([[measure(text) for text in texts] for measure in measures], np.int32).T
 
 
-def fault_sets(measures: NDArray[np.int32]) -> list[list[NDArray[np.intp]]]:
-    """The sets of rows with one mark, those in one pile, and those with one ending."""
-    marks, lengths, endings = measures.T[: len(MARKS)], measures.T[len(MARKS) : -1], measures.T[-1]
-    piles = [np.flatnonzero(each == length) for each in lengths for length in find_piles(each)]
-    order = endings.argsort(kind="stable")
-    ending_alike = np.split(order, np.flatnonzero(np.diff(endings[order])) + 1)
-    families = [np.flatnonzero(each) for each in marks], piles, ending_alike
-    return [[rows for rows in family if _FEWEST_ROWS <= len(rows) < len(measures)] for family in families]
+def fault_sets(measures: NDArray[np.int32]) -> list[NDArray[np.intp]]:
+    """The sets of rows with one mark, and those in one pile."""
+    marks, lengths = np.split(measures.T, [len(MARKS)])
+    piles = [each == length for each in lengths for length in find_piles(each)]
+    return [rows for rows in map(np.flatnonzero, [*marks, *piles]) if _FEWEST_ROWS <= len(rows) < len(measures)]

@@ -25,6 +25,7 @@ from .shift_test import Significance
 from .style import ngram_counts, shape
 from .traits import BLANK, find_traits
 from .two_sample import inverse_chi_square_p
+from ..encode.concepts import OWN
 from ..encode.reader import Reader
 from ..inputs.passages import CharLimit
 from ..inputs.pool import Pool
@@ -64,6 +65,15 @@ class PairedSample:
     def lengths(self) -> NDArray[np.float64]:
         """The number of characters in each answer."""
         return np.array([0 if text == BLANK else len(text) for text in self.sample.texts], float)
+
+    @cached_property
+    def concepts(self) -> pd.DataFrame:
+        """For each of the user's concepts, the answers that are nearest to it."""
+        likeness = self.sample.likeness
+        if not likeness:
+            return pd.DataFrame(index=range(len(self.sample.vectors)), dtype=bool)
+        nearest = pd.DataFrame(likeness.among_nearest(1), columns=[each.name for each in likeness.concepts])
+        return nearest.loc[:, likeness.in_group(OWN)]
 
     @cached_property
     def traits(self) -> pd.DataFrame:
@@ -158,7 +168,7 @@ PAIRED_STATISTICS: dict[str, tuple[Callable[[PairedSample], SwapScorer], float]]
     "characters": (partial(_counted, form=CharLimit.SHAPES.of, scale=_root_shares), 0.6),
     "shapes": (partial(_counted, form=shape, scale=sparse.csr_array.log1p), 0.6),
     "ends": (_ends, 0.3),
-    "traits": (lambda paired: scan(paired.differences(paired.traits.to_numpy(np.float32))), 0.3),
+    "traits": (lambda paired: scan(paired.differences(np.hstack([paired.traits, paired.concepts], dtype="f4"))), 0.3),
     "words": (lambda paired: scan(paired.differences(paired.sample.text_features.words[0])), 0.15),
 }
 

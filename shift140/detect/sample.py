@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .copies import near_copies_of_texts, near_copies_of_vectors
-from .faults import without_footers
 from .features import Measured, RowFeatures, TextFeatures, TextMeasure, embed_rows, rescale, take_rows
 from .geometry import Vectors, at_unit_variance
 from ..encode.concepts import Likeness
@@ -214,7 +213,7 @@ def draw_sample(pool: Pool, reader: Reader, max_rows: int, rng: np.random.Genera
 
     def near_copies(positions: NDArray[np.intp]) -> NDArray[np.intp]:
         if pool.has_texts:
-            return near_copies_of_texts(without_footers([mask_links(text) for text in pool.texts(positions)]), rng)
+            return near_copies_of_texts([mask_links(text) for text in pool.texts(positions)], rng)
         return near_copies_of_vectors(rescale(pool.vectors(positions)), rng)
 
     units = choose_units(pool.table, near_copies, max_rows, rng)

@@ -104,7 +104,7 @@ def effect_size(sample: Sample, rng: np.random.Generator) -> AucEstimate:
 # %% ../../nbs/detect/shift_test.ipynb #d7a9b031
 _POWER = 0.8  # the usual aim in planning a study
 _MEASURED_ROWS = 1000  # bounds the work on the covariance
-_STATISTICS_OF_TEXTS = 9  # about how many share alpha
+_STATISTICS_OF_TEXTS = 8  # about how many share alpha
 _STATISTICS_OF_VECTORS = 3
 
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SplitScorer', 'NEIGHBOURS', 'WORDS', 'SHAPES', 'SPELLING', 'SURFACE_FORM', 'FAULTS', 'STATISTICS', 'mean_vector',
-           'tone', 'concepts', 'clusters', 'upper_tail_scorer', 'novel_rows', 'passages', 'training_units', 'classes',
+           'concepts', 'clusters', 'upper_tail_scorer', 'novel_rows', 'passages', 'training_units', 'classes',
            'presence_scorer', 'words', 'shapes', 'spelling', 'surface', 'faults', 'Statistic', 'measure_texts',
            'prepare_statistics', 'score_splits']
 
@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, special
 
 from .faults import fault_sets
 from .features import Measured, TextFeatures, TextMeasure, hashed_presence
@@ -34,38 +34,25 @@ SplitScorer = Callable[[Splits], NDArray[np.float64]]  # gives a score for each 
 
 def mean_vector(sample: Sample) -> SplitScorer:
     """The distance between the sides' mean embeddings: maximum mean discrepancy with a linear kernel."""
-    second = sample.features.second
-    return partial(mean_gap, sample.units.average @ (sample.vectors if second is None else second))
+    return partial(mean_gap, sample.units.average @ sample.views)
 
 # %% ../../nbs/detect/statistics.ipynb #eb664b34
-_TILT = 0.7  # chosen on the developing shifts
-_MOST_DEVIATIONS = 4  # so that no one row decides
-_TINY = 1e-12  # keeps the weights and the deviations above zero
-
-
-def _by_variance(likeness: NDArray[Any]) -> NDArray[np.float64]:
-    weights = np.square(likeness.var(axis=0, dtype=np.float64)) + _TINY
-    return np.asarray(weights / weights.sum())
-
-
-def tone(sample: Sample) -> SplitScorer | None:
-    """A scan over the tones, for one that either side has more of."""
-    if not sample.likeness:
-        return None
-    likeness = sample.likeness.cosines[:, -1, sample.likeness.in_group("tone")]
-    means, weights = sample.units.average @ likeness, _by_variance(likeness)
-    return lambda splits: np.log(gap_scan(means, splits, weights))
+_TEMPERATURE = 0.1  # about the spread of a row's likenesses
+_TINY = 1e-12  # keeps the weights above zero
 
 
 def concepts(sample: Sample) -> SplitScorer | None:
-    """A scan over all the concepts, for one whose likest rows favour either side."""
-    if not sample.likeness:
+    """A scan over the named concepts, for one that either side has more of."""
+    likeness, average = sample.likeness, sample.units.average
+    if not likeness:
         return None
-    likeness, is_own = sample.likeness.mean, sample.likeness.in_group(OWN)
-    z_scores = (likeness - likeness.mean(axis=0)) / (likeness.std(axis=0) + _TINY)
-    means = sample.units.average @ np.exp(_TILT * np.minimum(z_scores, _MOST_DEVIATIONS))
-    weights = _by_variance(likeness) + is_own / max(1, is_own.sum())
-    return lambda splits: np.log(gap_scan(means, splits, weights))
+    is_own = likeness.in_group(OWN)
+    shares = special.softmax(likeness.mean / _TEMPERATURE, axis=1)
+    scans = [(average @ shares, 1 / len(is_own) + is_own / max(1, is_own.sum()))]
+    tones = likeness.cosines[:, -1, likeness.in_group("tone")]
+    if tones.size:
+        scans.append((average @ tones, np.square(tones.var(axis=0, dtype=np.float64)) + _TINY))
+    return lambda splits: np.log(sum(gap_scan(means, splits, weights) for means, weights in scans))
 
 # %% ../../nbs/detect/statistics.ipynb #2e1b4ea5
 _SMALLEST_SET = 3  # rows; pairs are many, and can hardly be enriched
@@ -204,10 +191,8 @@ FAULTS = TextMeasure("faults of a pipeline", lambda features: features.faults)
 def faults(sample: Sample) -> SplitScorer:
     """A scan over the signs of a broken pipeline, for one that is enriched on either side."""
     measures = sample.independent.measure(FAULTS)
-    families = fault_sets(measures)
-    sets = row_sets([rows for family in families for rows in family], len(measures))
-    weights = np.array([1 / len(family) for family in families for _ in family])
-    return lambda splits: np.log(enrichment(sets, splits, weights))
+    sets = row_sets(fault_sets(measures), len(measures))
+    return lambda splits: np.log(enrichment(sets, splits))
 
 # %% ../../nbs/detect/statistics.ipynb #fe3cdccd
 @dataclass(frozen=True)
@@ -228,7 +213,6 @@ STATISTICS = {
     "spelling": Statistic(spelling, reads=SPELLING),
     "shapes": Statistic(shapes, reads=SHAPES),
     "surface form": Statistic(surface, reads=SURFACE_FORM),  # which a monitor's effect size reads too
-    "tone": Statistic(tone),
     "concepts": Statistic(concepts),
     "faults": Statistic(faults, reads=FAULTS),
 }

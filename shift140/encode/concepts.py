@@ -49,7 +49,7 @@ def _named_lists(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         keyed = {key.lower(): each for key, each in value.items()}
         examples = [keyed[key] for key in _EXAMPLE_KEYS if key in keyed]
-        if examples:
+        if examples and sum(isinstance(each, list | dict) for each in value.values()) == 1:
             yield str(keyed.get("name", name)), examples[0]
         else:
             for key, each in value.items():
@@ -85,6 +85,9 @@ def with_built_in(own: Sequence[Concept]) -> tuple[Concept, ...]:
     return *own, *(concept for concept in built_in_concepts() if concept.name.lower() not in taken)
 
 # %% ../../nbs/encode/concepts.ipynb #4c13a390
+_LEAST_LIKENESS = 0.1  # a text that is no more like any concept is near to none
+
+
 @dataclass(frozen=True)
 class Likeness:
     """Some concepts, and each row's cosine with them, as (row, encoder, concept)."""
@@ -103,6 +106,15 @@ class Likeness:
     def in_group(self, group: str) -> NDArray[np.bool_]:
         """Which concepts are in a group."""
         return np.array([concept.group == group for concept in self.concepts])
+
+    def among_nearest(self, count: int) -> NDArray[np.bool_]:
+        """Whether each concept is one of each row's `count` nearest, as (row, concept). No subject rivals a tone."""
+
+        def bar(rivals: NDArray[np.float32]) -> NDArray[np.float32]:
+            return np.sort(rivals, axis=1)[:, -count:][:, :1]
+
+        bars = np.where(self.in_group("tone"), bar(self.mean[:, ~self.in_group("subject")]), bar(self.mean))
+        return np.asarray(self.mean >= np.maximum(bars, _LEAST_LIKENESS))
 
 
 def unit_length(vectors: NDArray[np.float32]) -> NDArray[np.float32]:

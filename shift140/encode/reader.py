@@ -14,7 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .concepts import Concept, Likeness, Prototypes, unit_length
-from ..inputs.chunks import any_long, embed_by_passages, embed_passages, passage_at
+from shift140.inputs.chunks import (
+    MOST_PASSAGES,
+    any_long,
+    count_passages,
+    embed_by_passages,
+    embed_passages,
+    passage_at,
+)
 from ..inputs.dataset import Embed
 
 # %% ../../nbs/encode/reader.ipynb #811aa93d
@@ -38,7 +45,9 @@ def _find_oddest(encode: Embed, texts: Sequence[str], overlaps: bool) -> Oddest:
         total = directions.sum(axis=0)
         oddness = (count - directions @ total) / (count - 1) if count > 1 else np.zeros(1)
         found.append((oddness.argmax(), vectors[oddness.argmax()].copy(), float(oddness.max())))
-        cuts = np.argsort(-oddness[:-1] - oddness[1:], kind="stable")[: overlaps * count // _PASSAGES_AN_OVERLAP]
+        if not overlaps or count_passages(texts[row]) > MOST_PASSAGES:  # then those that are read are not neighbours
+            continue
+        cuts = np.argsort(-oddness[:-1] - oddness[1:], kind="stable")[: count // _PASSAGES_AN_OVERLAP]
         straddling += [(row, count + at, (total - directions[at : at + 2].sum(axis=0)) / (count - 2)) for at in cuts]
 
     oddest = Oddest(*map(np.array, zip(*found, strict=True)))

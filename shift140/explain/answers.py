@@ -18,8 +18,6 @@ from scipy import sparse, special
 from ..detect.geometry import unit_rows
 from ..detect.paired import PairedSample, signed_ranks
 from ..detect.traits import BLANK, TRAITS
-from ..encode.concepts import OWN
-from .slices import among_nearest
 from ..inputs.pool import excerpt_of
 from ..inputs.text import STOP_WORDS
 from ..support.errors import UserText
@@ -149,12 +147,9 @@ def find_answer_changes(paired: PairedSample, alpha: float) -> list[Moved]:
     texts = np.array([text.strip() for text in paired.sample.texts], object)
     counts = sorted(Counter(texts[texts != BLANK]).items(), key=lambda item: (-item[1], item[0]))
     repeated = [text for text, _ in counts[:_REPEATED_ANSWERS]]
-    traits = np.column_stack([paired.traits, *(texts == text for text in repeated)])
-    names = [("trait", name) for name in paired.traits] + [("repeat", text) for text in repeated]
-    likeness = paired.sample.likeness
-    if likeness:
-        traits = np.hstack([traits, among_nearest(likeness)[:, likeness.in_group(OWN)]])
-        names += [("concept", each.name) for each in likeness.concepts if each.group == OWN]
+    traits = np.column_stack([paired.traits, paired.concepts, *(texts == text for text in repeated)])
+    named = {"trait": paired.traits, "concept": paired.concepts, "repeat": repeated}
+    names = [(kind, name) for kind, each in named.items() for name in each]
     presence, words = paired.sample.text_features.words
     of_words = _share_changes(paired, presence, [("word", each) for each in words], _SHARES_OF_ALPHA["word"], alpha)
     found = [

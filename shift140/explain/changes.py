@@ -24,7 +24,7 @@ from ..detect.sample import Sample
 from .confirmation import BY_PRODUCTS, confirmed_p_values, drop_redundant
 from .repeats import Template, template_slice
 from .scores import RankEnsemble, row_measures
-from .slices import PASSAGE, Kind, Slice, Terms, among_nearest, list_slices
+from .slices import PASSAGE, Kind, NameJudge, Slice, Terms, list_slices
 from ..inputs.chunks import cut_passages, passage_at
 from ..inputs.pool import Pool, Quote, excerpt_of
 from ..support.errors import UserText
@@ -132,14 +132,12 @@ class _Describer:
         return np.asarray(found.rows[self.sample.is_current[found.rows] == (now > before)])
 
     @cached_property
-    def is_near(self) -> dict[str, NDArray[np.bool_]]:
-        """By a concept's name, the rows for which it is one of the nearest."""
-        likeness = self.sample.likeness
-        assert likeness
-        return {each.name: flags for each, flags in zip(likeness.concepts, among_nearest(likeness).T, strict=True)}
+    def judge(self) -> NameJudge:
+        assert self.sample.likeness
+        return NameJudge(self.sample.likeness)
 
     def is_borne_out(self, found: Slice) -> bool:
-        return not found.concept or bool(self.is_near[found.label][self.favoured(found)].mean() > 0.5)
+        return not found.concept or self.judge.fit(found.concept, self.favoured(found))
 
     def change(self, found: Slice) -> Change:
         shares = _shares(self.sample, found.rows)
@@ -147,7 +145,7 @@ class _Describer:
         favoured = self.favoured(found)
         likeliest = favoured[np.argsort(-direction * self.scores[favoured], kind="stable")]
         if found.concept:  # its rows are in order of their likeness
-            likeliest = favoured[self.is_near[found.label][favoured]]
+            likeliest = favoured
         likeliest = likeliest[: max(_EXAMPLES, len(favoured) // 2)]
         vectors = self.sample.vectors[likeliest]
         typical = likeliest[np.square(vectors - vectors.mean(axis=0)).sum(axis=1).argsort()[:_EXAMPLES]]
@@ -188,6 +186,8 @@ def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundC
     new_topics = [
         at for at in confirmed if slices[at].kind == "topic" and _is_new(*_shares(describer.sample, slices[at].rows))
     ]
+    footed = [row for _, each in found if each.footer for row in each.rows]  # which cluster by their footer
+    new_topics = [at for at in new_topics if np.isin(slices[at].rows, footed).mean() < 0.5]
     if new_topics and not any(change.is_new_topic for change, _ in found):
         found = [*found[: _MOST_CHANGES - 1], described(min(new_topics, key=p_values.__getitem__))]
     return found
@@ -280,7 +280,7 @@ def _rare_change(rows: NDArray[np.intp], scan: FullScan, pool: Pool, sample: Sam
 
 
 def _covers(listed: Slice, sampled: NDArray[np.intp]) -> bool:
-    is_alike = listed.kind in ("topic", "word", "repeat") and len(listed.rows) <= _LIKE_SIZE * len(sampled)
+    is_alike = listed.kind in ("topic", "concept", "word", "repeat") and len(listed.rows) <= _LIKE_SIZE * len(sampled)
     return is_alike and bool(2 * np.isin(sampled, listed.rows).sum() > len(sampled))
 
 

@@ -45,6 +45,7 @@ _FORM_MERIT = 1.25  # "texts with a link" is plainer than the cluster that links
 _GROWTH_MERIT = 1.1  # what has come says more than what it crowded out
 _LEAST_LEFT = 0.5  # of a slice's move, once the earlier ones are allowed for
 _LEAST_ERRORS = 2.5  # standard errors, likewise
+_NEARLY_EQUAL = 0.9  # of the larger slice; the regression cannot see this of one that fills a side
 _SAME_ROWS = 0.6  # of a slice's move must be in one that takes its place
 _AS_TELLING = 0.4  # of its worth, likewise
 _MEANINGS = ("own concept", "concept", "topic")
@@ -53,7 +54,7 @@ BY_PRODUCTS = ("habit", "length", "case", "unusual")  # of a change in content, 
 # The themes that each gives way to, the best first.
 _GIVES_WAY: dict[str, tuple[str, ...]] = dict.fromkeys((*BY_PRODUCTS, "word"), ("fault", *_MEANINGS))
 _GIVES_WAY |= dict.fromkeys(("habit", "case"), ("fault", *_MEANINGS, "word"))
-_GIVES_WAY |= {"form": ("fault",), "topic": ("fault", "own concept", "concept"), "concept": ("own concept",)}
+_GIVES_WAY |= {"form": ("fault",), "topic": ("own concept", "concept"), "concept": ("own concept",)}
 
 
 def _g_statistics(counts: NDArray[Any], totals: NDArray[Any]) -> NDArray[np.float64]:
@@ -102,8 +103,9 @@ def drop_redundant(
         slopes = slices @ within.T @ np.linalg.pinv(within @ within.T, hermitian=True)
         left = np.sign(gaps) * (gaps - slopes @ gaps[chosen])
         is_open &= left >= np.maximum(_LEAST_LEFT * abs(gaps), _LEAST_ERRORS * errors)
+        shared = slices @ slices[[last]].toarray()[0] / totals.sum()
+        is_open &= shared < _NEARLY_EQUAL * np.maximum(pooled, pooled[last])
         if themes[last] not in ("form", "habit", "word"):
-            shared = slices @ slices[[last]].toarray()[0] / totals.sum()
             is_open &= (kin != kin[last]) | (2 * shared < np.minimum(pooled, pooled[last]))
         is_open[[first, last]] = False
     return chosen

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Kind', 'Rule', 'PASSAGE', 'FOOTER', 'LINE_BREAKS', 'FORMS', 'Slice', 'form_rules', 'apply_rules', 'terms_of', 'Terms',
-           'topic_clusters', 'among_nearest', 'concept_slices', 'fault_slices', 'list_slices']
+           'topic_clusters', 'NameJudge', 'concept_slices', 'fault_slices', 'list_slices']
 
 # %% ../../nbs/explain/slices.ipynb #abae14f9
 import re
@@ -35,7 +35,7 @@ Kind = Literal["form", "word", "topic", "concept", "unusual", "repeat", "unexpla
 Rule = Callable[[str], object]  # true for a text that is in a slice
 PASSAGE = "passage"  # the label of a topic that is in the rows' oddest passages
 FOOTER = "with a footer"
-_CUT_OFF = "as if cut off"
+_EXACTLY = "of exactly"  # begins the label of a pile
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Slice:
             return "own concept"
         if self.kind != "form":
             return self.kind
-        if self.label in MARKS or self.footer or self.label.endswith(_CUT_OFF):
+        if self.label in MARKS or self.footer or self.label.startswith(_EXACTLY):
             return "fault"
         if self.label not in FORMS:
             return "length"
@@ -191,36 +191,42 @@ def topic_clusters(vectors: Vectors) -> list[NDArray[np.intp]]:
     return topics
 
 # %% ../../nbs/explain/slices.ipynb #671e7205
-_NEAREST_CONCEPTS = 3
+_NEARNESS = {3: 1 / 2, 1: 1 / 3}  # the share of a slice's rows that must have its concept among so many nearest
 _CONCEPT_SIZES = 1.4  # each slice of a concept is so many times the last
 _LARGEST_CONCEPT = 0.9  # of the rows
 
 
-def among_nearest(likeness: Likeness) -> NDArray[np.bool_]:
-    """Whether each concept is one of each row's nearest, as (row, concept)."""
+class NameJudge:
+    """Says whether some rows bear out a concept's name."""
 
-    def bar(rivals: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.sort(rivals, axis=1)[:, -_NEAREST_CONCEPTS:][:, :1]
+    def __init__(self, likeness: Likeness) -> None:
+        self.places = {concept: at for at, concept in enumerate(likeness.concepts)}
+        self.is_near = {count: np.asfortranarray(likeness.among_nearest(count)) for count in _NEARNESS}
 
-    cosines = likeness.mean
-    bars = np.where(likeness.in_group("tone"), bar(cosines[:, ~likeness.in_group("subject")]), bar(cosines))
-    return np.asarray((cosines >= bars) & (cosines > 0))
+    def fit(self, concept: Concept, rows: NDArray[np.intp]) -> bool:
+        """Whether the concept is near to enough of the rows."""
+        at = self.places[concept]
+        return all(self.is_near[count][rows, at].mean() > share for count, share in _NEARNESS.items())
+
+    def is_usual(self, concept: Concept, rows: NDArray[np.intp]) -> bool:
+        """Whether it is the nearest concept of most of the rows."""
+        return bool(self.is_near[1][rows, self.places[concept]].mean() > 1 / 2)
 
 
 def concept_slices(likeness: Likeness) -> Iterator[Slice]:
     """The sets of the rows that are most like each concept, where they bear its name out."""
-    n_rows = len(likeness.cosines)
-    steps = np.arange(np.log(_SMALLEST_TOPIC), np.log(_LARGEST_CONCEPT * n_rows), np.log(_CONCEPT_SIZES))
-    sizes = np.exp(steps).round().astype(int)
-    is_near, nearest = among_nearest(likeness), likeness.mean.argmax(axis=1)
-    for at, concept in enumerate(likeness.concepts):
-        order = np.argsort(-likeness.mean[:, at], kind="stable")
-        near_inside = is_near[order, at].cumsum()[sizes - 1]
-        nearest_outside = np.sum(nearest == at) - (nearest[order] == at).cumsum()[sizes - 1]
-        for size in sizes[(2 * near_inside > sizes) & (2 * nearest_outside <= n_rows - sizes)]:
-            yield Slice("concept", order[:size], concept.name, concept=concept)
+    steps = np.arange(np.log(_SMALLEST_TOPIC), np.log(_LARGEST_CONCEPT * len(likeness.mean)), np.log(_CONCEPT_SIZES))
+    judge = NameJudge(likeness)
+    for concept, cosines in zip(likeness.concepts, likeness.mean.T, strict=True):
+        order = np.argsort(-cosines, kind="stable")
+        for size in np.exp(steps).round().astype(int).clip(max=len(order) - 1):
+            if judge.fit(concept, order[:size]) and not judge.is_usual(concept, order[size:]):
+                yield Slice("concept", order[:size], concept.name, concept=concept)
 
 # %% ../../nbs/explain/slices.ipynb #838030ba
+_FEWEST_WORDS = 4  # of a text that may have been cut off; ids have one length too
+
+
 def _has_length(length: Callable[[str], int], exactly: int, text: str) -> bool:
     return length(text) == exactly
 
@@ -234,10 +240,12 @@ def fault_slices(texts: Sequence[str]) -> Iterator[Slice]:
     for unit, length in LENGTHS.items():
         lengths = np.array(list(map(length, texts)))
         for pile in find_piles(lengths).tolist():
-            label = f"of exactly {pile:,} {unit}, {_CUT_OFF}"
-            yield Slice("form", np.flatnonzero(lengths == pile), label, partial(_has_length, length, pile))
-    for footer, rows in find_footers(texts).items():
-        yield Slice("form", np.array(rows), FOOTER, partial(_ends_in, footer), footer=footer)
+            rows = np.flatnonzero(lengths == pile)
+            is_prose = np.median([len(texts[row].split()) for row in rows]) >= _FEWEST_WORDS
+            label = f"{_EXACTLY} {pile:,} {unit}" + (", as if cut off" if is_prose else "")
+            yield Slice("form", rows, label, partial(_has_length, length, pile))
+    for footer, ending in find_footers(texts).items():
+        yield Slice("form", np.array(ending), FOOTER, partial(_ends_in, footer), footer=footer)
 
 # %% ../../nbs/explain/slices.ipynb #c5565e0b
 _SMALLEST_SLICE = 4  # fewer rows can hardly be confirmed

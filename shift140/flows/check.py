@@ -268,6 +268,7 @@ def describe_settings(comparison: Comparison, origin: Origin | None) -> Settings
         precision=origin.precision if origin else None,
         device=encoder.hardware.device if encoder else None,
         second_model=comparison.encoders.second_model,
+        concepts=str(options.concepts) if options.concepts else None,
         max_rows=int(options.sampled_rows),
         alpha=float(options.alpha),
         min_effect=float(options.min_effect),

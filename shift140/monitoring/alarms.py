@@ -32,7 +32,7 @@ class ChangeTracker:
     def share(self, rows: StreamRows) -> float:
         """The share of some rows that belong to the change."""
         if self.kind == "form" and rows.forms is not None:
-            return float(rows.forms[:, list(FORMS).index(self.label)].mean())
+            return float(np.mean(rows.forms[:, list(FORMS).index(self.label)] > 0))
         if self.kind == "word" and rows.texts is not None:
             return float(np.mean([self.label in terms_of(text) for text in rows.texts]))
         assert self.direction is not None
@@ -65,7 +65,7 @@ def explain_alarm(point: ChangePoint, reader: Reader | None) -> list[tuple[Chang
     elif rows.forms is not None:
         sample = replace(sample, features=replace(sample.features, oddest=None))  # a passage needs its text
         flags = zip(FORMS, rows.forms.T, strict=True)
-        forms = [Slice("form", np.flatnonzero(has), label) for label, has in flags if 0 < has.sum() < len(has)]
+        forms = [Slice("form", np.flatnonzero(has), label) for label, has in flags if {*has.tolist()} == {0, 1}]
 
     def quote(position: int, passage: str | None) -> Quote:
         assert rows.numbers is not None

@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..detect.copies import cluster_copies, draw_hashes, minhash, near_copies_of_vectors
+from ..detect.faults import without_footers
 from ..detect.features import RowFeatures, TextFeatures, embed_rows, rescale, stack_rows, take_rows
 from ..detect.geometry import at_unit_variance, unit_rows
 from ..detect.intervals import AucEstimate
@@ -39,7 +40,7 @@ class StreamRows:
     signatures: NDArray[np.uint8] | None = None  # the MinHash of a text
     # The test reads none of the rest, which explain an alarm and estimate the accuracy.
     numbers: NDArray[np.int64] | None = None  # of the rows, negative for those of a reference that was given
-    forms: NDArray[np.bool_] | None = None  # as (row, form), since the text may not be kept
+    forms: NDArray[Any] | None = None  # as (row, form), since the text may not be kept; -1 if it was not measured
     texts: NDArray[np.object_] | None = None
     labels: NDArray[np.object_] | None = None
     answers: NDArray[np.float64] | None = None  # the probabilities from the user's model
@@ -67,7 +68,7 @@ def measure_rows(
     # Short rows have an oddest passage too, so that they can be joined with long ones.
     oddest = features.oddest or Oddest(np.zeros(len(texts), np.intp), features.vectors, np.zeros(len(texts)))
     features = replace(features, oddest=oddest, measures=measure_texts(TextFeatures(texts, reader.vocabulary)))
-    ngrams = ngram_presence([mask_links(text) for text in texts], every_column=True)
+    ngrams = ngram_presence(without_footers([mask_links(text) for text in texts]), every_column=True)
     signatures = minhash(ngrams, draw_hashes(np.ones(ngrams.shape[1]), fixed_generator()))
     return StreamRows(keys, contents, features, signatures, forms=apply_rules(FORMS, texts))
 

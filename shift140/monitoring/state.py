@@ -149,7 +149,8 @@ def _build(tag: str, stored: dict[str, Any]) -> Any:
             stored["measures"] = {name: stored[name] for name in ("words", "spelling", "shapes", "surface")}
         return _build("Rows", stored | {"features": _build("Features", stored)})
     if stored.get("forms") is not None:  # forms are only ever added, and at the end
-        stored["forms"] = np.pad(stored["forms"], ((0, 0), (0, len(FORMS) - stored["forms"].shape[1])))
+        n_new = len(FORMS) - stored["forms"].shape[1]
+        stored["forms"] = np.pad(stored["forms"].astype(np.int8), ((0, 0), (0, n_new)), constant_values=-1)
     record, _ = _RECORDS[tag]
     return record(**{name: stored[key] for name, key in _stored_names(tag).items() if key in stored})
 

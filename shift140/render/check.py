@@ -50,8 +50,8 @@ def _changes_section(findings: Findings) -> Section:
     if not findings.changes:
         return Section("changes", "The two sets", [*blocks, *beside] if beside else [], formats=["page"])
     key = SmallPrint(
-        "Each share has its 95% interval. A topic, word or format is listed only if one half of the rows suggested it "
-        "and the other half confirmed it. Changes can overlap, so what they explain need not add up."
+        "Each share has its 95% interval. A change is listed only if it stands out from all the others that were tried "
+        "by more than chance allows. Changes can overlap, so what they explain need not add up."
     )
     return Section("changes", "What changed", [*blocks, Columns([Changes(findings.changes), key], beside)])
 

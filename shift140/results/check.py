@@ -75,6 +75,7 @@ class Settings:
     permutations: int
     version: str
     second_model: str | None = None
+    concepts: str | None = None  # the file of the user's own
     all_rows: bool = False  # whether every row was to be counted, besides the sample of `max_rows`
 
     @property
