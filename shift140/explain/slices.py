@@ -241,7 +241,7 @@ def fault_slices(texts: Sequence[str]) -> Iterator[Slice]:
         lengths = np.array(list(map(length, texts)))
         for pile in find_piles(lengths).tolist():
             rows = np.flatnonzero(lengths == pile)
-            is_prose = np.median([len(texts[row].split()) for row in rows]) >= _FEWEST_WORDS
+            is_prose = np.median([len(texts[row].split()) for row in rows.tolist()]) >= _FEWEST_WORDS
             label = f"{_EXACTLY} {pile:,} {unit}" + (", as if cut off" if is_prose else "")
             yield Slice("form", rows, label, partial(_has_length, length, pile))
     for footer, ending in find_footers(texts).items():
