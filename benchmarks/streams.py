@@ -1,4 +1,4 @@
-"""The monitor's delay and false alarms, beside alibi-detect's online MMD, and its alarms on two real streams."""
+"""The monitor's delay and false alarms, beside alibi-detect's online MMD, and its alarms on a real stream."""
 
 import json
 import subprocess
@@ -115,9 +115,13 @@ def main(
     """Print each result as it comes."""
     cases = {name.partition(",")[0]: case for name, case in load_cases(data).items()}
     tweets = load_corpus(data / "sentiment140").source["text"].sample(11_000, random_state=1).tolist()
+    crises = sample(data, "crisis_domain")
+    boston = crises[(crises["domain"] == "Boston_Bombings") & (crises["time"] < "2013-04-16T06")][["text", "time"]]
     measures = {
-        "real: Reuters by day": partial(timeline, sample(data, "reuters_time")[["text", "time"]], time_column="time"),
-        "real: P by week": partial(timeline, data / "sentiment140/training.sample.csv", time_column="3", every="1w"),
+        **{
+            f"real: Boston by {every}": partial(timeline, boston, time_column="time", every=every)
+            for every in ("1h", "15min")
+        },
         **{
             f"delay: {name}, {share:.0%}": partial(delays, replace(cases[name], share=share), peer_python)
             for name, share in STREAMS.items()

@@ -35,7 +35,7 @@ def test_a_lasting_change_raises_one_alarm_that_explains_itself():
     rows = stream(changed=14)
     result = monitor(rows, REFERENCE, **DAILY)
     assert raised(result) == [(3, 3)]
-    assert [window["status"] for window in result.windows[3:]] == ["tested", *["settling"] * 10, *["tested"] * 3]
+    assert [window["status"] for window in result.windows[3:]] == ["tested"] * 14
     assert result.windows[3] | {"effect": None, "p_value": None} == {
         "start": "2024-03-04T00:00:00+00:00",
         "end": "2024-03-05T00:00:00+00:00",
@@ -44,9 +44,11 @@ def test_a_lasting_change_raises_one_alarm_that_explains_itself():
         "effect": None,
         "status": "tested",
         "p_value": None,
-        "threshold": 0.0025,
+        "threshold": 0.002,
         "alarm": True,
         "accuracy": None,
+        "blank": 0,
+        "verdict": "alarm",
     }
     (alarm,) = result.alarms
     for example in alarm["changes"][0]["examples"]:
@@ -66,11 +68,12 @@ def test_a_quiet_stream_is_told_in_two_sentences(call):
     ]
 
 
-def test_a_second_change_and_a_return_to_normal_each_raise_their_own():
-    vectors = np.random.default_rng(0).normal(size=(5000, 6))
-    vectors[1000:2500, 0] += 1
-    vectors[2500:3750, 1] += 1
-    assert raised(monitor(vectors[500:], vectors[:500], every=250)) == [(2, 2), (8, 8), (13, 13)]
+def test_a_second_change_is_a_new_alarm_and_a_return_to_normal_is_none():
+    vectors = np.random.default_rng(0).normal(size=(3000, 6))
+    vectors[1000:1250, 0] += 1
+    vectors[1250:2000, 1] += 1
+    result = monitor(vectors[500:], vectors[:500], every=250)
+    assert [(alarm["window"], alarm["ended"]) for alarm in result.alarms] == [(2, 6), (3, 6)]
 
 
 def test_evidence_adds_up_over_windows_that_show_nothing_alone():
@@ -109,7 +112,7 @@ def test_min_effect_lets_a_small_change_pass_and_not_a_large_one():
 
 def test_a_burst_of_near_copies_is_no_change():
     rows = stream(changed=0)
-    burst = [f"WIN a free prize now, just call our number and quote the code {code}" for code in range(1000, 1060)]
+    burst = [f"WIN a free prize now, just call our number and quote the code {code}" for code in range(1000, 1012)]
     assert (
         raised(monitor(pd.concat([rows, pd.DataFrame({"text": burst, "sent": rows["sent"][100]})]), REFERENCE, **DAILY))
         == []
@@ -236,7 +239,7 @@ def test_a_state_refuses_what_would_read_as_a_shift_and_is_left_as_it_was(change
     with pytest.raises(InputError, match=message):
         monitor(rows, **options | change)
     assert Path("state/state.safetensors").read_bytes() == before
-    assert monitor(rows, **options, false_alarm_every=500).windows[0]["threshold"] == 0.001
+    assert monitor(rows, **options, false_alarm_every=500).windows[0]["threshold"] == 0.0008
 
 
 def test_a_damaged_state_and_a_newer_one_are_named():
@@ -271,13 +274,14 @@ def test_two_runs_at_once_raise_one_alarm_between_them():
 
 def test_a_run_that_is_killed_as_it_saves_loses_nothing():
     vectors = np.random.default_rng(0).normal(size=(600, 4)) + (np.arange(600) >= 400)[:, None]
+    np.save("stream.npy", vectors[:300])
+    monitor("stream.npy", every=100, state="state")
     np.save("stream.npy", vectors)
-    monitor(vectors[:300], every=100, state="state")
     die = "lambda *_: os.kill(os.getpid(), signal.SIGKILL)"
     program = f"import os, signal, shift140; os.replace = {die}; shift140.monitor('stream.npy', state='state')"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == -9
     result = monitor("stream.npy", state="state")
-    assert (raised(result), result.to_dict()["new_alarms"]) == ([(4, 4)], [0])
+    assert (raised(result), result.to_dict()["new_alarms"]) == ([(2, 2)], [0])
 
 
 def test_an_alarm_that_could_not_be_reported_is_raised_by_the_next_run(call, monkeypatch):

@@ -148,15 +148,13 @@ def test_texts_that_were_read_in_part_are_not_green():
     assert (result._assessment().colour, "could not read all" in result.to_dict()["summary"][0]) == ("yellow", True)
 
 
-def test_a_monitor_passes_no_blank_rows_and_owns_up_to_untested_windows(call):
+def test_a_monitor_passes_no_blank_rows(call):
     pd.DataFrame({"text": sentences(100, 1)}).to_csv("normal.csv")
     options = ["--reference", "normal.csv", "--every", "20", "--fail-on", "alarm", "--state", "state"]
     for name, texts in {"some.csv": sentences(60, 2) + [""] * 40, "all.csv": [""] * 40}.items():
         pd.DataFrame({"text": texts}).to_csv(name)
         status, _, errors = call("monitor", name, *options)
         assert (status, "Failed on blank" in errors) == (1, True)
-    result = monitor(sentences(40, 2) + sentences(80, 3, UNUSUAL), sentences(100, 1), every=20)
-    assert (result.outcome, "not been tested: 3 of the latest 6" in result.not_examined["alarm"]) == ("problem", True)
 
 
 def test_a_monitor_that_left_out_its_rows_gives_no_pass():

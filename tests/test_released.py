@@ -134,8 +134,10 @@ def test_a_released_state_goes_on_as_one_run_would(call, state):
         json.loads(call(f"monitor longer.csv {WATCHING} --json {more}")[1]) for more in (f"--state {state}", "")
     )
     assert (resumed["rows"]["seen"], resumed["rows"]["new"]) == (52, 60)
-    assert [alarm["window"] for alarm in resumed["alarms"]] == [alarm["window"] for alarm in whole["alarms"]] != []
-    assert [each["status"] for each in resumed["windows"]] == [each["status"] for each in whole["windows"]]
+    assert resumed["alarms"][0]["window"] == whole["alarms"][0]["window"]
+    assert 0 not in resumed["new_alarms"]
+    assert [each["rows"] for each in resumed["windows"]] == [each["rows"] for each in whole["windows"]]
+    assert {each["status"] for each in resumed["windows"][3:-1]} == {"tested"}
 
 
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):

@@ -248,7 +248,9 @@ class MonitorOptions(Options):
     every: Annotated[
         int | str | timedelta | None,
         Help(
-            "A window: rows (500) or a time (15min, 6h, 1d, 1w, 1mo). Default: 1d, or 100 with no times.", str, "LENGTH"
+            "A window: rows (500) or a time (15min, 6h, 1d, 1w, 1mo). Default: to suit the rate, or 100 rows.",
+            str,
+            "LENGTH",
         ),
     ] = None
     timezone: Annotated[str, Help("The zone in which days begin, and of times that name none.", str, "ZONE")] = "UTC"

@@ -151,6 +151,9 @@ def _csv_rows(reader: Any, source: str, hints: ReadContext) -> Iterator[list[str
             yield hints.with_place(row, range(start - 1, reader.line_num))
             start = reader.line_num + 1
     except csv.Error as error:
+        if hints.is_growing and "end of data" in str(error) and reader.line_num - start < 3:
+            hints.notes.append(Note("unfinished", source=source, line=start))
+            return
         reason = str(error).replace(f"'{_NO_SEPARATOR}'", "a line break")
         fix = 'close its quotation marks, and write one inside a text as ""'
         cause = _TOO_LONG if "limit" in reason else f"{reason}; {fix}"

@@ -211,6 +211,9 @@ def _rows_of_lines(stream: IO[str], source: str, hints: ReadContext) -> Iterator
         try:
             document = json.loads(line)
         except json.JSONDecodeError as error:
+            if hints.is_growing and not line.endswith("\n"):
+                hints.notes.append(Note("unfinished", source=source, line=number + 1))
+                return
             raise InputError(f"{source}, line {number + 1:,}: {error.msg}; mend the JSON.") from error
         if not count:
             path = _path_to_rows(document, hints)

@@ -65,10 +65,12 @@ class ReadOptions:
     keeps_all: bool = False  # of the fields, as they were written
     is_audited: bool = False  # so the other columns are compared, and a column of splits is sought
     no_text: bool = False  # so an error may not quote a row that was taken for a header
+    is_growing: bool = False  # so its last row may be unfinished, and will be read again
 
     def hints(self) -> ReadContext:
         """What the parsers should know: the names to expect in a header, and the encoding."""
-        return ReadContext([*self.text, *self.remembered, *self.required, *filter(None, [self.label])], self.encoding)
+        names = [*self.text, *self.remembered, *self.required, *filter(None, [self.label])]
+        return ReadContext(names, self.encoding, is_growing=self.is_growing)
 
 # %% ../../nbs/inputs/reading.ipynb #99a14514
 def _choose_columns(

@@ -38,6 +38,7 @@ class ReadContext:
     notes: list[Note] = field(default_factory=list)  # what was guessed or skipped
     classes: dict[str, list[str]] = field(default_factory=dict)  # the names that a column's numbers stand for
     guesses: bool = True  # whether a header or a title may be guessed; a list of labels has none
+    is_growing: bool = False  # so its last row may be unfinished
     is_lines: bool = False  # so its one column is called "text" by us, and not by its author
     is_header_guessed: bool = False  # so the columns' names may be a row's texts
     skipped_labels: str | None = None  # a file of labels that lay beside the texts

@@ -147,9 +147,18 @@ def _normalise(cell: Any) -> str:
     return "" if is_missing(cell) else " ".join(str(cell).upper().split())[:80]
 
 
+def _own_abbreviations(zone: ZoneInfo) -> re.Pattern[str]:
+    """What matches a zone's own names where the table would misread them. Without its name, a time is in the zone."""
+    seasons = [datetime(2024, month, 1, tzinfo=zone) for month in (1, 7)]
+    offsets = {each.tzname() or "": (each.utcoffset() or timedelta()) / timedelta(hours=1) for each in seasons}
+    names = [name for name, hours in offsets.items() if name.isalpha() and _ZONES.get(name) != hours]
+    return re.compile(rf" ?(?<![A-Z])(?:{'|'.join(names)})\b(?! ?[+-]\d)" if names else "(?!)")
+
+
 def read_times(cells: Cells, name: str, zone: ZoneInfo, order: str | None = None, *, is_known: bool = False) -> Times:
     """Parse the column called `name`. One that `is_known` to hold times may be empty, or have ten unreadable rows."""
-    codes, distinct = pd.factorize(np.array([_normalise(cell) for cell in cells], object))
+    own = _own_abbreviations(zone)
+    codes, distinct = pd.factorize(np.array([own.sub("", _normalise(cell)) for cell in cells], object))
     order = order or _infer_date_order(distinct.tolist(), name)
     moments = np.array([microseconds(_parse_time(text, order), zone) for text in distinct], np.int64)[codes]
     is_given = np.array([text not in _MISSING for text in distinct])[codes]

@@ -15,7 +15,6 @@ from ..detect.geometry import Vectors
 from ..encode.reader import Reader
 from ..explain.changes import Change, find_changes
 from ..explain.slices import FORMS, PASSAGE, Slice, terms_of
-from ..inputs.pool import Quote, excerpt_of
 from .batches import StreamRows
 from .detector import ChangePoint
 
@@ -67,10 +66,5 @@ def explain_alarm(point: ChangePoint, reader: Reader | None) -> list[tuple[Chang
         flags = zip(FORMS, rows.forms.T, strict=True)
         forms = [Slice("form", np.flatnonzero(has), label) for label, has in flags if {*has.tolist()} == {0, 1}]
 
-    def quote(position: int, passage: str | None) -> Quote:
-        assert rows.numbers is not None
-        number = int(rows.numbers[position])
-        excerpt = excerpt_of(sample.texts[position], passage) if sample.texts else None
-        return Quote("reference" if number < 0 else "current", abs(number), excerpt)
-
-    return [(change, _tracker(each, rows)) for change, each in find_changes(sample, quote, point.effect, _ALPHA, forms)]
+    found = find_changes(sample, rows.quote, point.effect, _ALPHA, forms)
+    return [(change, _tracker(each, rows)) for change, each in found]

@@ -28,10 +28,11 @@ from ..inputs.dataset import Dataset
 from ..inputs.pool import Pool, digest_table
 from .accuracy import Estimator
 from .batches import Batch, StreamRows, bottom_k, measure_rows
-from .history import OWN_REFERENCE_ROWS, History, OpenWindow, WindowCloser, announce
-from .intake import Inputs, NewRows, now, read_inputs, receive_rows, require_same
+from .closing import OWN_REFERENCE_ROWS, WindowCloser
+from .history import History, OpenWindow, announce
+from .intake import Inputs, NewRows, choose_windows, now, read_inputs, receive_rows, require_same
 from .state import MonitorState, Setup, open_state
-from .windows import WindowLength, parse_window_length
+from .windows import WindowLength
 from ..render.results import MonitorResult
 from ..results.monitor import Intake, MonitorSettings, Reference, Timeline
 from ..support.errors import InputError, Note
@@ -41,53 +42,60 @@ from ..support.progress import progress_bar
 @contextmanager
 def run_monitor(data: Any, reference: Any, folder: Path | None, options: MonitorOptions) -> Iterator[MonitorResult]:
     """Take in a stream's new rows, with the state in `folder` if there is one."""
-    every = _window_length(options)
     has_state = folder is not None
     with open_state(folder) as state:
         if options.no_text:
             state.forget_texts()
         inputs = read_inputs(data, reference, options, state, has_state=has_state)
+        every = choose_windows(options, state, inputs.stream)
         require_same(state.setup, options, every, inputs)
         new = receive_rows(state, inputs.stream, options, every, has_state=has_state) if inputs.stream else None
         encoders = _open_encoders(state, inputs, new, options)
         if options.concepts and new and not encoders:
             raise InputError(CONCEPTS_NEED_TEXTS)
-        closer = WindowCloser(options, encoders.reader if encoders else None, state.setup.outputs)
+        closer = WindowCloser(options, every, encoders.reader if encoders else None, state.setup.outputs)
 
         history = state.history
         if inputs.reference and not history.reference_batch:
             history = _with_reference(history, inputs.reference, encoders, options)
         if new:
             history = _add_rows(history, new, every, encoders, closer)
-        # The open window is closed only for this report, since more of its rows may come.
-        shown = history
-        if history.open:
-            shown = closer.close(history, is_over=every.unit != "rows" and every.start(history.open.key + 1) <= now())
-        new_alarms, history = announce(history, shown)
+        first_new = len(state.history.windows)
+        shown = _as_of_now(history, closer, has_state)
+        news, history = announce(history, shown, first_new)
 
         estimator = closer.estimator(shown) if shown.windows else None
         timeline = Timeline(
             windows=shown.windows,
             alarms=shown.alarms,
-            new_alarms=new_alarms,
+            new_alarms=news.alarms,
+            new_recoveries=news.recoveries,
             reference=replace(shown.reference, accuracy=estimator.reference if estimator else None),
             rows=new.intake if new else Intake(blank=inputs.n_blank),
             notes=_notes(inputs, new, encoders, estimator),
-            settings=_settings(options, state.setup),
-            is_pending=any(alarm.window > history.announced for alarm in shown.alarms),
-            first_new=len(state.history.windows),
+            settings=_settings(options, state.setup, every),
+            is_pending=any(alarm.kind == "shift" and alarm.window > history.announced for alarm in shown.alarms),
+            first_new=first_new,
             has_state=has_state,
         )
         state.history = history
         yield MonitorResult(timeline, tuple(file for side in inputs.sides for file in side.source.files))
 
 
-def _window_length(options: MonitorOptions) -> WindowLength:
-    usual = 100 if options.time_column is None else "1d"
-    every = parse_window_length(usual if options.every is None else options.every, str(options.timezone))
-    if every.unit != "rows" and options.time_column is None:
-        raise InputError("Windows of time need each row's time; give time_column, or give every a number of rows.")
-    return every
+_LIVE = 7 * 86_400 * 10**6  # microseconds
+
+
+def _as_of_now(history: History, closer: WindowCloser, has_state: bool) -> History:
+    """The history for this report alone, with the open window closed, since more of its rows may come."""
+    window, every = history.open, closer.every
+    if not window:
+        return history
+    if every.unit == "rows":
+        return closer.close(history, is_over=False)
+    end = every.start(window.key + 1)
+    is_live = has_state and now() < max(end + _LIVE, every.start(window.key + 4))
+    shown = closer.close(history, is_over=end <= now(), is_whole=is_live)
+    return closer.pass_silence(shown, int(every.keys(np.array([now()]))[0])) if is_live else shown
 
 # %% ../../nbs/monitoring/flow.ipynb #b14281a0
 _AS_FOR_ROWS = 1000  # about what one test pools
@@ -96,8 +104,9 @@ _AS_FOR_ROWS = 1000  # about what one test pools
 def _open_encoders(
     state: MonitorState, inputs: Inputs, new: NewRows | None, options: MonitorOptions
 ) -> Encoders | None:
-    rows = inputs.reference or (new.rows.take(slice(OWN_REFERENCE_ROWS)) if new else None)
-    if state.history.reference_batch or state.history.open or not rows:
+    rows = inputs.reference or (new.rows.take(np.flatnonzero(new.rows.is_filled)[:OWN_REFERENCE_ROWS]) if new else None)
+    history = state.history
+    if history.reference_batch or (history.open and history.open.batch) or not rows:
         return _reopen_encoders(state.setup, options)
     state.setup.outputs = list(rows.probabilities)
     if rows.stored_vectors:
@@ -178,8 +187,7 @@ def _bounds(new: NewRows, places: NDArray[np.intp], every: WindowLength) -> tupl
         return int(new.numbers[first]) - 1, int(new.numbers[last])
     if every.unit == "rows":
         return every.format(int(new.moments[first])), every.format(int(new.moments[last]))
-    key = int(new.keys[first])
-    return every.format(every.start(key)), every.format(every.start(key + 1))
+    return every.bounds(int(new.keys[first]))
 
 
 def _add_rows(
@@ -188,12 +196,18 @@ def _add_rows(
     options = closer.options
     keys, firsts = np.unique(new.keys, return_index=True)
     windows = np.split(np.arange(len(new.keys)), firsts[1:]) if len(keys) else []
-    batches = _Sampler(new.rows, new.numbers, encoders, options.no_text).batches(windows, options.max_rows)
+    is_filled = new.rows.is_filled
+    among_filled = is_filled.cumsum() - 1
+    filled = [among_filled[places[is_filled[places]]] for places in windows]
+    sampler = _Sampler(new.rows.take(is_filled), new.numbers[is_filled], encoders, options.no_text)
+    batches = sampler.batches([places for places in filled if len(places)], options.max_rows)
     with progress_bar("Watching", len(windows), "window") as bar:
-        for key, places, batch in zip(keys.tolist(), windows, batches, strict=True):
+        for key, places, with_text in zip(keys.tolist(), windows, filled, strict=True):
             if history.open and history.open.key != key:
                 history = closer.close(history)
-            history = history.with_rows(OpenWindow(key, *_bounds(new, places, every), batch), options.max_rows)
+            batch = next(batches) if len(with_text) else None
+            more = OpenWindow(key, *_bounds(new, places, every), batch, len(places) - len(with_text))
+            history = history.with_rows(more, options.max_rows)
             if every.unit == "rows" and history.open and history.open.n_rows == every.count:
                 history = closer.close(history)
             bar.update()
@@ -211,12 +225,12 @@ def _notes(inputs: Inputs, new: NewRows | None, encoders: Encoders | None, estim
     return notes
 
 
-def _settings(options: MonitorOptions, setup: Setup) -> MonitorSettings:
+def _settings(options: MonitorOptions, setup: Setup, every: WindowLength) -> MonitorSettings:
     models = [origin.model for origin in setup.origins]
     return MonitorSettings(
         **options.plain("time_column", "timezone", "false_alarm_every", "min_effect", "max_rows", "seed", "no_text"),
         model=models[0] if models else None,
         second_model=models[1] if len(models) > 1 else None,
-        every=setup.fixed["--every"],
+        every=str(every),
         version=version("shift140"),
     )

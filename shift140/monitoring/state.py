@@ -28,6 +28,8 @@ from .alarms import ChangeTracker
 from .batches import Batch, StreamRows
 from .detector import Detector
 from .history import History, OpenWindow
+from .incidents import Incident
+from .variation import Centroid, Tally
 from .windows import SeenByOrder, SeenByTime
 from ..results.monitor import Accuracy, Alarm, Reference, Trend, Window
 from ..support.errors import InputError, UserText, first_line
@@ -85,19 +87,26 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "Received": (Received, "timed ordered received taken floor"),
     "TimedLedger": (SeenByTime, "ids moments forgotten"),
     "OrderedLedger": (SeenByOrder, "whole inputs"),
-    "History": (History, "reference normal watch open followers windows alarms looked_at announced"),
-    "Watch": (Detector, "baseline recent untested"),
-    "Span": (OpenWindow, "key start end batch"),
+    "History": (
+        History,
+        "reference normal watch open followers windows alarms looked_at announced "
+        "before_incidents incidents signalled tallies reported",
+    ),
+    "Incident": (Incident, "alarm centroid"),
+    "Tally": (Tally, "key rows blank windows top_share centroid deviation is_odd"),
+    "Centroid": (Centroid, "rows means noise"),
+    "Watch": (Detector, "baseline recent"),
+    "Span": (OpenWindow, "key start end batch blank"),
     "Batch": (Batch, "keys counts traces"),
     "Rows": (StreamRows, "keys contents features signatures numbers forms texts labels answers"),
     "Features": (RowFeatures, "vectors second oddest measures"),
     "Passages": (Oddest, "odd_places odd_vectors oddness"),
     "Follower": (ChangeTracker, "kind label direction reach"),
     "Reference": (Reference, "source rows end is_whole accuracy"),
-    "Window": (Window, "start end rows distinct effect status p_value threshold alarm accuracy"),
+    "Window": (Window, "start end rows distinct effect status p_value threshold alarm accuracy blank verdict"),
     "Accuracy": (Accuracy, "estimate low high method"),
     "Separation": (AucEstimate, "auc low high"),
-    "Alarm": (Alarm, "window since p_value effect changes trends"),
+    "Alarm": (Alarm, "window since p_value effect changes trends kind ended before now name"),
     "Trend": (Trend, "change first shares"),
     "Change": (
         Change,
@@ -148,6 +157,8 @@ def _build(tag: str, stored: dict[str, Any]) -> Any:
             stored["spelling"] = stored["faults"]
             stored["measures"] = {name: stored[name] for name in ("words", "spelling", "shapes", "surface")}
         return _build("Rows", stored | {"features": _build("Features", stored)})
+    if tag == "Alarm" and "ended" not in stored:  # in earlier versions, a change became normal at once
+        stored["ended"] = stored["window"]
     if stored.get("forms") is not None:  # forms are only ever added, and at the end
         n_new = len(FORMS) - stored["forms"].shape[1]
         stored["forms"] = np.pad(stored["forms"].astype(np.int8), ((0, 0), (0, n_new)), constant_values=-1)

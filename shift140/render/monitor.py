@@ -6,12 +6,10 @@
 __all__ = ['monitor_problems', 'monitor_document']
 
 # %% ../../nbs/render/monitor.ipynb #38d576ee
-from statistics import median_high
-
 from .changes import change_name, excerpt, row_name, share_texts
 from .check import auc_text
 from .document import Block, Cell, Document, Picture, Section, Table
-from .wording import note_text, percent, pluralise, time_text
+from .wording import note_text, percent, pluralise, quoted_name, time_text
 from ..results.monitor import Accuracy, Alarm, Timeline, Window
 from ..results.outcomes import Assessment, Kind
 
@@ -23,18 +21,36 @@ def _accuracy_text(accuracy: Accuracy) -> str:
     return f"about {accuracy.estimate:.0%}"
 
 
+def _what_happened(alarm: Alarm) -> str:
+    if alarm.changes and alarm.changes[0].kind == "unexplained":
+        return f"no one kind of text accounts for it, so the report shows the {change_name(alarm.changes[0])}"
+    if alarm.changes:
+        first = alarm.changes[0]
+        return f"{change_name(first)} went from {percent(first.reference)} to {percent(first.current)} of the rows"
+    before, now = alarm.before or 0, alarm.now or 0
+    if alarm.kind == "volume":
+        return f"{pluralise(round(now), 'row') if now else 'no rows'} came, where about {before:,.0f} are usual"
+    move = f"went from {percent(before)} to {percent(now)}"
+    if alarm.kind == "harm":
+        return f"the model's accuracy {move}"
+    if alarm.kind == "new-class":
+        return f"{percent(now)} of the labels are {quoted_name(alarm.name or '')}, a class that the reference lacks"
+    return f"{'blank rows' if alarm.kind == 'blank' else 'copies of one text'} {move} of the rows"
+
+
 def _alarm_sentence(alarm: Alarm, windows: list[Window]) -> str:
     window = windows[alarm.window]
     when = f"Alarm in the window from {time_text(window.start)}"
     if alarm.since != alarm.window:
         when += f", for a change that probably began at {time_text(windows[alarm.since].start)}"
-    first = alarm.changes[0]
-    if first.kind == "unexplained":
-        what = f"no one kind of text accounts for it, so the report shows the {change_name(first)}"
-    else:
-        what = f"{change_name(first)} went from {percent(first.reference)} to {percent(first.current)} of the rows"
-    accuracy = f" The model gets {_accuracy_text(window.accuracy)} of that window right." if window.accuracy else ""
-    return f"{when}: {what}.{accuracy}"
+    sentences = [f"{when}: {_what_happened(alarm)}."]
+    if window.accuracy and alarm.kind == "shift":
+        sentences.append(f"The model gets {_accuracy_text(window.accuracy)} of that window right.")
+    if alarm.ended is None:
+        sentences.append("It is still open.")
+    elif alarm.ended != alarm.window:
+        sentences.append(f"Recovered in the window from {time_text(windows[alarm.ended].start)}.")
+    return " ".join(sentences)
 
 
 def _headline(timeline: Timeline, assessment: Assessment) -> str:
@@ -42,7 +58,8 @@ def _headline(timeline: Timeline, assessment: Assessment) -> str:
     windows = pluralise(len(timeline.windows), "window")
     if timeline.new_alarms:
         new = "" if len(timeline.new_alarms) == len(timeline.alarms) else f", {len(timeline.new_alarms)} of them new"
-        return f"The texts changed: {alarms} in {windows}{new}."
+        is_shift = all(timeline.alarms[at].kind == "shift" for at in timeline.new_alarms)
+        return f"The {'texts' if is_shift else 'stream'} changed: {alarms} in {windows}{new}."
     if assessment.problems:
         return "Many rows are blank."
     if timeline.is_pending:
@@ -51,7 +68,10 @@ def _headline(timeline: Timeline, assessment: Assessment) -> str:
         return "No window could be tested yet."
     gaps = ", but not all of the rows were examined" if assessment.not_examined else ""
     if timeline.alarms:
-        return f"No new alarm{gaps}. Earlier runs raised {alarms} in {windows}."
+        n_open = sum(alarm.ended is None for alarm in timeline.alarms)
+        start = "Recovered, with no new alarm" if timeline.new_recoveries else "No new alarm"
+        still = f"{n_open or 'none'} {'are' if n_open > 1 else 'is'} still open"
+        return f"{start}{gaps}. Earlier runs raised {alarms} in {windows}, and {still}."
     return f"No alarm in {windows}{gaps}."
 
 
@@ -59,28 +79,35 @@ def monitor_problems(timeline: Timeline, assessment: Assessment) -> dict[str, st
     """A sentence for each kind of problem that this run found, the gravest first."""
     problems = {}
     if Kind.ALARM in assessment.kinds:
-        problems[Kind.ALARM.value] = _alarm_sentence(timeline.alarms[timeline.new_alarms[-1]], timeline.windows)
+        problems[Kind.ALARM.value] = _alarm_sentence(timeline.alarms[timeline.gravest_new[0]], timeline.windows)
     if Kind.BLANK in assessment.kinds:
         share = percent(timeline.rows.blank / timeline.rows.total)
         problems[Kind.BLANK.value] = f"There is no text in {share} of the rows."
     return problems
 
 
+def _may_have_begun_badly(timeline: Timeline) -> bool:
+    """Whether the first alarm is new, and is for the loss of something that was common in the stream's own start."""
+    if timeline.reference.end is None or 0 not in timeline.new_alarms or timeline.alarms[0].kind != "shift":
+        return False
+    return any(each.reference >= max(0.2, 4 * each.current) for each in timeline.alarms[0].changes[:1])
+
+
 def _next_step(timeline: Timeline) -> str:
     if not timeline.reference.is_whole:
         return "The stream's first 200 distinct rows are its reference. Give more rows, or give --reference."
-    if len(timeline.alarms) >= max(3, len(timeline.windows) / 20):
-        median_auc = median_high(alarm.effect.auc for alarm in timeline.alarms)
-        return (
-            "This stream keeps changing. To hear only of changes larger than its usual one, "
-            f"give --min-effect {min(median_auc, 0.95):.2f}. "
-            "If it has a daily or weekly rhythm, make each window a whole cycle with --every."
-        )
+    if _may_have_begun_badly(timeline):
+        return "What has gone filled much of the stream's own start. If that was the incident, give --reference."
+    if any(timeline.alarms[at].kind in ("blank", "repeat", "volume") for at in timeline.new_alarms):
+        return "Look at what feeds the stream, since rows seem to be lost or repeated on the way."
     if timeline.new_alarms:
         return "Read the examples, and if the change matters, run shift140 advise on the rows since it began."
     if not any(window.status == "tested" for window in timeline.windows):
         return "A window is tested once it is over. Give more rows, or make the windows shorter with --every."
     every = pluralise(timeline.settings.false_alarm_every, "window")
+    n_excused = sum(window.verdict in ("ordinary", "cycle") for window in timeline.windows[timeline.first_new :])
+    if n_excused:
+        return f"The texts differed in {pluralise(n_excused, 'window')}, but only as this stream's often do."
     return f"With no change, at least {every} pass on average before an alarm."
 
 # %% ../../nbs/render/monitor.ipynb #74fe76f7
@@ -121,19 +148,21 @@ def _alarm_section(key: str, alarm: Alarm, windows: list[Window]) -> Section:
 
         return plot_trends(alarm, windows)
 
-    blocks: list[Block] = [
-        f"The rows from {time_text(windows[alarm.since].start)} to this window differ from those before them: "
-        f"p = {alarm.p_value:.2g}, {auc_text(alarm.effect)}. Shares have their 95% intervals.",
-        _changes_table(alarm),
-        _examples_table(alarm),
-    ]
+    blocks: list[Block] = [_alarm_sentence(alarm, windows)]
+    if alarm.kind == "shift":
+        blocks = [
+            f"The rows from {time_text(windows[alarm.since].start)} to this window differ from those before them: "
+            f"p = {alarm.p_value:.2g}, {auc_text(alarm.effect)}. Shares have their 95% intervals."
+        ]
+    if alarm.changes:
+        blocks += [_changes_table(alarm), _examples_table(alarm)]
     if alarm.trends:
         blocks.append(Picture("The share of each change in each window", draw))
     return Section(key, f"The alarm at {time_text(windows[alarm.window].start)}", blocks)
 
 
 def _window_row(window: Window) -> list[str | Cell]:
-    outcome = Cell("alarm", "red") if window.alarm else Cell(window.status)
+    outcome = Cell("alarm", "red") if window.alarm else Cell(window.verdict or window.status)
     p_value = "" if window.p_value is None else f"{window.p_value:.2g}"
     accuracy = f"{_accuracy_text(window.accuracy)} ({window.accuracy.method})" if window.accuracy else ""
     return [time_text(window.start), f"{window.rows:,}", auc_text(window.effect), p_value, outcome, accuracy]
@@ -147,8 +176,8 @@ def _windows_section(timeline: Timeline) -> Section:
     rows = [_window_row(window)[: len(header)] for window in latest]
     key = (
         "The AUC is how well a window's rows can be told from the reference's, from 0.5 (not at all) to 1. Its p-value "
-        "weighs it together with the windows before it. A window is not tested while it is still open, while the "
-        "baseline is settling after an alarm, or if it was so quiet that it waited for the next."
+        "weighs it together with the windows before it. A change raises no alarm if it is ordinary for this stream, is "
+        "part of its daily or weekly cycle, or belongs to an incident that has one."
     )
     return Section("windows", "The latest windows", [Table(header, rows), key])
 
@@ -172,15 +201,23 @@ def _input_sentences(timeline: Timeline) -> list[str]:
     ]
 
 # %% ../../nbs/render/monitor.ipynb #bf228d6f
-_NAMED_ALARMS = 5  # in the summary
+_NAMED_ALARMS = 5  # in the summary, unless more are news
 _DETAILED_ALARMS = 10  # with a section each; the JSON has them all
 
 
 def monitor_document(timeline: Timeline, assessment: Assessment, warnings: list[str]) -> Document:
     """The report of one run of a monitor."""
     windows = timeline.windows
-    alarms = [(f"alarm-{index}", alarm) for index, alarm in enumerate(timeline.alarms)][::-1]
-    findings = [(key, _alarm_sentence(alarm, windows)) for key, alarm in alarms[:_NAMED_ALARMS]]
+    news = list(dict.fromkeys(timeline.gravest_new + timeline.new_recoveries))
+    others = sorted(
+        set(range(len(timeline.alarms))) - {*news}, key=lambda at: (timeline.alarms[at].ended is not None, -at)
+    )
+    alarms = [(f"alarm-{at}", timeline.alarms[at]) for at in news + others]
+    findings = [
+        (key if place < _DETAILED_ALARMS else "timeline", _alarm_sentence(alarm, windows))
+        for place, (key, alarm) in enumerate(alarms[: max(_NAMED_ALARMS, len(news))])
+    ]
+    shifts = [timeline.alarms[at] for at in timeline.gravest_new if timeline.alarms[at].kind == "shift"]
     if Kind.BLANK in assessment.kinds:
         findings.append(("read", monitor_problems(timeline, assessment)[Kind.BLANK]))
     findings += [("read", note_text(each.reason)) for each in assessment.not_examined]
@@ -193,6 +230,6 @@ def monitor_document(timeline: Timeline, assessment: Assessment, warnings: list[
         tone=assessment.colour,
         findings=findings,
         next_step=_next_step(timeline),
-        brief=[_changes_table(timeline.alarms[timeline.new_alarms[-1]])] if timeline.new_alarms else [],
+        brief=[_changes_table(alarm) for alarm in shifts[:1]],
         sections=[*sections, Section("read", "What was read", _input_sentences(timeline) + warnings)],
     )

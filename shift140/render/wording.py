@@ -233,6 +233,7 @@ _NOT_EXAMINED = {
     "parts too small": "Too small to judge, with so few distinct texts or groups: {names:names}.",
     "no window": "No window could be tested; give more rows, or shorter windows.",
     "windows untested": "Windows that have not been tested: {count:,} of the latest {windows:,}.",
+    "unfinished": "{source}, line {line:,}, is unfinished, and waits for the next run.",
     "rows left out": "Rows that came late, or have no time, were left out: {rows:,}.",
 }
 SENTENCES = _INPUTS | _STREAMS | _TEST | _LABELS | _NOT_EXAMINED

@@ -1,0 +1,146 @@
+"""Whatever would stop a check raises one alarm that ends in a recovery, the usual raises none, and no row is lost."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from made_up import UNUSUAL, reviews, sentences
+
+from shift140 import monitor
+
+pytestmark = pytest.mark.usefixtures("here", "hashed")
+REFERENCE = sentences(200, 0)
+
+
+def by_day(days, column="text"):
+    sent = np.repeat(pd.date_range("2024-03-04", periods=len(days)), [len(day) for day in days])
+    return pd.DataFrame({column: [row for day in days for row in day], "sent": sent})
+
+
+def spans(result):
+    return [(alarm["kind"], alarm["window"], alarm["ended"]) for alarm in result.alarms]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def set_to(time):
+        for module in ("flow", "intake"):
+            monkeypatch.setattr(f"shift140.monitoring.{module}.now", lambda: pd.Timestamp(time).value // 1000)
+
+    return set_to
+
+
+@pytest.mark.parametrize(
+    ("kind", "day", "sentence"),
+    [
+        ("repeat", lambda _: ["Error: upstream timeout"] * 40, 'copies of "Error: upstream timeout" went from'),
+        ("repeat", lambda _: [f"Error: the upstream request timed out at step {n}" for n in range(40)], "copies of"),
+        ("blank", lambda _: [" "] * 40, "blank rows went from 0% to 100%"),
+        ("volume", lambda seed: sentences(400, seed), "400 rows came, where about 40 are usual"),
+    ],
+)
+def test_an_incident_is_one_alarm_and_then_a_recovery(kind, day, sentence):
+    rows = by_day([day(seed) if seed in (7, 8) else sentences(40, seed) for seed in range(1, 10)])
+    options = {"time_column": "sent", "state": "state", "max_rows": 60}
+    runs = [monitor(rows[rows["sent"] <= f"2024-03-{last}"], REFERENCE, **options) for last in (10, 11, 12, 12)]
+    assert spans(runs[-1]) == [(kind, 6, 8)]
+    assert [run.alarmed for run in runs] == [True, False, False, False]
+    assert [run.to_dict()["new_recoveries"] for run in runs] == [[], [], [0], []]
+    assert sentence in runs[0].problems["alarm"]
+    assert {window["status"] for window in runs[-1].windows} == {"tested"}
+
+
+def test_a_log_that_stops_alarms_by_the_clock_and_once(clock):
+    rows = by_day([sentences(40, seed) * (seed not in (7, 8)) for seed in range(1, 10)])
+    options = {"reference": REFERENCE, "time_column": "sent", "state": "state"}
+    alarmed = []
+    for day in ("10", "11", "12"):
+        clock(f"2024-03-{day} 00:10")
+        alarmed.append(monitor(rows[:240], **options).alarmed)
+    clock("2024-03-13 00:10")
+    last = monitor(rows, **options)
+    assert ([*alarmed, last.alarmed], spans(last)) == ([False, True, False, False], [("volume", 6, 7)])
+    assert spans(monitor(rows, REFERENCE, "sent")) == spans(last)
+
+
+def test_a_file_of_the_past_may_end_in_the_middle_of_a_window():
+    assert spans(monitor(by_day([sentences(2 if n == 7 else 60, n) for n in range(1, 8)]), REFERENCE, "sent")) == []
+
+
+def test_a_fall_in_accuracy_and_a_new_class_raise_alarms_with_the_gravest_first():
+    rows = reviews(200, 2)
+    rows.loc[100:149, "label"] = rows["label"][100:150].map({"good": "bad", "bad": "good"})
+    rows.loc[150:160, "label"] = "spam"
+    result = monitor(rows, reviews(300, 1), every=50, label_column="label")
+    assert spans(result) == [("harm", 2, None), ("new-class", 3, None)]
+    assert ["accuracy went from" in result.to_dict()["summary"][1], '"spam"' in result.to_dict()["summary"][2]] == [
+        True
+    ] * 2
+
+
+def test_a_weekend_is_news_once_and_an_incident_on_one_is_news_again():
+    rng = np.random.default_rng(0)
+    days = [rng.normal(size=(60, 6)) + np.eye(6)[0] * 2 * (day % 7 >= 5) for day in range(21)]
+    days[19] += np.eye(6)[1] * 2
+    result = monitor(by_day(days, "vector"), rng.normal(size=(200, 6)), "sent")
+    assert [alarm["window"] for alarm in result.alarms] == [5, 19]
+    assert [window["verdict"] for window in result.windows[12:14]] == ["cycle", "cycle"]
+
+
+def test_a_stream_that_always_wanders_alarms_only_beyond_its_wandering():
+    rng = np.random.default_rng(0)
+    days = [rng.normal(size=(100, 30)) + rng.normal(0, 0.13, 30) + (day == 28) for day in range(30)]
+    result = monitor(np.vstack(days), rng.normal(size=(300, 30)), every=100)
+    assert [alarm["window"] for alarm in result.alarms if alarm["window"] >= 10] == [28]
+    assert sum(window["verdict"] == "ordinary" for window in result.windows) >= 5
+
+
+def test_a_start_that_held_an_incident_is_pointed_out():
+    result = monitor(sentences(200, 1, UNUSUAL)[:120] + sentences(280, 2), every=100)
+    assert "If that was the incident, give --reference" in repr(result).replace("\n", " ")
+
+
+def test_one_fast_clock_makes_no_row_late(clock):
+    rows = pd.DataFrame({"text": sentences(60, 1), "sent": pd.date_range("2024-03-04", periods=60, freq="15s")})
+    rows.loc[19, "sent"] += pd.Timedelta(minutes=55)
+    for stop in (20, 60):
+        clock(rows["sent"][stop - 2])
+        result = monitor(rows[:stop], REFERENCE, "sent", every="5min", state="state")
+    assert [window["rows"] for window in result.windows] == [20, 20, 20]
+
+
+@pytest.mark.parametrize("size", [80, 15])
+def test_the_hour_that_comes_twice_loses_no_row(size):
+    moments = pd.date_range("2024-10-26 23:00", periods=80, freq="3min", tz="UTC").tz_convert("Europe/Berlin")
+    rows = pd.DataFrame({"text": sentences(80, 1), "sent": moments.tz_localize(None)})
+    for start in range(0, 80, size):
+        options = {"every": "30min", "timezone": "Europe/Berlin", "state": "state"}
+        result = monitor(rows[start : start + size], REFERENCE, "sent", **options)
+    assert [window["rows"] for window in result.windows] == [10] * 8
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_a_half_written_line_waits_for_the_next_run(name):
+    texts = sentences(20, 1)
+    lines = [json.dumps({"sent": "2024-03-04", "text": text}) for text in texts]
+    whole = "\n".join(lines if name == "log.jsonl" else ["sent,text", *(f'2024-03-04,"{text}"' for text in texts)])
+    for content, n_new in [(whole[:-9], 19), (whole, 1)]:
+        Path(name).write_text(content)
+        assert monitor(name, REFERENCE, "sent", state="state").to_dict()["rows"]["new"] == n_new
+
+
+def test_an_abbreviation_is_that_of_the_named_zone():
+    rows = pd.DataFrame({"text": sentences(20, 1), "sent": "Mon Mar 04 15:00:00 CST 2024"})
+    starts = [
+        monitor(rows, REFERENCE, "sent", "1h", timezone=zone).windows[0]["start"] for zone in ("Asia/Shanghai", "UTC")
+    ]
+    assert starts == ["2024-03-04T15:00:00+08:00", "2024-03-04T21:00:00+00:00"]
+
+
+def test_the_default_window_suits_the_rate_and_is_kept():
+    sent = pd.date_range("2024-03-04", periods=600, freq="30s")
+    rows = pd.DataFrame({"vector": [*np.random.default_rng(0).normal(size=(600, 3))], "sent": sent})
+    runs = [monitor(each, time_column="sent", state="state") for each in (rows, rows[-3:])]
+    assert [run.to_dict()["settings"]["every"] for run in runs] == ["3600 seconds"] * 2
