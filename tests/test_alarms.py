@@ -59,10 +59,40 @@ def test_a_log_that_stops_alarms_by_the_clock_and_once(clock):
     for day in ("10", "11", "12"):
         clock(f"2024-03-{day} 00:10")
         alarmed.append(monitor(rows[:240], **options).alarmed)
+    clock("2024-04-12 00:10")
+    assert spans(monitor(rows[:240], **options)) == [("volume", 6, None)]
     clock("2024-03-13 00:10")
     last = monitor(rows, **options)
     assert ([*alarmed, last.alarmed], spans(last)) == ([False, True, False, False], [("volume", 6, 7)])
     assert spans(monitor(rows, REFERENCE, "sent")) == spans(last)
+
+
+def test_a_feed_that_always_lags_is_not_missed_twice(clock):
+    rows = by_day([sentences(40, seed) for seed in range(1, 10)])
+    alarmed = []
+    for day in (7, 8, 9):
+        clock(f"2024-03-{day + 6} 00:10")
+        alarmed.append(monitor(rows[: 40 * day], REFERENCE, "sent", state="state").alarmed)
+    assert alarmed == [True, False, False]
+
+
+def test_a_piece_that_is_all_blank_is_a_window_like_any_other():
+    rows = by_day([[" "] * 40 if seed == 3 else sentences(40, seed) for seed in range(1, 5)])
+    runs = [monitor(day, REFERENCE, "sent", state="state") for _, day in rows.groupby("sent")]
+    assert ([run.alarmed for run in runs], spans(runs[-1])) == ([False, False, True, False], [("blank", 2, 3)])
+
+
+def test_a_worse_turn_is_a_new_alarm_and_a_steady_share_of_blanks_is_none():
+    days = [[" "] * blank + sentences(100 - blank, seed) for seed, blank in enumerate([15, 15, 15, 45, 100, 45, 15], 1)]
+    found = spans(monitor(by_day(days), REFERENCE, "sent"))
+    assert [each for each in found if each[0] == "blank"] == [("blank", 3, 6), ("blank", 4, 6)]
+
+
+def test_a_second_incident_is_found_as_the_first_one_eases():
+    rng = np.random.default_rng(0)
+    moves = np.repeat([[0, 0], [3, 0], [1.2, 1.5]], 200, axis=0)
+    result = monitor(rng.normal(size=(600, 6)) + np.pad(moves, ((0, 0), (0, 4))), rng.normal(size=(300, 6)), every=200)
+    assert spans(result) == [("shift", 1, None), ("shift", 2, None)]
 
 
 def test_a_file_of_the_past_may_end_in_the_middle_of_a_window():

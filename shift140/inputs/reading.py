@@ -277,7 +277,7 @@ def read(source: Any, role: str, wanted: ReadOptions = ReadOptions()) -> Dataset
     texts = StoredRows(reader.texts) if reader.source.text_columns else None
     vectors = StoredRows(reader.vectors) if reader.source.vector_column else None
     stored = texts or vectors
-    if not stored or not stored.is_filled.any():
+    if not stored or not (stored.is_filled.any() or (n_rows and texts and wanted.is_growing and wanted.text)):
         advice = "give it at least one row, and ten or more for a useful test"
         raise NoRowsError(f"{table.name} holds no text; {advice}.", n_rows)
     if reader.n_rejected:

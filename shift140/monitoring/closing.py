@@ -84,6 +84,13 @@ def _apply(history: History, judgement: Judgement, reader: Reader | None) -> His
     return _raise_shift(history, judgement, reader) if judgement.verdict == "alarm" else history
 
 # %% ../../nbs/monitoring/closing.ipynb #cf9a67fe
+_OVERTAKEN = "\0"  # in the subject of an alarm that a worse one has followed; they end together
+
+
+def _is_worse(reading: Reading, alarm: Alarm) -> bool:
+    return abs(reading.now - reading.before) >= 2 * abs((alarm.now or 0) - reading.before)
+
+
 def _signal_alarm(kind: AlarmKind, reading: Reading, history: History, seen: Evidence) -> Alarm:
     changes = []
     if reading.example:
@@ -104,10 +111,17 @@ def _read_signals(history: History, seen: Evidence) -> History:
             continue
         signalled = dict(history.signalled)
         over = [subject for subject, at in signalled.items() if history.alarms[at].kind == kind]
-        ended = [signalled.pop(subject) for subject in over if subject not in readings]
+        ended = [signalled.pop(subject) for subject in over if subject.partition(_OVERTAKEN)[0] not in readings]
         history = history.with_ended(ended, len(history.windows) - 1)
         alarms = list(history.alarms)
         for subject, reading in readings.items():
+            if (
+                subject in signalled
+                and reading.p_value <= seen.level
+                and _is_worse(reading, alarms[signalled[subject]])
+            ):
+                signalled[f"{subject}{_OVERTAKEN}{signalled[subject]}"] = signalled[subject]
+                del signalled[subject]
             if subject not in signalled and reading.p_value <= seen.level:
                 signalled[subject] = len(alarms)
                 alarms.append(_signal_alarm(kind, reading, history, seen))

@@ -61,7 +61,7 @@ def run_monitor(data: Any, reference: Any, folder: Path | None, options: Monitor
         if new:
             history = _add_rows(history, new, every, encoders, closer)
         first_new = len(state.history.windows)
-        shown = _as_of_now(history, closer, has_state)
+        shown = _as_of_now(history, closer, state.received.lags, has_state)
         news, history = announce(history, shown, first_new)
 
         estimator = closer.estimator(shown) if shown.windows else None
@@ -85,7 +85,7 @@ def run_monitor(data: Any, reference: Any, folder: Path | None, options: Monitor
 _LIVE = 7 * 86_400 * 10**6  # microseconds
 
 
-def _as_of_now(history: History, closer: WindowCloser, has_state: bool) -> History:
+def _as_of_now(history: History, closer: WindowCloser, lags: tuple[int, ...], has_state: bool) -> History:
     """The history for this report alone, with the open window closed, since more of its rows may come."""
     window, every = history.open, closer.every
     if not window:
@@ -93,9 +93,11 @@ def _as_of_now(history: History, closer: WindowCloser, has_state: bool) -> Histo
     if every.unit == "rows":
         return closer.close(history, is_over=False)
     end = every.start(window.key + 1)
-    is_live = has_state and now() < max(end + _LIVE, every.start(window.key + 4))
-    shown = closer.close(history, is_over=end <= now(), is_whole=is_live)
-    return closer.pass_silence(shown, int(every.keys(np.array([now()]))[0])) if is_live else shown
+    was_silent = any(name.startswith("volume") for name in history.reported)
+    is_live = has_state and (was_silent or now() < max(end + _LIVE, every.start(window.key + 4)))
+    due = now() - (min(lags) if len(lags) > 1 else 0)  # the rows of a feed that always lags are not yet missed
+    shown = closer.close(history, is_over=end <= now(), is_whole=is_live and end <= due)
+    return closer.pass_silence(shown, int(every.keys(np.array([due]))[0])) if is_live else shown
 
 # %% ../../nbs/monitoring/flow.ipynb #b14281a0
 _AS_FOR_ROWS = 1000  # about what one test pools

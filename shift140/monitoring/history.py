@@ -116,7 +116,7 @@ def announce(history: History, shown: History, first_new: int) -> tuple[News, Hi
     shifts, history = _new_shifts(history, shown)
     raised, ended = {}, {}
     for at, alarm in enumerate(shown.alarms):
-        name = f"{alarm.kind} {alarm.name or ''} {shown.windows[alarm.window].start}"
+        name = f"{alarm.kind} {alarm.name or ''} {alarm.window}"
         if alarm.kind != "shift" and alarm.window >= first_new:
             raised[name] = at
         if alarm.ended is not None and alarm.ended >= first_new:

@@ -53,6 +53,15 @@ def sides_of(point: ChangePoint) -> tuple[Centroid, Centroid]:
     return before, after
 
 
+def _lies_towards(point: Centroid, start: Centroid, end: Centroid) -> bool:
+    """Whether the way to `end` accounts for most of a point's distance from `start`, in each block that shows one."""
+    blocks = point.is_apart(start)
+    own, way, between = point.distance(start), end.distance(start), point.distance(end)
+    product = (own + way - between) / 2
+    fits = end.is_apart(start) & (product > 0) & (product**2 >= _MOST_OF_THE_WAY * own * way)
+    return bool(blocks.any() and fits[blocks].all())
+
+
 def _has_grown(normal: Centroid, before: Centroid, after: Centroid) -> bool:
     """Whether most of a move is onwards from normal, and at most doubles the way."""
     blocks = before.is_apart(normal)
@@ -100,10 +109,14 @@ class Judge:
             return None
         if judgement.verdict == "ordinary":
             return replace(judgement, verdict="recovery", test=test)
+        if judgement.verdict == "cycle":
+            return replace(judgement, verdict="recovery")
+        normal, after = sides_of(again.change_point)
         known = [sides_of(test.change_point)[0], *(each.centroid for each in self.incidents)]
-        if any(has_been(each, *sides_of(again.change_point), _MOST_OF_THE_WAY) for each in known):
+        if any(_lies_towards(after, normal, each) for each in known):
             return None
-        return replace(judgement, verdict="recovery") if judgement.verdict == "cycle" else judgement
+        is_left = any(has_been(after, normal, each, 1 - _MOST_OF_THE_WAY) for each in known)
+        return replace(judgement, n_open=len(self.incidents)) if is_left else judgement
 
     def __call__(self, test: WindowTest, detector: Detector) -> Judgement:
         """What the change that a test has found amounts to."""

@@ -175,6 +175,7 @@ def _read_moments(
 
 
 _SLACK = 60 * 10**6  # by which a clock may be ahead
+_IN_ORDER = 0.8  # of the rows; the order of any other input says nothing of their times
 _FEWEST_AHEAD = 10  # rows, for a stream whose every clock is ahead
 
 
@@ -196,6 +197,8 @@ def _with_second_pass(
         for each in (moments, moments + _HOUR * (moments != NO_TIME))
     ]
     repeated = np.flatnonzero((clocks[0] == clocks[1]) & is_new)
+    if len(moments) > 1 and np.mean(moments[1:] >= moments[:-1]) < _IN_ORDER:
+        return moments
     placed = moments.copy()
     for _, rows in pd.Series(repeated).groupby(moments[repeated] // (24 * _HOUR)):
         own = moments[rows]
@@ -248,6 +251,7 @@ def receive_rows(
             keys = every.keys(moments)
         if len(taken):
             received.floor = int(moments[-1]) if every.unit == "rows" else every.start(int(keys[-1]))
+            received.lags = (*received.lags[-1:], max(0, now() - int(moments[-1])))
             received.by_time = received.by_time.trimmed(received.floor)
 
     n_seen = int(np.sum(has_time & ~is_new))

@@ -72,12 +72,12 @@ _LEAST_BLANK = 0.1
 def blank(seen: Evidence) -> Readings:
     """More blank rows than usual."""
     tally, past = seen.tally, [each for each in seen.past if each.rows]
-    if not tally.rows:
+    if not tally.rows or (not past and tally.blank < tally.rows):  # the first window says what is usual
         return None
     shares = [each.blank / each.rows for each in past] or [0]
     before, now = seen.usual.get("blank", float(np.median(shares))), tally.blank / tally.rows
     if now < before + _LEAST_BLANK:
-        return {}
+        return {} if tally.rows >= _FEWEST_ROWS else None
     is_plain = tally.blank >= _FEWEST_ROWS and now >= min(2 * np.quantile(shares, 0.9), (1 + before) / 2)
     n_before = max(sum(each.rows for each in past), int(seen.reference.counts.sum()))
     return {"blank": Reading(before, now, _fisher(before, n_before, now, tally.rows) if is_plain else 1)}
@@ -86,6 +86,7 @@ def blank(seen: Evidence) -> Readings:
 _LEAST_FLOOD = 0.25
 _TAKEOVER = 0.8
 _STANDING = 5  # rows of the reference
+_LARGE_FLOOD = 30  # rows of such a text, which may itself come in bursts
 
 
 def commonest(batch: Batch, reference: Batch | None, has_groups: bool) -> tuple[float, int | None]:
@@ -110,12 +111,16 @@ def repeat(seen: Evidence) -> Readings:
     counts = np.ones(len(reference.keys), int) if seen.has_groups else reference.counts
     usual = max(counts.max() / counts.sum(), np.median([each.top_share for each in seen.past if each.rows] or [0]))
     before = seen.usual.get("repeat", float(usual))
+    if now >= before + _LEAST_FLOOD and not seen.past:
+        before = max(before, commonest(reference, None, seen.has_groups)[0])
     if now < before + _LEAST_FLOOD:
-        return {}
+        return {} if seen.tally.rows >= _FEWEST_ROWS else None
     n_rows = len(batch.keys) if seen.has_groups else int(batch.counts.sum())
     size = round(now * n_rows)
     is_standing = counts[reference.keys == batch.keys[batch.counts.argmax()]].sum() >= _STANDING
-    is_no_burst = is_standing or size >= least_clear_size(np.append(counts, size), seen.level)
+    is_no_burst = (is_standing and size >= _LARGE_FLOOD) or size >= least_clear_size(
+        np.append(counts, size), seen.level
+    )
     is_plain = size >= _FEWEST_ROWS and (is_no_burst or (now >= _TAKEOVER and size >= 2 * _FEWEST_ROWS))
     place = commonest(batch, reference, seen.has_groups)[1]
     p_value = _fisher(before, int(counts.sum()), now, n_rows) if is_plain else 1
@@ -177,6 +182,7 @@ def volume(seen: Evidence) -> Readings:
 # %% ../../nbs/monitoring/signals.ipynb #84aab866
 _LEAST_FALL = 0.05
 _FEWEST_OF_A_CLASS = 3
+_ENOUGH_LABELS = 30  # to say that a class has gone
 
 
 def _labels(batch: Batch | None) -> list[str]:
@@ -202,6 +208,8 @@ def new_class(seen: Evidence) -> Readings:
         return None
     classes = list(dict.fromkeys(known))
     counts = Counter(each for each in match_spelling(np.array(labels, object), classes) if each not in classes)
+    if not counts and len(labels) < _ENOUGH_LABELS:
+        return None
     readings = {}
     for name, count in counts.items():
         p_value = len(counts) * _fisher(0, len(known), count / len(labels), len(labels))

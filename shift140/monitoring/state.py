@@ -60,6 +60,7 @@ class Received:
     n_rows: int = 0  # blank and late ones included
     n_taken: int = 0  # into a window
     floor: int | None = None  # the moment before which a row is late
+    lags: tuple[int, ...] = ()  # how far the latest row was behind the clock, in the last two runs that brought any
 
 
 @dataclass
@@ -84,7 +85,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "State": (MonitorState, "setup received history"),
     "Setup": (Setup, "fixed origins outputs date_order text_columns prompts overlaps"),
     "Origin": (Origin, "model revision max_length precision cut foreign"),
-    "Received": (Received, "timed ordered received taken floor"),
+    "Received": (Received, "timed ordered received taken floor lags"),
     "TimedLedger": (SeenByTime, "ids moments forgotten"),
     "OrderedLedger": (SeenByOrder, "whole inputs"),
     "History": (

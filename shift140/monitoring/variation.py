@@ -122,5 +122,13 @@ def is_cyclic(
 ) -> bool:
     """Whether the windows with some keys repeat the move of those that came one of some periods earlier."""
     centroids = {each.key: each.centroid for each in past}
-    earlier = (pooled([centroids.get(key - period) for key in keys]) for period in periods)
-    return any(each and has_been(each, before, after, _SAME_MOVE) and is_near(after, each, before) for each in earlier)
+
+    def has_moved(centroid: Centroid | None) -> bool:
+        return bool(centroid and has_been(centroid, before, after, _SAME_MOVE) and is_near(after, centroid, before))
+
+    def comes_and_goes(period: int) -> bool:
+        between = (each.centroid for each in past if each.key > keys[-1] - period and each.centroid)
+        return not all(has_been(each, before, after, _SAME_MOVE) for each in between)
+
+    earlier = {period: pooled([centroids.get(key - period) for key in keys]) for period in periods}
+    return any(has_moved(centroid) and comes_and_goes(period) for period, centroid in earlier.items())
