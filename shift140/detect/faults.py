@@ -21,6 +21,9 @@ from .lexical import SURFACE, contains
 _LONGEST_ECHO = 40  # characters that must come again
 _SHORTEST_ECHO = 6
 _BACKSLASH = r"(?<![A-Z]:)\\(?:n(?!(?:eq?|ot|u|abla|ewline)\b)|x[0-9a-f]{2}|u[0-9a-f]{4})"  # and not LaTeX, or a drive
+_TAG = (
+    r"(?i)</[a-z]\w*>|<(?:[abipu]|br|hr|h\d|em|li|ul|t[dr]|div|img|span|font|html|strong)\b[^<>]{0,200}>"  # not <url>
+)
 _BOLD = r"(?<![\w*])\*\*\w[^*]{0,200}\*\*"  # and not a censored word
 
 
@@ -32,7 +35,7 @@ def _is_doubled(text: str) -> bool:
 
 MARKS: dict[str, Callable[[str], object]] = {
     "with garbled characters": contains("\ufffd|[ÂÃÐÑâð][\x80-\xbf]|â€|ðŸ|ï»¿"),
-    "with an HTML tag": contains(r"</?[a-zA-Z][^<>]{0,200}>"),
+    "with an HTML tag": contains(_TAG),
     "with an HTML entity": SURFACE["has an HTML entity"],
     "with escape codes": contains(rf"{_BACKSLASH}|=[0-9A-F]{{2}}=[0-9A-F]{{2}}|%20\w+%20"),
     "with markup other than HTML": contains(rf"{_BOLD}|\]\(\w|\[/\w+\]|\{{\{{|\[\[|\A(?:#+ |b['\"]|[\[{{]+['\"])"),

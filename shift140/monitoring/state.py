@@ -17,6 +17,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from scipy import sparse
 
+from ..detect.faults import MARKS
 from ..detect.features import RowFeatures
 from ..detect.intervals import AucEstimate
 from ..encode.reader import Oddest
@@ -163,6 +164,8 @@ def _build(tag: str, stored: dict[str, Any]) -> Any:
     if stored.get("forms") is not None:  # forms are only ever added, and at the end
         n_new = len(FORMS) - stored["forms"].shape[1]
         stored["forms"] = np.pad(stored["forms"].astype(np.int8), ((0, 0), (0, n_new)), constant_values=-1)
+        if n_new:  # the marks then had other rules
+            stored["forms"][:, [label in MARKS for label in FORMS]] = -1
     record, _ = _RECORDS[tag]
     return record(**{name: stored[key] for name, key in _stored_names(tag).items() if key in stored})
 
