@@ -1,4 +1,4 @@
-"""The monitor's delay and false alarms, beside alibi-detect's online MMD, and its alarms on a real stream."""
+"""The monitor's delay and false alarms, beside alibi-detect's online MMD, and its alarms on two real streams."""
 
 import json
 import subprocess
@@ -118,6 +118,7 @@ def main(
     crises = sample(data, "crisis_domain")
     boston = crises[(crises["domain"] == "Boston_Bombings") & (crises["time"] < "2013-04-16T06")][["text", "time"]]
     measures = {
+        "real: P by week": partial(timeline, data / "sentiment140/training.sample.csv", time_column="3", every="1w"),
         **{
             f"real: Boston by {every}": partial(timeline, boston, time_column="time", every=every)
             for every in ("1h", "15min")

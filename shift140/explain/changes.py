@@ -156,16 +156,18 @@ class _Describer:
 _MOST_CHANGES = 10  # more than a reader takes in
 _FEWEST_UNITS = 2  # on a side
 _FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic", "concept": "concept"}
+_FAIR_PART = 0.25  # or a trifle would lead the report
 _HIGHEST = 0.9  # the quantile of the scores above which a row drives the shift
 _UNEXPLAINED_EXAMPLES = 5  # more than for a change, since they are all that the reader has
 
 
 def _content_first(found: FoundChanges) -> FoundChanges:
-    """The same changes, led by a named concept or topic if there is one and a by-product would lead."""
-    is_named = [change.kind in ("concept", "topic") and change.label != "broad" for change, _ in found]
-    if not any(is_named) or found[0][1].theme not in BY_PRODUCTS:
+    """The same changes, led by a concept or a topic if a by-product would lead and one has moved a fair part as far."""
+    if not found or found[0][1].theme not in BY_PRODUCTS:
         return found
-    at = is_named.index(True)
+    least = _FAIR_PART * abs(found[0][0].gap)
+    content = [at for at, (each, _) in enumerate(found) if each.kind in ("concept", "topic") and abs(each.gap) >= least]
+    at = min(content, key=lambda at: found[at][0].label == "broad", default=0)
     return [found[at], *found[:at], *found[at + 1 :]]
 
 
