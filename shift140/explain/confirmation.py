@@ -105,6 +105,8 @@ def drop_redundant(
         is_open &= left >= np.maximum(_LEAST_LEFT * abs(gaps), _LEAST_ERRORS * errors)
         shared = slices @ slices[[last]].toarray()[0] / totals.sum()
         is_open &= shared < _NEARLY_EQUAL * np.maximum(pooled, pooled[last])
+        if themes[last] == "length":  # more long texts and fewer short ones are one change
+            is_open &= (themes != "length") | (gaps * gaps[last] > 0)
         if themes[last] == "fault":  # which moves the vectors of its rows, and brings words of its own
             is_open &= (shared < _NEARLY_EQUAL * pooled) & ((kin != "topic") | (abs(gaps[last]) < _NEARLY_EQUAL))
         if themes[last] not in ("form", "habit", "word"):
