@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from shift140 import DEFAULT_MODEL, InputError, advise, check, embed, shift_test
 from shift140.encode.bert import Bert
+from shift140.encode.concepts import built_in_concepts
 
 
 @pytest.fixture
@@ -122,7 +123,8 @@ def test_only_new_rows_are_embedded(call, embedded_texts, own_cache):
 
     (other := own_cache / "notes.txt").write_text("mine")
     assert "all-MiniLM-L6-v2  int8" in call("cache")[1]
-    assert call("cache clear")[1].startswith("Cleared 320 vectors")
+    n_sentences = sum(len(concept.sentences) for concept in built_in_concepts())
+    assert call("cache clear")[1].startswith(f"Cleared {320 + 2 * n_sentences:,} vectors")
     assert call("cache show")[1].startswith("0 vectors")
     assert other.exists()
 

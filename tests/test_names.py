@@ -57,8 +57,8 @@ def test_refusals_are_named_and_not_their_missing_full_stop(example):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_of_a_pipeline_is_found_and_named(hashed, name):
-    broken = [*map(FAULTS[name], sentences(16, 3)), *sentences(184, 2)]
-    first = check(sentences(400, 1), broken).to_dict()["changes"][0]
+    texts = [text[: len(text) - at % 6] for at, text in enumerate(sentences(600, 1))]  # of every length
+    first = check(texts[200:], [*map(FAULTS[name], texts[:16]), *texts[16:200]]).to_dict()["changes"][0]
     assert (first["kind"], first["name"]) == ("form", name)
     assert first["current"] - first["reference"] == pytest.approx(0.08, abs=0.015)
 

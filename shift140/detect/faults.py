@@ -94,6 +94,7 @@ def without_footers(texts: Sequence[str]) -> list[str]:
 LENGTHS: dict[str, Callable[[str], int]] = {"characters": len, "words": lambda text: len(text.split())}
 _NEIGHBOURS = 5  # lengths on each side
 _SHORTEST_PILE = 10
+_MOST_PILES = 2  # more are the rhythm of a template, and no limit
 _PILE_P = 0.001  # of a hundred lengths, one in ten pools has such a pile by chance
 
 
@@ -106,7 +107,8 @@ def find_piles(lengths: NDArray[Any]) -> NDArray[Any]:
     # Where the counts fall, as they do past a limit that most rows obey, the shorter lengths say what to expect.
     expected = np.maximum((near - counts + 1) / (2 * _NEIGHBOURS), below / _NEIGHBOURS)
     is_pile = (counts >= _FEWEST_ROWS) & (special.pdtrc(counts - 1, expected) <= _PILE_P)
-    return np.asarray(values[is_pile & (values >= _SHORTEST_PILE)])
+    piles = values[is_pile & (values >= _SHORTEST_PILE)]
+    return np.asarray(piles if len(piles) <= _MOST_PILES else piles[:0])
 
 # %% ../../nbs/detect/faults.ipynb #172589c5
 def measure_faults(texts: Sequence[str]) -> NDArray[np.int32]:

@@ -71,7 +71,7 @@ def _has_grown(normal: Centroid, before: Centroid, after: Centroid) -> bool:
     fits = (growth > 0) & (growth <= 1) & (2 * along >= after.distance(before)[blocks])
     return bool(moved.any() and blocks[moved].all() and fits[moved[blocks]].all())
 
-
+# %% ../../nbs/monitoring/incidents.ipynb #01d0a429
 @dataclass(frozen=True)
 class Judge:
     """What a change is judged by. The last of the `tallies` is of the window that was just tested."""

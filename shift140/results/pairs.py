@@ -96,7 +96,7 @@ def _why_no_verdict(findings: PairedFindings) -> Note | None:
     if findings.verdict == "shift":
         return None
     if is_many(pairs.keyless, findings.reference.rows + findings.current.rows):
-        return Note("no key", column=pairs.column, rows=pairs.keyless)
+        return Note("no key", rows=pairs.keyless)
     if is_many(pairs.only_reference, pairs.matched + pairs.only_reference):
         return Note("prompts unanswered", prompts=pairs.only_reference)
     if not pairs.changed:
