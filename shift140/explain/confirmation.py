@@ -44,7 +44,7 @@ def confirmed_p_values(
 _FORM_MERIT = 1.25  # "texts with a link" is plainer than the cluster that links make
 _GROWTH_MERIT = 1.1  # what has come says more than what it crowded out
 _LEAST_LEFT = 0.5  # of a slice's move, once the earlier ones are allowed for
-_LEAST_ERRORS = 2.5  # standard errors, likewise
+_LEAST_ERRORS = 3  # standard errors, likewise
 _NEARLY_EQUAL = 0.9  # of the larger slice; the regression cannot see this of one that fills a side
 _SAME_ROWS = 0.6  # of a slice's move must be in one that takes its place
 _AS_TELLING = 0.4  # of its worth, likewise
