@@ -102,7 +102,7 @@ def drop_redundant(
         within = slices[chosen].toarray() - shares[chosen][:, is_current.astype(int)]
         slopes = slices @ within.T @ np.linalg.pinv(within @ within.T, hermitian=True)
         left = np.sign(gaps) * (gaps - slopes @ gaps[chosen])
-        is_open &= left >= np.maximum(_LEAST_LEFT * abs(gaps), _LEAST_ERRORS * errors)
+        is_open &= left >= np.maximum(_LEAST_LEFT * abs(gaps), (_LEAST_ERRORS + (gaps < 0)) * errors)
         shared = slices @ slices[[last]].toarray()[0] / totals.sum()
         is_open &= shared < _NEARLY_EQUAL * np.maximum(pooled, pooled[last])
         if themes[last] == "length":  # more long texts and fewer short ones are one change
