@@ -216,10 +216,11 @@ class NameJudge:
 def concept_slices(likeness: Likeness) -> Iterator[Slice]:
     """The sets of the rows that are most like each concept, where they bear its name out."""
     steps = np.arange(np.log(_SMALLEST_TOPIC), np.log(_LARGEST_CONCEPT * len(likeness.mean)), np.log(_CONCEPT_SIZES))
+    sizes = np.exp(steps).round().astype(int).clip(max=len(likeness.mean) - 1)
     judge = NameJudge(likeness)
     for concept, cosines in zip(likeness.concepts, likeness.mean.T, strict=True):
         order = np.argsort(-cosines, kind="stable")
-        for size in np.exp(steps).round().astype(int).clip(max=len(order) - 1):
+        for size in sizes:
             if judge.fit(concept, order[:size]) and not judge.is_usual(concept, order[size:]):
                 yield Slice("concept", order[:size], concept.name, concept=concept)
 

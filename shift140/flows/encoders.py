@@ -62,8 +62,13 @@ class Encoders:
 
 def _open_named(pool: Pool, encoding: Encoding) -> Encoders:
     encoder = encoding.open()
-    reader = Reader(embedder(pool, encoder.embed), encoding.max_length is None, vocabulary=vocabulary(encoder))
-    return Encoders(replace(reader, concepts=with_built_in(encoding.concepts)), encoder)
+    reader = Reader(
+        embedder(pool, encoder.embed),
+        by_passages=encoding.max_length is None,
+        vocabulary=vocabulary(encoder),
+        concepts=with_built_in(encoding.concepts),
+    )
+    return Encoders(reader, encoder)
 
 
 def _choose(pool: Pool, encoding: Encoding, n_rows: int | None) -> Encoders:

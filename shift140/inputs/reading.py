@@ -286,7 +286,7 @@ def read(source: Any, role: str, wanted: ReadOptions = ReadOptions()) -> Dataset
         reader.source,
         skipped_labels=hints.skipped_labels,
         is_header_guessed=hints.is_header_guessed,
-        joined=hints.n_joined / (hints.n_joined + n_rows),
+        joined=hints.joined_share(n_rows),
     )
     every = dict.fromkeys(chain.from_iterable(reader.records))
     kept = reader.cells | {each: [record.get(each) for record in reader.records] for each in every}

@@ -188,7 +188,7 @@ def _answers(opened: OpenTable, table: pd.DataFrame, columns: tuple[str, ...]) -
         for text in texts.set_axis(table.index).reindex(range(table.index[-1] + 1), fill_value="")
     ]
     hints = opened.hints
-    hidden = hints.n_joined / (hints.n_joined + len(table))
+    hidden = hints.joined_share(len(table))
     source = replace(opened.source, text_columns=columns, is_header_guessed=hints.is_header_guessed, joined=hidden)
     return Dataset(table.index.to_numpy(), StoredRows(rows), source=source, notes=tuple(hints.notes))
 

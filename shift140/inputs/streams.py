@@ -47,6 +47,10 @@ class ReadContext:
     files: list[Any] = field(default_factory=list)  # the members that the latest records came from
     places: list[Sequence[Any]] | None = None  # if a list, it gathers where each record lies in its file
 
+    def joined_share(self, n_rows: int) -> float:
+        """The share of all rows that a stray quotation mark may hide, when `n_rows` were read."""
+        return self.n_joined / (self.n_joined + n_rows)
+
     def with_place(self, cells: list[Any], place: Sequence[Any]) -> list[Any]:
         """Tag a row with its place in the file, if places are being gathered."""
         if self.places is None:

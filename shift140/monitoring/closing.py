@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ..detect.intervals import AucEstimate, wilson_interval
+from ..detect.intervals import AucEstimate
 from ..detect.permutation import fixed_generator
 from ..detect.shift_test import UNKNOWN_AUC
 from ..encode.reader import Reader
-from ..explain.changes import Change
+from ..explain.changes import make_change
 from ..flows.options import MonitorOptions
 from .accuracy import Estimator, estimator_for
 from .alarms import explain_alarm
 from .batches import Batch, independent_rows, stream_effect
 from .detector import SHIFT_PART, allowance, look_back
 from .history import History, OpenWindow
-from .incidents import Incident, Judge, Judgement, sides_of
+from .incidents import Incident, Judge, Judgement
 from .signals import SIGNALS, Evidence, Reading, commonest
 from .variation import Tally, centroid_of
 from .windows import WindowLength
@@ -48,7 +48,7 @@ def _raise_shift(history: History, judgement: Judgement, reader: Reader | None) 
     traced = detector.recent[-(now - max(left_out, default=-1)) :]
     trends = [Trend(at, now + 1 - len(traced), [each.share(batch.rows) for batch in traced]) for at, each in tracked]
     alarm = Alarm(now, since, judgement.test.p_value, point.effect, [change for change, _ in explained], trends)
-    incident = Incident(len(history.alarms), sides_of(point)[1])
+    incident = Incident(len(history.alarms), point.sides[1])
     return replace(
         history,
         alarms=[*history.alarms, alarm],
@@ -75,18 +75,14 @@ def _apply(history: History, judgement: Judgement, reader: Reader | None) -> His
     """The history after the judgement of a change."""
     still_open, over = history.incidents[: judgement.n_open], history.incidents[judgement.n_open :]
     ended = [each.alarm for each in over]
-    if over and not still_open:
-        ended = [at for at, alarm in enumerate(history.alarms[: ended[-1] + 1]) if alarm.kind == "shift"]
-        ended = [at for at in ended if history.alarms[at].ended is None]
+    if over and not still_open:  # and so do any that were too old to be told apart
+        ended = [at for at, alarm in enumerate(history.alarms) if alarm.kind == "shift" and alarm.ended is None]
     history = history.with_ended(ended, len(history.windows) - 1)
     normal = history.normal if still_open else None
     history = replace(history, incidents=still_open, normal=normal, detector=judgement.detector)
     return _raise_shift(history, judgement, reader) if judgement.verdict == "alarm" else history
 
 # %% ../../nbs/monitoring/closing.ipynb #cf9a67fe
-_OVERTAKEN = "\0"  # in the subject of an alarm that a worse one has followed; they end together
-
-
 def _is_worse(reading: Reading, alarm: Alarm) -> bool:
     return abs(reading.now - reading.before) >= 2 * abs((alarm.now or 0) - reading.before)
 
@@ -95,9 +91,7 @@ def _signal_alarm(kind: AlarmKind, reading: Reading, history: History, seen: Evi
     changes = []
     if reading.example:
         sizes = int(seen.reference.counts.sum()), seen.tally.rows - seen.tally.blank
-        shares = reading.before, reading.now
-        before, now = (wilson_interval(share, size, np.inf) for share, size in zip(shares, sizes, strict=True))
-        changes.append(Change("repeat", "", [], *shares, before, now, [reading.example]))
+        changes.append(make_change("repeat", (reading.before, reading.now), sizes, [reading.example]))
     at = len(history.windows) - 1
     alarm = Alarm(at, at, reading.p_value, history.windows[at].effect, changes, [], kind)
     return replace(alarm, before=reading.before, now=reading.now, name=reading.name)
@@ -110,20 +104,14 @@ def _read_signals(history: History, seen: Evidence) -> History:
         if readings is None:
             continue
         signalled = dict(history.signalled)
-        over = [subject for subject, at in signalled.items() if history.alarms[at].kind == kind]
-        ended = [signalled.pop(subject) for subject in over if subject.partition(_OVERTAKEN)[0] not in readings]
+        own = [subject for subject, places in signalled.items() if history.alarms[places[-1]].kind == kind]
+        ended = [at for subject in own if subject not in readings for at in signalled.pop(subject)]
         history = history.with_ended(ended, len(history.windows) - 1)
         alarms = list(history.alarms)
         for subject, reading in readings.items():
-            if (
-                subject in signalled
-                and reading.p_value <= seen.level
-                and _is_worse(reading, alarms[signalled[subject]])
-            ):
-                signalled[f"{subject}{_OVERTAKEN}{signalled[subject]}"] = signalled[subject]
-                del signalled[subject]
-            if subject not in signalled and reading.p_value <= seen.level:
-                signalled[subject] = len(alarms)
+            places = signalled.get(subject, [])
+            if reading.p_value <= seen.level and (not places or _is_worse(reading, alarms[places[-1]])):
+                signalled[subject] = [*places, len(alarms)]
                 alarms.append(_signal_alarm(kind, reading, history, seen))
         history = replace(history, alarms=alarms, signalled=signalled)
         if kind == "volume" and any(subject in signalled or each.p_value == 1 for subject, each in readings.items()):
@@ -221,7 +209,7 @@ class WindowCloser:
             past=history.tallies[:-1],
             reference=reference,
             level=(1 - SHIFT_PART) / len(SIGNALS) * allowance(self.options.false_alarm_every),
-            usual={subject: history.alarms[at].before or 0 for subject, at in history.signalled.items()},
+            usual={subject: history.alarms[places[-1]].before or 0 for subject, places in history.signalled.items()},
             batch=batch,
             periods=self.every.periods,
             is_whole=is_whole,

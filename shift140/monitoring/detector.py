@@ -8,6 +8,7 @@ __all__ = ['SHIFT_PART', 'Detector', 'allowance', 'ChangePoint', 'WindowTest', '
 # %% ../../nbs/monitoring/detector.ipynb #53023c30
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -74,7 +75,7 @@ class Detector:
     baseline: tuple[Batch, ...] = ()
     recent: tuple[Batch, ...] = ()  # the oldest first
 
-    @property
+    @cached_property
     def centroid(self) -> Centroid | None:
         """That of all its rows."""
         return pooled([centroid_of(batch.rows) for batch in self.baseline + self.recent])
@@ -126,6 +127,14 @@ class ChangePoint:
     is_after: NDArray[np.bool_]
     length: int
     effect: AucEstimate
+
+    @cached_property
+    def sides(self) -> tuple[Centroid, Centroid]:
+        """The centroids of the rows before the change and of those since."""
+        before, after = (centroid_of(self.rows[side]) for side in (~self.is_after, self.is_after))
+        assert before
+        assert after
+        return before, after
 
 
 @dataclass(frozen=True)

@@ -127,9 +127,15 @@ def _reopen_encoders(setup: Setup, options: MonitorOptions) -> Encoders | None:
     encoding = encoding_of(options)
     first = encoding.open(origins[0])
     second = encoding.open(origins[1]) if len(origins) > 1 else None
-    by_passages = origins[0].max_length is None
-    reader = Reader(first.embed, by_passages, view_of(second).embed if second else None, vocabulary(first))
-    return Encoders(replace(reader, concepts=with_built_in(encoding.concepts), overlaps=setup.overlaps), first, second)
+    reader = Reader(
+        first.embed,
+        by_passages=origins[0].max_length is None,
+        second=view_of(second).embed if second else None,
+        vocabulary=vocabulary(first),
+        concepts=with_built_in(encoding.concepts),
+        overlaps=setup.overlaps,
+    )
+    return Encoders(reader, first, second)
 
 # %% ../../nbs/monitoring/flow.ipynb #534ecc5e
 _ROWS_AT_ONCE = 2000  # enough to keep the encoder's batches full

@@ -48,7 +48,7 @@ class History:
     announced: int = -1  # the window of the last alarm of a shift that a run has reported
     normal: Detector | None = None  # from before the incidents
     incidents: tuple[Incident, ...] = ()
-    signalled: dict[str, int] = field(default_factory=dict)  # the open alarm about each subject of a signal
+    signalled: dict[str, list[int]] = field(default_factory=dict)  # the open alarms about each subject, oldest first
     tallies: list[Tally] = field(default_factory=list)  # of the latest windows
     reported: list[str] = field(default_factory=list)  # the other alarms and the recoveries, of windows not yet closed
 
@@ -124,6 +124,5 @@ def announce(history: History, shown: History, first_new: int) -> tuple[News, Hi
     alarms, recoveries = ([at for name, at in each.items() if name not in history.reported] for each in (raised, ended))
     # What was reported of the open window is remembered until a later one has closed.
     kept = history.reported if len(history.windows) <= first_new else []
-    return News(sorted(shifts + alarms), recoveries), replace(
-        history, reported=list(dict.fromkeys([*kept, *raised, *ended]))
-    )
+    reported = list(dict.fromkeys([*kept, *raised, *ended]))
+    return News(sorted(shifts + alarms), recoveries), replace(history, reported=reported)

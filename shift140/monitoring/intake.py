@@ -22,7 +22,7 @@ from ..inputs.dataset import Dataset
 from ..inputs.labels import with_probabilities
 from ..inputs.pool import digest_table
 from ..inputs.reading import ReadOptions, read
-from ..inputs.times import NO_TIME, read_times
+from ..inputs.times import NO_TIME, local_clocks, read_times
 from .state import MonitorState, Setup
 from .windows import Flags, WindowLength, parse_window_length, suitable_length
 from ..results.monitor import Intake
@@ -192,13 +192,10 @@ def _with_second_pass(
     moments: NDArray[np.int64], is_new: Flags, floor: int | None, zone: ZoneInfo
 ) -> NDArray[np.int64]:
     """The moments, with those of the second pass through a repeated hour moved into it."""
-    clocks = [
-        pd.to_datetime(each, unit="us", utc=True).tz_convert(zone).tz_localize(None)
-        for each in (moments, moments + _HOUR * (moments != NO_TIME))
-    ]
-    repeated = np.flatnonzero((clocks[0] == clocks[1]) & is_new)
     if len(moments) > 1 and np.mean(moments[1:] >= moments[:-1]) < _IN_ORDER:
         return moments
+    an_hour_on = moments + _HOUR * (moments != NO_TIME)
+    repeated = np.flatnonzero((local_clocks(moments, zone) == local_clocks(an_hour_on, zone)) & is_new)
     placed = moments.copy()
     for _, rows in pd.Series(repeated).groupby(moments[repeated] // (24 * _HOUR)):
         own = moments[rows]

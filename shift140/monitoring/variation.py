@@ -30,6 +30,7 @@ class Centroid:
 
     def distance(self, other: "Centroid") -> NDArray[np.float64]:
         """The unbiased squared distance in each block."""
+        # A stored centroid lacks any forms that have been added since.
         widths = [min(len(mine), len(theirs)) for mine, theirs in zip(self.means, other.means, strict=True)]
         pairs = zip(self.means, other.means, widths, strict=True)
         squares = [np.square(mine[:width] - theirs[:width], dtype=float).sum() for mine, theirs, width in pairs]
@@ -71,9 +72,9 @@ def progress(point: Centroid, start: Centroid, end: Centroid) -> NDArray[np.floa
     return np.asarray((point.distance(start)[blocks] + way - point.distance(end)[blocks]) / (2 * way))
 
 
-def has_been(point: Centroid | None, start: Centroid, end: Centroid, least: float) -> bool:
+def has_been(point: Centroid, start: Centroid, end: Centroid, least: float) -> bool:
     """Whether a move is visible, and a point lies at least some part of the way along it."""
-    along = progress(point, start, end) if point else np.zeros(0)
+    along = progress(point, start, end)
     return bool(len(along) and along.min() >= least)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..inputs.times import EPOCH, NO_TIME, microseconds
+from ..inputs.times import EPOCH, NO_TIME, local_clocks, microseconds
 from ..support.errors import InputError
 
 # %% ../../nbs/monitoring/windows.ipynb #359555fd
@@ -63,7 +63,7 @@ class WindowLength:
         """A number for the window of time that holds each moment."""
         if self._is_fixed:
             return (moments - microseconds(_ORIGIN, self.zone)) // (self.count * 10**6)
-        clocks = pd.to_datetime(moments, unit="us", utc=True).tz_convert(self.zone).tz_localize(None).to_numpy()
+        clocks = local_clocks(moments, self.zone)
         kind = {"seconds": "datetime64[s]", "days": "datetime64[D]", "months": "datetime64[M]"}[self.unit]
         return np.asarray((clocks.astype(kind) - np.array(_ORIGIN, kind)).astype(np.int64) // self.count)
 

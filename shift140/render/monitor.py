@@ -148,12 +148,14 @@ def _alarm_section(key: str, alarm: Alarm, windows: list[Window]) -> Section:
 
         return plot_trends(alarm, windows)
 
-    blocks: list[Block] = [_alarm_sentence(alarm, windows)]
     if alarm.kind == "shift":
-        blocks = [
+        opening = (
             f"The rows from {time_text(windows[alarm.since].start)} to this window differ from those before them: "
             f"p = {alarm.p_value:.2g}, {auc_text(alarm.effect)}. Shares have their 95% intervals."
-        ]
+        )
+    else:
+        opening = _alarm_sentence(alarm, windows)
+    blocks: list[Block] = [opening]
     if alarm.changes:
         blocks += [_changes_table(alarm), _examples_table(alarm)]
     if alarm.trends:
