@@ -21,8 +21,9 @@ import shift140
 from shift140.study.runs.corpus import load_corpus
 
 REFERENCE, WINDOW, QUIET, CHANGED, TRIALS = 1000, 100, 5, 15, 10
+RUNS = 12  # of each stream that never changes
 STREAMS = {"Manual tweets": 0.15, "Out of scope": 0.1, "New intent": 0.04, "Spam": 0.04, "More negative": 0.5}
-Draw = Callable[[np.random.Generator], tuple[pd.DataFrame, Any]]  # gives a stream and its reference
+Draw = Callable[[np.random.Generator], tuple[pd.DataFrame, pd.DataFrame]]  # gives a stream and its reference
 
 
 def changing(case: Case, trial: int) -> NDArray[np.intp]:
@@ -51,52 +52,41 @@ def delays(case: Case, python: Path) -> dict[str, Any]:
     return {"quiet": QUIET, "changed": CHANGED, "alarms": alarms, "since": [each.get("since") for each in firsts]}
 
 
-def by_day(column: str, rows: Any, sizes: Any) -> pd.DataFrame:
-    days = np.repeat(pd.date_range("2020-01-01", periods=len(sizes)), sizes)
-    return pd.DataFrame({column: list(rows[: len(days)]), "time": days})
+def by_day(windows: list[pd.DataFrame]) -> pd.DataFrame:
+    days = pd.date_range("2020-01-01", periods=len(windows))
+    return pd.concat([window.assign(time=day) for window, day in zip(windows, days, strict=True)], ignore_index=True)
 
 
-def steady_vectors(rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
-    return by_day("vector", rng.normal(size=(8000, 8)), [20] * 400), rng.normal(size=(200, 8))
-
-
-def unsteady_vectors(rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
+def unsteady_vectors(rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Windows of 3 to 300 rows. A fifth are popular ones, and rows of one kind come in bursts of ten."""
     sizes, popular = np.geomspace(3, 300, 400).astype(int), 2 + rng.normal(size=(50, 8))
 
-    def window(size: int) -> NDArray[np.float64]:
+    def window(size: int) -> pd.DataFrame:
         rows = np.where(rng.random((size, 1)) < 0.2, popular[rng.integers(50, size=size)], rng.normal(size=(size, 8)))
-        return rows.repeat(np.where(rows[:, 0] < -1.5, 10, 1), axis=0)
+        frame = pd.DataFrame({"vector": [*rows], "label": rows[:, 1] + rng.normal(size=size) > 0})
+        return frame.loc[frame.index.repeat(np.where(rows[:, 0] < -1.5, 10, 1))]
 
-    windows = [*map(window, rng.permutation(sizes))]
-    return by_day("vector", np.vstack(windows), [*map(len, windows)]), window(200)
-
-
-def steady_tweets(tweets: list[str], rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
-    drawn = rng.permutation(np.array(tweets, object))
-    return by_day("text", drawn[REFERENCE:], [50] * 200), drawn[:REFERENCE]
+    return by_day([*map(window, rng.permutation(sizes))]), window(200)
 
 
-def unsteady_tweets(tweets: list[str], rng: np.random.Generator) -> tuple[pd.DataFrame, Any]:
-    """Windows of 10 to 200 draws, with replacement. One in ten is a burst of copies and near copies."""
+def unsteady_tweets(tweets: pd.DataFrame, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Windows of 10 to 200 draws, with replacement. A tenth are bursts of copies and near copies, and 2% are blank."""
 
-    def window(size: int) -> list[str]:
-        bursts = zip(rng.integers(len(tweets), size=size), rng.random(size) < 0.1, strict=True)
-        forms = ((tweets[at], rng.integers(3, size=rng.geometric(0.2)) if is_burst else [0]) for at, is_burst in bursts)
-        return [retold(text)[form] for text, some in forms for form in some]
+    def window(size: int) -> pd.DataFrame:
+        rows = []
+        for text, label in tweets.sample(size, replace=True, random_state=rng).to_numpy():
+            forms = rng.integers(3, size=rng.geometric(0.2)) if rng.random() < 0.1 else [0]
+            rows += [(" ", label)] if rng.random() < 0.02 else [(retold(text)[form], label) for form in forms]
+        return pd.DataFrame(rows, columns=["text", "label"])
 
-    windows = [*map(window, rng.permutation(np.geomspace(10, 200, 200).astype(int)))]
-    return by_day("text", [text for each in windows for text in each], [*map(len, windows)]), window(REFERENCE)
+    return by_day([*map(window, rng.permutation(np.geomspace(10, 200, 200).astype(int)))]), window(REFERENCE)
 
 
-def run_lengths(draw: Draw, runs: int, **options: Any) -> dict[str, Any]:
-    """The window of each run's first alarm, counted from 1, or None if it had none."""
-    results = [shift140.monitor(*draw(np.random.default_rng([3, run])), "time", **options) for run in range(runs)]
-    return {
-        "promised": results[0].to_dict()["settings"]["false_alarm_every"],
-        "windows": len(results[0].windows),
-        "first alarms": [result.alarms[0]["window"] + 1 if result.alarms else None for result in results],
-    }
+def run_length(draw: Draw, run: int, **options: Any) -> dict[str, Any]:
+    """How many windows a stream has, and the kind and the window, counted from 1, of its first alarm."""
+    result = shift140.monitor(*draw(np.random.default_rng([3, run])), "time", "1d", label_column="label", **options)
+    first = {"kind": result.alarms[0]["kind"], "window": result.alarms[0]["window"] + 1} if result.alarms else None
+    return {"windows": len(result.windows), "first alarm": first}
 
 
 def timeline(data: Any, **options: Any) -> dict[str, Any]:
@@ -114,9 +104,9 @@ def main(
 ) -> None:
     """Print each result as it comes."""
     cases = {name.partition(",")[0]: case for name, case in load_cases(data).items()}
-    tweets = load_corpus(data / "sentiment140").source["text"].sample(11_000, random_state=1).tolist()
+    tweets = load_corpus(data / "sentiment140").source[["text", "label"]].sample(11_000, random_state=1)
     crises = sample(data, "crisis_domain")
-    boston = crises[(crises["domain"] == "Boston_Bombings") & (crises["time"] < "2013-04-16T06")][["text", "time"]]
+    boston = crises[crises["domain"] == "Boston_Bombings"][["text", "time"]]
     measures = {
         "real: P by week": partial(timeline, data / "sentiment140/training.sample.csv", time_column="3", every="1w"),
         **{
@@ -127,10 +117,8 @@ def main(
             f"delay: {name}, {share:.0%}": partial(delays, replace(cases[name], share=share), peer_python)
             for name, share in STREAMS.items()
         },
-        "quiet: Vectors": partial(run_lengths, steady_vectors, 12, max_rows=100),
-        "quiet: Vectors, with copies and uneven windows": partial(run_lengths, unsteady_vectors, 12, max_rows=100),
-        "quiet: Tweets": partial(run_lengths, partial(steady_tweets, tweets), 12),
-        "quiet: Tweets, with copies and uneven windows": partial(run_lengths, partial(unsteady_tweets, tweets), 12),
+        **{f"quiet: Vectors, {run}": partial(run_length, unsteady_vectors, run, max_rows=100) for run in range(RUNS)},
+        **{f"quiet: Tweets, {run}": partial(run_length, partial(unsteady_tweets, tweets), run) for run in range(RUNS)},
     }
     for name, measure in measures.items():
         found = kept(out / "streams.json", name, measure)

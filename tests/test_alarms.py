@@ -132,6 +132,23 @@ def test_a_start_that_held_an_incident_is_pointed_out():
     assert "If that was the incident, give --reference" in repr(result).replace("\n", " ")
 
 
+@pytest.mark.parametrize("day", [sentences(60, 9, UNUSUAL), ["Error: upstream timeout"] * 60, [" "] * 60])
+def test_an_incident_within_the_start_is_pointed_out_at_once(day):
+    usual = [sentences(60, seed) for seed in range(1, 5)]
+    odd, plain = (monitor(by_day(days), time_column="sent") for days in ([usual[0], day, *usual[1:]], usual))
+    assert "may hold an incident, in the window from 2024-03-05" in " ".join(odd.to_dict()["summary"])
+    assert plain.to_dict()["reference"]["odd_window"] is None
+
+
+def test_a_lasting_change_is_no_cycle_when_a_second_one_ends_a_week_later():
+    rng = np.random.default_rng(0)
+    moves = [[day >= 3 and not 7 <= day < 10, 3 * (7 <= day < 10)] for day in range(16)]
+    days = [rng.normal(size=(100, 6)) + np.pad(move, (0, 4)) for move in moves]
+    days[7:10] = [day + 0.5 * np.eye(6)[0] for day in days[7:10]]
+    result = monitor(by_day(days, "vector"), rng.normal(size=(300, 6)), "sent")
+    assert spans(result) == [("shift", 3, None), ("shift", 7, 10)]
+
+
 def test_one_fast_clock_makes_no_row_late(clock):
     rows = pd.DataFrame({"text": sentences(60, 1), "sent": pd.date_range("2024-03-04", periods=60, freq="15s")})
     rows.loc[19, "sent"] += pd.Timedelta(minutes=55)
@@ -151,14 +168,27 @@ def test_the_hour_that_comes_twice_loses_no_row(size):
     assert [window["rows"] for window in result.windows] == [10] * 8
 
 
-@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
-def test_a_half_written_line_waits_for_the_next_run(name):
-    texts = sentences(20, 1)
-    lines = [json.dumps({"sent": "2024-03-04", "text": text}) for text in texts]
-    whole = "\n".join(lines if name == "log.jsonl" else ["sent,text", *(f'2024-03-04,"{text}"' for text in texts)])
-    for content, n_new in [(whole[:-9], 19), (whole, 1)]:
-        Path(name).write_text(content)
-        assert monitor(name, REFERENCE, "sent", state="state").to_dict()["rows"]["new"] == n_new
+LOGS = {
+    "log.jsonl": ("", lambda text: json.dumps({"sent": "2024-03-04", "text": text}, ensure_ascii=False)),
+    "quoted.csv": ("sent,text\n", '2024-03-04,"{}"'.format),
+    "bare.csv": ("sent,text\n", "1709510400,{}".format),
+    "time-last.csv": ("text,sent\n", "{},2024-03-04 10:15:30".format),
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_a_line_that_is_cut_anywhere_counts_once(name):
+    header, write = LOGS[name]
+    lines = [write(text).encode() for text in [*(f"{each} née" for each in sentences(19, 1)), "ça va"]]
+    whole = header.encode() + b"\n".join(lines)
+    for cut in range(1, len(lines[-1]), 2):
+        counts = []
+        for content in (whole[:-cut], whole, whole + b"\n"):
+            Path(name).write_bytes(content)
+            result = monitor(name, time_column="sent", every="1d", state=f"state-{cut}").to_dict()
+            counts.append(result["rows"]["new"])
+            assert result["rows"]["new"] + result["rows"]["seen"] == sum(result["rows"].values())
+        assert counts in ([19, 1, 0], [20, 0, 0]), cut
 
 
 def test_an_abbreviation_is_that_of_the_named_zone():

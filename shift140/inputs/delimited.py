@@ -8,7 +8,8 @@ __all__ = ['sniff_separator', 'delimited_records']
 # %% ../../nbs/inputs/delimited.ipynb #6515b840
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import dropwhile, islice
 from statistics import mode
@@ -138,10 +139,31 @@ def _could_be_rows(row: list[str], separator: str) -> bool:
     return len(row) > 1 and sum(line.count(separator) == len(row) - 1 for line in lines) >= 0.9 * len(lines)
 
 
-def _csv_rows(reader: Any, source: str, hints: ReadContext) -> Iterator[list[str]]:
+def _unended_line(stream: IO[str]) -> int | None:
+    """The number of the last line, if it has no line break."""
+    last = deque(enumerate(_lines(stream), 1), maxlen=1)
+    return next((number for number, line in last if not line.endswith(("\n", "\r"))), None)
+
+
+def _is_cut_short(row: list[str], earlier: Sequence[list[str]]) -> bool:
+    """Whether a row lacks a last cell that others have, or the end of one whose length is fixed, like a time's."""
+    lengths = {len(each[-1]) for each in earlier if each}
+    if not lengths:
+        return False
+    shortest = min(lengths) if len(lengths) == 1 else min(1, *lengths)
+    return len(row) < min(map(len, earlier)) or len(row[-1]) < shortest
+
+
+def _csv_rows(reader: Any, source: str, hints: ReadContext, unended: int | None) -> Iterator[list[str]]:
     start = 1
+    earlier: deque[list[str]] = deque(maxlen=10)
     try:
         for row in reader:
+            if unended:
+                if reader.line_num == unended and _is_cut_short(row, earlier):
+                    hints.notes.append(Note("unfinished", source=source, line=start))
+                    return
+                earlier.append(row)
             n_lines = reader.line_num - start + 1
             if n_lines > 3 and _could_be_rows(row, reader.dialect.delimiter):
                 hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
@@ -174,8 +196,9 @@ def _records(stream: IO[str], source: str, hints: ReadContext, is_table: bool) -
     separator = sniff_separator(head, names, is_table=is_table)
     below = ([line] for line in head[1:])
     if separator or (hints.guesses and could_be_header(head[:1], below, is_line=True) and _is_one_column_csv(head)):
+        unended = _unended_line(stream) if hints.is_growing else None
         reader = _csv_reader(stream, head, separator or _NO_SEPARATOR, names)
-        return table_records(_csv_rows(reader, source, hints), source, hints)
+        return table_records(_csv_rows(reader, source, hints, unended), source, hints)
     hints.is_lines = True
     if head and fold_name(head[0]) in names:
         next(lines)

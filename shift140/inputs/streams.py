@@ -122,12 +122,12 @@ _ENCODINGS = (  # noqa: SIM905
 ).split()
 
 
-def _non_utf8_sample(stream: IO[bytes]) -> bytes:
+def _non_utf8_sample(stream: IO[bytes], *, is_growing: bool) -> bytes:
     """Bytes from where a file stops being UTF-8. There are none if it never does."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     for block in iter(partial(stream.read, _STEP), b""):
         try:
-            text = decoder.decode(block, final=len(block) < _STEP)
+            text = decoder.decode(block, final=len(block) < _STEP and not is_growing)
         except UnicodeDecodeError:
             return block + stream.read(_BLOCK)
         if text.count("\0") > len(block) / 10:  # UTF-16 with no BOM is valid UTF-8 too
@@ -151,6 +151,9 @@ def detect_encoding(sample: bytes, name: str, hints: ReadContext) -> str:
 
 def open_text(stream: IO[bytes], name: str, hints: ReadContext) -> IO[str]:
     """Decode a file, and leave its line ends as they were written."""
-    sample = _non_utf8_sample(stream)
+    sample = _non_utf8_sample(stream, is_growing=hints.is_growing)
     stream.seek(0)
-    return io.TextIOWrapper(stream, detect_encoding(sample, name, hints) if sample else "utf-8-sig", newline="")
+    if sample:
+        return io.TextIOWrapper(stream, detect_encoding(sample, name, hints), newline="")
+    # A growing file may end in the middle of a character.
+    return io.TextIOWrapper(stream, "utf-8-sig", "ignore" if hints.is_growing else "strict", newline="")

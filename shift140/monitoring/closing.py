@@ -23,11 +23,11 @@ from .alarms import explain_alarm
 from .batches import Batch, independent_rows, stream_effect
 from .detector import SHIFT_PART, allowance, look_back
 from .history import History, OpenWindow
-from .incidents import Incident, Judge, Judgement
-from .signals import SIGNALS, Evidence, Reading, commonest
+from .incidents import NEVER_ORDINARY, Incident, Judge, Judgement
+from .signals import SIGNALS, TAKEOVER, Evidence, Reading, commonest
 from .variation import Tally, centroid_of
 from .windows import WindowLength
-from ..results.monitor import Alarm, AlarmKind, Reference, Trend, Window
+from ..results.monitor import Alarm, AlarmKind, Trend, Window
 
 # %% ../../nbs/monitoring/closing.ipynb #4ad01aeb
 _TRENDS = 3  # of an alarm; more lines would crowd the plot
@@ -122,6 +122,7 @@ def _read_signals(history: History, seen: Evidence) -> History:
 OWN_REFERENCE_ROWS = 200  # distinct ones, with which a stream's own start is a whole reference
 _EFFECT_ROWS = 300  # of each side; this is worked out for every window, so it must be quick
 _FEWEST_ROWS = 4  # for an effect size
+_FEWEST_WASTED = 20  # rows that are blank or copies
 _TALLIES = 700  # a week of quarter hours
 
 
@@ -141,6 +142,28 @@ def _with_tally(history: History, window: OpenWindow, has_groups: bool) -> Histo
         top_share, _ = commonest(window.batch, history.reference_batch, has_groups)
         tally = replace(tally, top_share=top_share, centroid=own, deviation=deviation)
     return replace(history, tallies=[*history.tallies, tally][-_TALLIES:])
+
+
+def _is_odd_start(history: History, window: OpenWindow) -> bool:
+    tally = history.tallies[-1]
+    wasted = tally.blank + tally.top_share * (tally.rows - tally.blank)
+    if wasted >= max(_FEWEST_WASTED, TAKEOVER * tally.rows):
+        return True
+    return bool(history.reference_batch and _effect(history.reference_batch, window.batch).low >= NEVER_ORDINARY)
+
+
+def _extend_reference(history: History, window: OpenWindow, max_rows: int) -> History:
+    """The history with one more window of the stream's own start."""
+    reference, batch = history.reference, window.batch
+    if reference.odd_window is None and _is_odd_start(history, window):
+        reference = replace(reference, odd_window=window.start)
+    if not batch:
+        return replace(history, reference=reference)
+    if history.reference_batch:
+        batch = history.reference_batch.merged(batch, max_rows)
+    is_whole = len(batch.keys) >= OWN_REFERENCE_ROWS
+    reference = replace(reference, rows=int(batch.counts.sum()), end=window.end, is_whole=is_whole)
+    return history.with_reference(batch, reference)
 
 
 def _with_last(history: History, **changes: Any) -> History:
@@ -172,13 +195,7 @@ class WindowCloser:
         history = _with_tally(history, window, bool(self.options.group_column))
         if history.reference.is_whole:
             return self._add_window(history, window, is_over=is_over, is_whole=is_whole)
-        if not window.batch:
-            return history
-        batch = window.batch
-        if history.reference_batch:
-            batch = history.reference_batch.merged(batch, self.options.max_rows)
-        is_enough = len(batch.keys) >= OWN_REFERENCE_ROWS
-        return history.with_reference(batch, Reference(None, int(batch.counts.sum()), window.end, is_enough))
+        return _extend_reference(history, window, self.options.max_rows)
 
     def pass_silence(self, history: History, until: int) -> History:
         """The history after any empty windows before the one whose key is `until`."""

@@ -87,7 +87,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "Setup": (Setup, "fixed origins outputs date_order text_columns prompts overlaps"),
     "Origin": (Origin, "model revision max_length precision cut foreign"),
     "Received": (Received, "timed ordered received taken floor lags"),
-    "TimedLedger": (SeenByTime, "ids moments forgotten"),
+    "TimedLedger": (SeenByTime, "ids moments forgotten last"),
     "OrderedLedger": (SeenByOrder, "whole inputs"),
     "History": (
         History,
@@ -104,7 +104,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "Features": (RowFeatures, "vectors second oddest measures"),
     "Passages": (Oddest, "odd_places odd_vectors oddness"),
     "Follower": (ChangeTracker, "kind label direction reach"),
-    "Reference": (Reference, "source rows end is_whole accuracy"),
+    "Reference": (Reference, "source rows end is_whole accuracy odd_window"),
     "Window": (Window, "start end rows distinct effect status p_value threshold alarm accuracy blank verdict"),
     "Accuracy": (Accuracy, "estimate low high method"),
     "Separation": (AucEstimate, "auc low high"),

@@ -127,6 +127,13 @@ class SeenByTime:
     ids: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
     moments: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
     forgotten: int = NO_TIME  # the latest moment of any row that is no longer known
+    last: tuple[int, ...] = ()  # the ids of the last input's last two rows, and the moment of the very last
+
+    def _is_completed(self, ids: NDArray[np.uint64], moments: NDArray[np.int64]) -> Flags:
+        """Which row, if any, stands in the place of one that a growing file was in the middle of."""
+        if len(self.last) < 3 or np.uint64(self.last[1]) in ids:
+            return np.zeros(len(ids), bool)
+        return np.asarray(np.append(False, ids == np.uint64(self.last[0]))[:-1] & (moments == self.last[2]))
 
     def receive(self, contents: NDArray[np.uint64], moments: NDArray[np.int64]) -> tuple[Flags, "SeenByTime"]:
         """Which rows have not come before, and the record that knows them."""
@@ -136,14 +143,16 @@ class SeenByTime:
         is_new = (moments > self.forgotten) & ~np.isin(ids, self.ids)
         every = np.append(self.moments, moments[is_new])
         order = every.argsort(kind="stable")
-        return is_new, replace(self, ids=np.append(self.ids, ids[is_new])[order], moments=every[order])
+        last = (*ids[-2:].tolist(), *moments[-1:].tolist())
+        known = replace(self, ids=np.append(self.ids, ids[is_new])[order], moments=every[order], last=last)
+        return is_new & ~self._is_completed(ids, moments), known
 
     def trimmed(self, floor: int) -> "SeenByTime":
         """The record without the rows from long before the floor."""
         start = int(np.searchsorted(self.moments, floor)) - _REMEMBERED
         if start <= 0:
             return self
-        return SeenByTime(self.ids[start:], self.moments[start:], int(self.moments[start - 1]))
+        return replace(self, ids=self.ids[start:], moments=self.moments[start:], forgotten=int(self.moments[start - 1]))
 
 # %% ../../nbs/monitoring/windows.ipynb #479747ab
 _INPUTS = 2 * 1000  # each is known with its last row and without

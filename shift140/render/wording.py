@@ -233,6 +233,8 @@ _NOT_EXAMINED = {
     "parts too small": "Too small to judge, with so few distinct texts or groups: {names:names}.",
     "no window": "No window could be tested; give more rows, or shorter windows.",
     "windows untested": "Windows that have not been tested: {count:,} of the latest {windows:,}.",
+    "odd start": "The stream's own start, which is taken as normal, may hold an incident, in the window from "
+    "{window:time}. If it does, leave those rows out, or give --reference.",
     "unfinished": "{source}, line {line:,}, is unfinished, and waits for the next run.",
     "rows left out": "Rows that came late, or have no time, were left out: {rows:,}.",
 }
@@ -261,6 +263,8 @@ class _NoteFormatter(Formatter):
             return f"{names} and {len(value) - _NAMES_SHOWN} more" if len(value) > _NAMES_SHOWN else names
         if format_spec == "sides":
             return f"{percent(value[0])} of the reference and {percent(value[1])} of the current set"
+        if format_spec == "time":
+            return time_text(value)
         if format_spec == "limit":
             return f"{value} tokens" if value else "the model's limit"
         return format(value, format_spec)

@@ -86,6 +86,7 @@ class Reference:
     end: str | int | None
     is_whole: bool
     accuracy: float | None = None
+    odd_window: str | int | None = None  # the start of the first of its own windows that may hold an incident
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,9 @@ def _not_examined(timeline: Timeline) -> list[NotExamined]:
         found.append(NotExamined(Kind.ALARM, Note("no window"), is_essential=not timeline.has_state))
     elif n_untested:
         reason = Note("windows untested", count=n_untested, windows=len(latest))
+        found.append(NotExamined(Kind.ALARM, reason, is_essential=False))
+    if timeline.reference.odd_window is not None and not timeline.first_new:
+        reason = Note("odd start", window=timeline.reference.odd_window)
         found.append(NotExamined(Kind.ALARM, reason, is_essential=False))
     is_lossy = is_many(rows.late, rows.late + rows.new) or is_many(rows.no_time, rows.total)
     if is_lossy and rows.late + rows.no_time >= _FEWEST_ROWS:
