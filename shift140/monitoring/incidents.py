@@ -91,15 +91,14 @@ class Judge:
         if not has_gone_back:
             return None
         judgement = self._unless_excused(again, resumed, 0)
-        if judgement.verdict == "ordinary":
-            return replace(judgement, verdict="recovery", test=test)
         normal, after = again.change_point.sides
         known = [test.change_point.sides[0], *(each.centroid for each in self.incidents)]
-        if any(_lies_towards(after, normal, each) for each in known):
-            return None
-        if judgement.verdict == "cycle":
-            return replace(judgement, verdict="recovery")
         is_left = any(has_been(after, normal, each, 1 - _MOST_OF_THE_WAY) for each in known)
+        is_ordinary_again = judgement.verdict == "ordinary"
+        if any(_lies_towards(after, normal, each) for each in known) and (is_left or not is_ordinary_again):
+            return None
+        if judgement.verdict != "alarm":
+            return replace(judgement, verdict="recovery", test=test)
         return replace(judgement, n_open=len(self.incidents)) if is_left else judgement
 
     def __call__(self, test: WindowTest, detector: Detector) -> Judgement:
