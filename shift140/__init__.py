@@ -21,6 +21,7 @@ from shift140.flows.options import (
     EMBEDDING_OPTIONS,
     HELP,
     MONITOR_OPTIONS,
+    AuditOptions,
     MonitorOptions,
     Options,
     document_options,
@@ -192,12 +193,11 @@ def _require_known(what: str, options: dict[str, Any], known: list[str]) -> None
             raise InputError(f"{what} has no option {name!r}; it takes {', '.join(known)}.")
 
 
-@document_options(AUDIT_OPTIONS)
+@document_options(AUDIT_OPTIONS, AuditOptions)
 def audit(
     data: Any,
     *,
     by: str | None = None,
-    threshold: float = 0.75,
     clean: str | Path | None = None,
     keep: str | None = None,
     remove: str | Iterable[str] = "exact",
@@ -212,10 +212,12 @@ def audit(
     - `data`: A mapping from each split's name to anything that `check` reads. It may also be a list of files, a folder
       or an archive of splits, `hf:NAME`, or one input.
     - `by`: A column of one input. Each of its values is a slice, which is compared with the rest.
-    - `threshold`: About how much of their wording near copies share, from 0.5 to 1. At 1 only exact copies count.
+    - `corpus`: Training text of any size, as anything that `check` reads or a list of paths. It is read once, and only
+      searched for the rows of `data`.
     - `clean`: A new folder for the input without its leaked and repeated rows, and for `removed.csv`.
     - `keep`: The split that the clean copy leaves whole. Default: the last.
-    - `remove`: The kinds of copy that the clean copy leaves out. `"exact"` ones always go; add `"near"` or `"group"`.
+    - `remove`: The kinds of copy that the clean copy leaves out. `"exact"` ones always go; add `"near"`,
+      `"contained"`, `"reworded"` or `"group"`.
     - `label_column`: The classes. Default: a file of labels beside a split, or the obvious column.
     - `max_rows`: Distinct rows or groups of a split to test for shift. Copies are sought in every row.
     """
@@ -223,18 +225,14 @@ def audit(
     from shift140.flows.audit_parts import read_parts
 
     _require_known("An audit", options, AUDIT_OPTIONS)
-    if options.get("max_rows") == "all":
-        raise InputError("An audit seeks copies in every row, and tests samples; give max_rows a number, or use check.")
-    if not (isinstance(threshold, Real) and 0.5 <= float(threshold) <= 1):
-        raise InputError(f"threshold must be from 0.5 to 1, not {threshold!r}.")
     kinds = parse_removal_kinds(remove)
-    settings = Options(**options)
+    settings = AuditOptions(**options)
     opened = read_parts(data, None if by is None else str(by), settings)
 
     from shift140.flows.audit import Cleaning, run_audit
     from shift140.render.results import AuditResult
 
-    return AuditResult(run_audit(opened, settings, threshold, Cleaning(_folder(clean), keep, kinds)), opened.files)
+    return AuditResult(run_audit(opened, settings, Cleaning(_folder(clean), keep, kinds)), opened.files)
 
 # %% ../nbs/api.ipynb #e43e19c7
 @document_options(MONITOR_OPTIONS, of=MonitorOptions)

@@ -116,3 +116,15 @@ def test_an_address_with_no_cluster_is_refused_at_once(call, tmp_path):
         status, _, errors = call("embed", source, "--out", tmp_path / "out", "--engine=ray", "--address", address)
     assert status == 2
     assert "Cannot reach a Ray cluster" in errors
+
+
+def test_a_corpus_is_searched_as_on_one_machine(cluster, call, tmp_path):
+    items, corpus = sentences(20, 1, lengths=(12, 16)), sentences(40_000, 2)
+    corpus[::4000] = [f"{corpus[0]} {text} {corpus[1]}" for text in items[:10]]
+    for name, texts in {"items.csv": items, "corpus.csv": corpus}.items():
+        pd.DataFrame({"text": texts}).to_csv(tmp_path / name, index=False)
+    arguments = ["audit", tmp_path / "items.csv", "--corpus", tmp_path / "corpus.csv", "--embed-mb=0", "--json"]
+    command = [sys.executable, "-c", "from shift140.cli import main; main()", *map(str, arguments)]
+    spread = json.loads(subprocess.check_output([*command, "--engine=ray", f"--address={cluster.address}"]))
+    assert [leak["other_position"] for leak in spread["leaks"]] == list(range(0, 40_000, 4000))
+    assert spread["leaks"] == json.loads(call(*arguments)[1])["leaks"]

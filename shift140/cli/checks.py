@@ -17,7 +17,7 @@ import typer
 import shift140
 from . import flags
 from .flags import AsJson, Current, Input, Out, Quiet, Rows, Verbose, with_options
-from ..flows.options import AUDIT_OPTIONS, MONITOR_OPTIONS, MonitorOptions, Options
+from ..flows.options import AUDIT_OPTIONS, MONITOR_OPTIONS, AuditOptions, MonitorOptions
 from ..results.outcomes import Kind
 from ..support.errors import InputError
 
@@ -53,7 +53,6 @@ def check(
 
 # %% ../../nbs/cli/checks.ipynb #4623f935
 AuditGates = flags.fail_on_option(flags.AUDIT_GATES)
-_THRESHOLD = 0.75  # the default of `shift140.audit`
 
 
 def _audit_command(datasets: list[str], given: dict[str, Any]) -> list[str]:
@@ -61,8 +60,7 @@ def _audit_command(datasets: list[str], given: dict[str, Any]) -> list[str]:
     words = ["shift140", "audit"]
     words += [f"./{path}" if path.startswith("-") and path != "-" else path for path in datasets]
     for name, value in given.items():
-        default = _THRESHOLD if name == "threshold" else getattr(Options, name, None)
-        if value in (None, default):
+        if value in (None, getattr(AuditOptions, name, None)):
             continue
         flag = "--" + name.replace("_", "-")
         values = value if isinstance(value, list) else [value]
@@ -81,7 +79,7 @@ def _free_folder(name: str, datasets: list[str]) -> str:
     return next(candidate for candidate in candidates if not Path(candidate).exists())
 
 
-@with_options(*AUDIT_OPTIONS)
+@with_options(*AUDIT_OPTIONS, of=AuditOptions)
 def audit(
     datasets: Annotated[
         list[str], typer.Argument(help="A file for each split; a folder or archive of them; or hf:NAME.")
@@ -89,9 +87,6 @@ def audit(
     by: Annotated[
         str | None, typer.Option(metavar="NAME", help="Compare each value of this column with the rest.")
     ] = None,
-    threshold: Annotated[
-        float, typer.Option(help="How much of their wording near copies share, from 0.5 to 1.")
-    ] = _THRESHOLD,
     clean: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the splits without leaks and repeats.")
     ] = None,
@@ -100,7 +95,9 @@ def audit(
     ] = None,
     remove: Annotated[
         list[str] | None,
-        typer.Option(metavar="KINDS", help="The copies that --clean takes out: exact, near, group. Default: exact."),
+        typer.Option(
+            metavar="KINDS", help="What --clean takes out besides exact copies: near, contained, reworded, group."
+        ),
     ] = None,
     out: Out = None,
     as_json: AsJson = False,
@@ -114,13 +111,18 @@ def audit(
     from shift140.support.files import report_path
 
     # This also refuses a missing file, whose name `shift140.audit` might take for a text.
-    inputs = [file for dataset in datasets for file in files_of(dataset)]
+    inputs = [file for dataset in [*datasets, *(options["corpus"] or ())] for file in files_of(dataset)]
     if out:
         report_path(out, inputs)
     data = datasets if len(datasets) > 1 else datasets[0]
-    result = shift140.audit(data, by=by, threshold=threshold, clean=clean, keep=keep, remove=remove or (), **options)
-    words = _audit_command(datasets, options | {"by": by, "keep": keep, "remove": remove, "threshold": threshold})
-    result._again = lambda option, value: shlex.join([*words, f"--{option}", _free_folder(value, datasets)])
+    result = shift140.audit(data, by=by, clean=clean, keep=keep, remove=remove or (), **options)
+    words = _audit_command(datasets, options | {"by": by, "keep": keep, "remove": remove})
+
+    def again(added: dict[str, str]) -> str:
+        added = added | {"clean": _free_folder(added["clean"], datasets)}
+        return shlex.join([*words, *(word for name, value in added.items() for word in (f"--{name}", value))])
+
+    result._again = again
     flags.show(result, as_json, verbose)
     flags.save_report(result, out)
     flags.enforce_gates(fail_on or (), result)

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Rows', 'Texts', 'NEAR_COPY_SIMILARITY', 'candidate_pairs', 'connected_sets', 'cluster_copies', 'ngram_weights',
-           'draw_hashes', 'minhash', 'TextIndex', 'near_copies_of_texts', 'near_matches', 'near_copies_of_vectors']
+           'draw_hashes', 'minhash', 'text_blocks', 'TextIndex', 'near_copies_of_texts', 'near_matches',
+           'near_copies_of_vectors']
 
 # %% ../../nbs/detect/copies.ipynb #abbccd11
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -92,7 +93,19 @@ def minhash(ngrams: sparse.csr_array, hashes: Iterable[NDArray[np.float32]]) -> 
 # %% ../../nbs/detect/copies.ipynb #1639b1bc
 _WEIGHED_TEXTS = 20_000  # spread evenly over an input; enough to tell which n-grams are common
 _TEXTS_AT_ONCE = 1024
-Texts = Callable[[Rows], list[str]]  # gives the masked texts of some rows
+_TEXTS_A_READ = 256
+Texts = Callable[[Rows], list[str]]  # gives the texts of some rows
+
+
+def text_blocks(texts: Texts, rows: Rows, n_characters: int) -> Iterator[tuple[Rows, list[str]]]:
+    """Some rows and their texts, in blocks of about so many characters."""
+    first, block, size = 0, list[str](), 0
+    for some in in_blocks(rows, _TEXTS_A_READ):
+        block += texts(some)
+        size += sum(map(len, block[-len(some) :]))
+        if size >= n_characters or first + len(block) == len(rows):
+            yield rows[first : first + len(block)], block
+            first, block, size = first + len(block), [], 0
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['sample_templates', 'least_clear_size', 'Template', 'changed_templates', 'template_slice', 'Repeats', 'find_repeats',
-           'Leakage', 'find_leakage']
+           'Leakage', 'find_leakage', 'with_contamination']
 
 # %% ../../nbs/explain/repeats.ipynb #0a0ec1e4
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..detect.copies import near_copies_of_texts
+from ..detect.copies import NEAR_COPY_SIMILARITY, near_copies_of_texts
 from ..detect.sample import SEARCHED_ROWS, Sample
 from ..detect.two_sample import fisher_p_values
+from .contamination import Reworded, as_matches, find_contained_rows, find_reworded_rows
 from .slices import Slice
+from ..inputs.dataset import Embed
 from ..inputs.pool import Pool, Quote, exact_digests, shuffle_rows
 from ..inputs.text import mask_links
 from ..support.errors import Note
@@ -137,6 +139,7 @@ def find_repeats(pool: Pool, rows: pd.DataFrame, alpha: float) -> tuple[Repeats,
 
 # %% ../../nbs/explain/repeats.ipynb #ec90b997
 _LEAK_EXAMPLES = 5
+_MORE_CHARACTERS = 100_000  # of a side, to embed beyond the test's sample; a few seconds
 
 
 @dataclass(frozen=True)
@@ -148,10 +151,14 @@ class Leakage:
     near_copies: int
     groups: int
     examples: list[dict[str, Quote]]  # one text's row on each side
+    contained: int = 0  # rows that stand inside one of the reference, or hold one
+    reworded: int = 0  # rows that are candidates
+    is_beyond_chance: bool = False  # whether those are more than honest rows give
+    reworded_searched: float = 0  # the share of the pairs of rows among which they were sought
 
 
-def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
-    """The copies, near copies and groups that are on both sides."""
+def _exact_and_near(pool: Pool, rows: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Index]:
+    """The digests of the reference's copied rows and of the current ones, and the sampled rows with a near copy."""
     reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
     exact = pool.table["copy"][pool.table["copy"].isin(np.intersect1d(reference["copy"], current["copy"]))]
     if pool.has_texts:
@@ -159,10 +166,56 @@ def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
     before, now = exact[~pool.is_current[exact.index]], exact[pool.is_current[exact.index]]
     leaked = now[now.isin(before)]
     has_template = rows["template"].isin(rows["template"][~rows["is_current"]])
-    is_near = rows["is_current"] & has_template & ~rows.index.isin(leaked.index)
+    return before, leaked, rows.index[rows["is_current"] & has_template & ~rows.index.isin(leaked.index)]
+
+
+def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
+    """The copies, near copies and groups that are on both sides."""
+    before, leaked, near = _exact_and_near(pool, rows)
+    reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
     shared = np.intersect1d(*(side["group"][~side["is_alone"]] for side in (reference, current)))
     examples = [
         {"reference": pool.quote((before == copy).idxmax()), "current": pool.quote(position)}
         for position, copy in leaked.drop_duplicates().head(_LEAK_EXAMPLES).items()
     ]
-    return Leakage(len(leaked), leaked.nunique(), int(is_near.sum()), len(shared), examples)
+    return Leakage(len(leaked), leaked.nunique(), len(near), len(shared), examples)
+
+
+def with_contamination(
+    leakage: Leakage, pool: Pool, rows: pd.DataFrame, sample: Sample, embed: Embed | None
+) -> Leakage:
+    """The leakage with the contained copies, and with the rewordings if there is a way to `embed` texts."""
+    distinct = pool.table.drop_duplicates(["is_current", "copy"])
+    earlier, later = (distinct.index[distinct["is_current"] == side].to_numpy() for side in (False, True))
+    _, leaked, near = _exact_and_near(pool, rows)
+    later = np.setdiff1d(later, leaked.index.union(near))
+    contained = find_contained_rows(pool.texts, [earlier, later], NEAR_COPY_SIMILARITY)
+    contained = contained[pool.is_current[contained["row"]]].drop_duplicates("row")
+    reworded = Reworded()
+    if embed:
+        sides, embedded = (earlier, np.setdiff1d(later, contained["row"])), sample.units.rows
+        embedded = distinct.index[distinct["copy"].isin(pool.table["copy"][embedded])].to_numpy()
+        reworded = find_reworded_rows((pool.texts,) * 2, sides, (embedded,) * 2, embed, _MORE_CHARACTERS)
+
+    def n_rows(matches: pd.DataFrame) -> int:
+        return int(pool.table["copy"][pool.is_current].isin(pool.table["copy"][matches["row"]]).sum())
+
+    def passage(row: int, start: int, end: int) -> Quote:
+        return pool.quote(row, pool.texts([row])[0][int(start) : int(end)])
+
+    shown = as_matches(contained, *[reworded.matches] * reworded.is_beyond_chance).head(_LEAK_EXAMPLES)
+    examples = [
+        {
+            "reference": passage(each["other"], each["other_start"], each["other_end"]),
+            "current": passage(each["row"], each["start"], each["end"]),
+        }
+        for each in shown.to_dict("records")
+    ]
+    return replace(
+        leakage,
+        examples=[*leakage.examples, *examples],
+        contained=n_rows(contained),
+        reworded=n_rows(reworded.matches),
+        is_beyond_chance=reworded.is_beyond_chance,
+        reworded_searched=round(reworded.share, 4),
+    )

@@ -8,6 +8,7 @@ __all__ = ['Cleaning', 'run_audit']
 # %% ../../nbs/flows/audit.ipynb #57d5d161
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -17,19 +18,29 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..explain.leaks import count_spared, find_copies, list_matches, rows_to_remove
+from ..explain.contamination import Clip, Reworded, as_matches, both_ways
+from ..explain.leaks import Copies, count_spared, find_copies, list_matches, rows_to_remove
+from .audit_corpus import CorpusSearch, search_corpus
 from .audit_labels import audit_labels, rows_to_review
+from shift140.flows.audit_leaks import (
+    compare_scores,
+    describe_search,
+    locate,
+    marked_leaks,
+    merge_leaks,
+    reworded_between_parts,
+)
 from .audit_pairs import PlannedPair, compare_pairs, plan_pairs
 from .audit_parts import AuditInput
 from .cleaning import require_clean_folder, summarise_removals, writing_clean_copy
 from .encoders import Encoders, open_encoders
-from .options import Options
+from .options import AuditOptions, Options
 from .sides import encoding_of
 from ..inputs.dataset import Dataset, from_values
 from ..inputs.labels import class_counts, new_classes
 from ..inputs.pool import PartPool, Pool, excerpt_of
 from ..inputs.splits import starts_with_training
-from ..results.audit import Audit, AuditSettings, Pair, Part, rows_to_show
+from ..results.audit import Audit, AuditSettings, Pair, Part, counted_leaks, rows_to_show
 from ..support.errors import InputError, Note, UserText
 
 # %% ../../nbs/flows/audit.ipynb #2d0c20c4
@@ -42,41 +53,64 @@ class Cleaning:
     kinds: Sequence[str] = ("exact",)  # the kinds of copy to remove
 
 
-def run_audit(inputs: AuditInput, options: Options, threshold: float, cleaning: Cleaning) -> Audit:
-    """Audit the parts, and write any clean copy. Near copies have a similarity of at least `threshold`."""
+def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> Audit:
+    """Audit the parts, and write any clean copy."""
     rows = PartPool(inputs.parts)
     has_training = starts_with_training(rows.names[0], inputs.by)
     whole = _whole_part(rows, cleaning.keep, has_training)
     if cleaning.folder:
         require_clean_folder(cleaning.folder, inputs)
+    copies = find_copies(rows, options.threshold, are_splits=has_training)
+    corpus = None if options.corpus is None else search_corpus(rows, options)
+    copied = pd.concat([copies.leaks(np.arange(len(rows.names))), copies.shared_groups(np.arange(len(rows.names)))])
+    copied = copied.drop_duplicates("row")
 
-    copies = find_copies(rows, threshold)
-    matches = list_matches(copies, len(rows.names))
-    leaked = pd.concat([matches["leaks"], matches["shared_groups"]]).drop_duplicates("row")
-    removals = rows_to_remove(copies, rows.names, whole, cleaning.kinds)
-    removed = _locate(rows, removals.drop(columns="differs"))
+    with ExitStack() as finishing:
 
-    with writing_clean_copy(inputs, removed, cleaning.folder):
+        def clean(copies: Copies) -> tuple[pd.DataFrame, int]:
+            removed, n_spared = _removals(rows, copies, corpus, whole, cleaning)
+            finishing.enter_context(writing_clean_copy(inputs, removed, cleaning.folder))
+            return removed, n_spared
+
+        early = None if "reworded" in cleaning.kinds else clean(copies)
         planned = plan_pairs(rows, copies.family, options.sampled_rows, is_sliced=bool(inputs.by))
-        reviewed, review_notes = rows_to_review(rows, leaked, options.sampled_rows)
+        reviewed, review_notes = rows_to_review(rows, copied, options.sampled_rows)
         encoders = _shared_encoders(rows, planned, reviewed, options)
-        pairs = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
-        labels = audit_labels(rows, reviewed, copies.family, leaked, encoders, options, has_training)
+        pairs, embedded = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
+        reworded = Reworded() if pairs and has_training else None
+        if reworded and encoders and options.budget:
+            reworded = reworded_between_parts(
+                rows, copies, np.union1d(embedded, reviewed), encoders.reader, options.budget
+            )
+            copies = replace(copies, placed=as_matches(copies.placed, both_ways(reworded.matches)))
+        removed, n_spared = early or clean(copies)
+        labels = audit_labels(rows, reviewed, copies.family, copied, encoders, options, has_training)
 
-        tables = {name: _locate(rows, table) for name, table in matches.items()}
+        matches = list_matches(copies, len(rows.names))
+        leaks = merge_leaks(rows, matches.pop("leaks"), corpus)
+        tables = {name: locate(rows, table) for name, table in matches.items()}
+        search = describe_search(reworded, corpus, len(rows.names), options.threshold)
+        leaked = pd.concat([counted_leaks(leaks, search), tables["shared_groups"]])
         return Audit(
             parts=_describe_parts(rows, has_training),
             pairs=pairs,
+            leaks=leaks.drop(columns="clip", errors="ignore"),
             **tables,
             worth=labels.worth,
             doubtful=labels.issues,
             reviewed=labels.n_reviewed,
             shortcuts=labels.shortcuts,
-            excerpts={} if options.no_text else _excerpts(rows, [*tables.values(), labels.issues]),
-            notes=_gather_notes(inputs, pairs, encoders) + review_notes + labels.notes,
-            settings=_settings(options, encoders, inputs.by, threshold, cleaning),
+            excerpts={} if options.no_text else _excerpts(rows, [leaks, *tables.values(), labels.issues]),
+            marked={} if options.no_text else marked_leaks(rows, leaks),
+            search=search,
+            scores=compare_scores(rows, options.score_column, leaked) if options.score_column else [],
+            notes=_gather_notes(inputs, pairs, encoders)
+            + review_notes
+            + labels.notes
+            + (corpus.notes if corpus else []),
+            settings=_settings(options, encoders, inputs.by, cleaning),
             removable=0 if whole is None else len(removed),
-            spared=count_spared(copies, rows.names, whole, removals),
+            spared=n_spared,
             clean=summarise_removals(rows, removed, cleaning.folder) if cleaning.folder else None,
         )
 
@@ -88,6 +122,19 @@ def _whole_part(rows: PartPool, keep: str | None, has_training: bool) -> int | N
     if keep not in rows.names:
         raise InputError(f"There is no part {keep!r} to keep whole; the parts are {', '.join(rows.names):.200}.")
     return rows.names.index(keep)
+
+
+def _removals(
+    rows: PartPool, copies: Copies, corpus: CorpusSearch | None, whole: int | None, cleaning: Cleaning
+) -> tuple[pd.DataFrame, int]:
+    """The located rows that a clean copy lacks, and how many exact leaks it keeps."""
+    removals = rows_to_remove(copies, rows.names, whole, cleaning.kinds)
+    removed = locate(rows, removals.drop(columns="differs"))
+    if corpus:
+        leaks = locate(rows, corpus.matches.assign(reason="leak"))[removed.columns]
+        leaks = leaks[leaks["kind"].isin(cleaning.kinds) & (leaks["part"] != cleaning.keep)]
+        removed = pd.concat([leaks, removed]).drop_duplicates(["part", "position"], ignore_index=True)
+    return removed, count_spared(copies, rows.names, whole, removals)
 
 
 def _shared_encoders(
@@ -113,12 +160,6 @@ def _take_rows(inputs: AuditInput, rows: PartPool, sample: pd.DataFrame) -> Data
     return replace(dataset.take(np.sort(sample["position"])), notes=())
 
 # %% ../../nbs/flows/audit.ipynb #97aac541
-def _locate(rows: PartPool, matches: pd.DataFrame) -> pd.DataFrame:
-    """The matches, with each row's number replaced by its part, position and label."""
-    rest = matches.drop(columns=["row", "other"]).reset_index(drop=True).astype({"similarity": float}).round(4)
-    return pd.concat([rows.places(matches["row"]), rows.places(matches["other"], "other_"), rest], axis=1)
-
-
 def _describe_parts(rows: PartPool, has_training: bool) -> list[Part]:
     """Each part's counts of rows, and its classes that the earlier splits, or the other slices, lack."""
     counts = [class_counts(part.labels) for part in rows.parts]
@@ -142,7 +183,7 @@ def _excerpts(rows: PartPool, tables: list[pd.DataFrame]) -> dict[tuple[str, int
         for table in tables
         for row in rows_to_show(table).to_dict("records")
         for side in ("", "other_")
-        if f"{side}part" in row
+        if f"{side}part" in row and not (side and isinstance(row.get("clip"), Clip))
     }
     return {(name, position): excerpt_of("\n".join(parts[name].compared.rows[position])) for name, position in shown}
 
@@ -157,15 +198,14 @@ def _gather_notes(inputs: AuditInput, pairs: list[Pair], encoders: Encoders | No
     return notes
 
 
-def _settings(
-    options: Options, encoders: Encoders | None, by: str | None, threshold: float, cleaning: Cleaning
-) -> AuditSettings:
+def _settings(options: AuditOptions, encoders: Encoders | None, by: str | None, cleaning: Cleaning) -> AuditSettings:
     return AuditSettings(
         **options.plain("label_column", "group_column", "max_rows", "alpha", "min_effect", "seed", "no_text"),
+        **options.plain("embed_mb", "score_column"),
         model=encoders.first.snapshot.name if encoders and encoders.first else None,
         version=version("shift140"),
         by=by,
         keep=cleaning.keep,
         remove=list(cleaning.kinds),
-        threshold=float(threshold),
+        threshold=float(options.threshold),
     )

@@ -83,7 +83,9 @@ _LEAST_ALPHA = 0.0001  # which takes 9,999 shuffles
 _View = Callable[[pd.DataFrame], Dataset]
 
 
-def _check_pair(pair: PlannedPair, view: _View, encoders: Encoders, options: Options, n_tests: int) -> Findings:
+def _check_pair(
+    pair: PlannedPair, view: _View, encoders: Encoders, options: Options, n_tests: int
+) -> tuple[Findings, NDArray[np.intp]]:
     reference, current = map(view, pair.rows)
     is_labelled = reference.labels is not None and any(reference.labels)
     options = replace(options, alpha=options.alpha / n_tests, label_column="label" if is_labelled else None)
@@ -93,22 +95,26 @@ def _check_pair(pair: PlannedPair, view: _View, encoders: Encoders, options: Opt
     if estimate.harm and estimate.evaluation:
         estimate = replace(estimate, harm=bonferroni_corrected(estimate.harm, estimate.evaluation.reference, n_tests))
     found = add_costs(list_changes(detection), comparison, estimate)
-    return collect_findings(reference, current, detection, found, estimate)
+    pooled = np.concatenate([np.sort(side.index) for side in pair.rows])
+    return collect_findings(reference, current, detection, found, estimate), pooled[comparison.sample.units.rows]
 
 
-def compare_pairs(planned: list[PlannedPair], view: _View, encoders: Encoders | None, options: Options) -> list[Pair]:
-    """Check each pair that is large enough, with Bonferroni's correction. `view` gives the dataset of some rows."""
+def compare_pairs(
+    planned: list[PlannedPair], view: _View, encoders: Encoders | None, options: Options
+) -> tuple[list[Pair], NDArray[np.intp]]:
+    """Check each pair that is large enough, and say which rows were embedded. `view` gives the dataset of some rows."""
     n_tests = sum(each.is_tested for each in planned)
     if n_tests and options.alpha / n_tests < _LEAST_ALPHA:
         raise InputError(f"{n_tests} comparisons need an alpha of at least {n_tests * _LEAST_ALPHA:g}; raise --alpha.")
-    pairs = []
+    pairs, embedded = [], np.zeros(0, np.intp)
     with progress_bar("Comparing", n_tests, "pair") as bar:
         for each in planned:
             if not (each.is_tested and encoders):
                 pairs.append(Pair(*each.names))
                 continue
-            findings = _check_pair(each, view, encoders, options, n_tests)
+            findings, sampled = _check_pair(each, view, encoders, options, n_tests)
+            embedded = np.union1d(embedded, sampled)
             adjusted = min(1.0, round(n_tests * findings.test.p_value, 12))
             pairs.append(Pair(*each.names, findings, adjusted, each.is_too_small))
             bar.update()
-    return pairs
+    return pairs, embedded

@@ -13,11 +13,13 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from .options import Options, column_names
+from .options import AuditOptions, column_names
 from .sides import read_options, with_groups
-from ..inputs.dataset import Dataset, as_groups
+from ..inputs.dataset import Dataset, as_groups, is_missing
 from ..inputs.labels import as_labels, name_numbered_labels, reconcile_labels
+from ..inputs.logs import as_numbers
 from ..inputs.other_columns import group_by_context
 from ..inputs.reading import ReadOptions, read
 from ..inputs.sheet import with_label_file
@@ -69,7 +71,15 @@ class AuditInput:
         return tuple(file for dataset in self.datasets.values() for file in dataset.source.files)
 
 # %% ../../nbs/flows/audit_parts.ipynb #acbd27d5
-def _read_split(name: str, split: Split, fields: ReadOptions, options: Options) -> Dataset:
+def _as_scores(rows: Dataset, column: str, name: str) -> NDArray[np.float64]:
+    try:
+        return as_numbers(pd.Series(["" if is_missing(cell) else str(cell) for cell in rows.columns[column]]))
+    except ValueError:
+        fault = f"The column {column!r} of {name} holds more than numbers and marks such as pass or fail"
+        raise InputError(f"{fault}; mend it, or give score_column another.") from None
+
+
+def _read_split(name: str, split: Split, fields: ReadOptions, options: AuditOptions) -> Dataset:
     """One split's texts, groups and labels."""
     rows = with_groups(read(split.source, name, fields), None, name, options.group_column)
     if split.unread:
@@ -83,9 +93,9 @@ def _read_split(name: str, split: Split, fields: ReadOptions, options: Options) 
     return rows
 
 
-def _keep_part_column(rows: Dataset, by: str | None, *, is_lone: bool) -> Dataset:
-    """The rows with no column but the one that cuts them into parts. A column of splits must name several."""
-    columns = {}
+def _keep_columns(rows: Dataset, name: str, by: str | None, score: str | None, *, is_lone: bool) -> Dataset:
+    """The rows with no column but the score and the one that cuts them into parts, if that names several."""
+    columns: dict[str, Any] = {score: _as_scores(rows, score, name)} if score else {}
     split_column = None
     if by:
         columns[by] = as_groups(rows.columns[by], by, len(rows))
@@ -127,7 +137,7 @@ def _align_labels(datasets: dict[str, Dataset], label: str, by: str | None, *, n
     return {name: replace(rows, labels=own).with_notes(*notes) for (name, rows), own in pieces}
 
 # %% ../../nbs/flows/audit_parts.ipynb #c1c07d21
-def read_parts(data: Any, by: str | None, options: Options) -> AuditInput:
+def read_parts(data: Any, by: str | None, options: AuditOptions) -> AuditInput:
     """Read every split of `data`, or the one input that the column `by` slices."""
     splits = find_splits(data, is_whole=bool(by))
     if by and len(splits) > 1:
@@ -141,6 +151,8 @@ def read_parts(data: Any, by: str | None, options: Options) -> AuditInput:
         label = None if "label" in [by, *column_names(options.text_column)] else "label"
     required = column_names(options.group_column) + column_names(by)
     fields = read_options(options, required=required, label=label, guesses_label=not options.label, is_audited=True)
+    score = options.score_column
+    fields = replace(fields, optional=column_names(score))
 
     datasets: dict[str, Dataset] = {}
     for name, split in splits.items():
@@ -149,7 +161,10 @@ def read_parts(data: Any, by: str | None, options: Options) -> AuditInput:
             own = replace(own, preferred=first.source.text_columns, is_fixed=first.source.is_fixed)
         elif not split.labels:  # only the first split must have the label column that was named
             own = replace(own, required=required + column_names(options.label))
-        datasets[name] = _keep_part_column(_read_split(name, split, own, options), by, is_lone=len(splits) == 1)
+        rows = _read_split(name, split, own, options)
+        datasets[name] = _keep_columns(rows, name, by, score, is_lone=len(splits) == 1)
+    if score and all(np.isnan(rows.columns[score]).all() for rows in datasets.values()):
+        raise InputError(f"No split has a score in a column {score!r}; give score_column one that holds them.")
 
     datasets = dict(zip(datasets, group_by_context(*datasets.values()), strict=True))
     inputs = AuditInput(data, splits, fields, datasets, by)

@@ -39,7 +39,7 @@ from ..encode.readout import SECOND_MODEL
 from ..encode.stored import Encoding, shared_origin
 from ..explain.changes import FoundChanges, find_changes, pool_quoter, with_rare_topics, with_repeats
 from ..explain.explanation import Explanation, explain_formatting, pca_points
-from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates
+from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates, with_contamination
 from ..explain.retests import PartTest, changed_parts
 from ..explain.scores import RowScorer
 from .encoders import Encoders, measure_coverage, open_encoders, resample
@@ -86,6 +86,10 @@ def run_check(
     sample = comparison.sample.independent
     findings = collect_findings(reference, current, detection, found, estimate)
     findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
+    if pool.has_texts:
+        embed = None if any(side.stored_vectors for side in pool.sides) else encoders.reader
+        leakage = with_contamination(findings.leakage, pool, detection.templates, comparison.sample, embed)
+        findings = replace(findings, leakage=leakage)
     scorer = RowScorer(pool, sample.units.rows, slices)
     rows = RowTable(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
     return Checked(findings, rows, encoders, estimate.evaluation)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Columns', 'Values', 'Model', 'EMBEDDING_OPTIONS', 'AUDIT_OPTIONS', 'MONITOR_OPTIONS', 'HELP', 'ADVICE_OPTIONS',
-           'Help', 'column_names', 'require_integer', 'pair_key', 'may_pair', 'Options', 'MonitorOptions', 'help_of',
-           'document_options', 'takes_exactly']
+           'Help', 'column_names', 'require_integer', 'pair_key', 'may_pair', 'Options', 'MonitorOptions',
+           'AuditOptions', 'help_of', 'document_options', 'takes_exactly']
 
 # %% ../../nbs/flows/options.ipynb #e2fd4fde
 import io
@@ -88,12 +88,12 @@ def _require_encoding(name: str | None) -> None:
         raise InputError(f"There is no encoding {name!r}; name one such as cp1250 or shift_jis.") from error
 
 
-def _require_engine(engine: str, address: str | None, max_rows: object) -> None:
-    if engine not in ("local", "ray"):
-        raise InputError(f"engine must be local or ray, not {engine!r}.")
-    if engine == "ray" and max_rows != "all":
-        raise InputError("A sample is tested on one machine; give max_rows all too, or leave out engine.")
-    if address and engine != "ray":
+def _require_engine(options: "Options") -> None:
+    if options.engine not in ("local", "ray"):
+        raise InputError(f"engine must be local or ray, not {options.engine!r}.")
+    if options.engine == "ray" and not options.can_spread:
+        raise InputError(f"A sample is tested on one machine; give {options._SPREAD_BY} too, or leave out engine.")
+    if options.address and options.engine != "ray":
         raise InputError("address names a Ray cluster; give engine ray too.")
 
 
@@ -125,7 +125,7 @@ def _validate(options: "Options") -> None:
     _require_fraction("min_effect", options.min_effect, 0.5)
     _require_drop(options.max_drop)
     _require_encoding(options.encoding)
-    _require_engine(options.engine, options.address, options.max_rows)
+    _require_engine(options)
     given = {name for name, value in vars(options).items() if value is not None}
     _require_compatible(given)
     if (pair_key(options) or options.metric_column) and not may_pair(options):
@@ -211,9 +211,15 @@ class Options:
     no_text: Annotated[bool, Help("Keep every excerpt and word out of the output.", bool)] = False
 
     _NEED_LABELS: ClassVar = {"current_labels", "probability_column", "prediction_column", "classifier"}
+    _SPREAD_BY: ClassVar = "max_rows all"
 
     def __post_init__(self) -> None:
         _validate(self)
+
+    @property
+    def can_spread(self) -> bool:
+        """Whether there is work for a cluster."""
+        return self.max_rows == "all"
 
     def plain(self, *names: str) -> dict[str, Any]:
         """Some options by name, as values that JSON can hold even if NumPy's were given."""
@@ -275,12 +281,62 @@ class MonitorOptions(Options):
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise InputError(f"date_order must be dmy, mdy or ymd, not {self.date_order!r}.")
 
+# %% ../../nbs/flows/options.ipynb #ccaf2f6e
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(Options):
+    """The options of an audit."""
+
+    corpus: Annotated[
+        Any, Help("Training text of any size, which is read once and only searched for the rows.", list[str], "PATH")
+    ] = None
+    score_column: Annotated[str | None, _named("Your model's score on each row, to average without the leaks.")] = None
+    threshold: Annotated[
+        float, Help("How much of their wording copies share, from 0.5 to 1. At 1 only exact ones count.", float)
+    ] = 0.75
+    embed_mb: Annotated[
+        int | Literal["all"],
+        Help(
+            "Megabytes of a side to embed in the search for rewordings, 0 for no search, or all.",
+            str,
+            "N",
+            _number_or_word,
+        ),
+    ] = 2
+    engine: Annotated[
+        Literal["local", "ray"], Help("ray spreads the search of a corpus over a Ray cluster.", str, "local|ray")
+    ] = "local"
+
+    _SPREAD_BY: ClassVar = "corpus"
+
+    def __post_init__(self) -> None:
+        if self.max_rows == "all":
+            raise InputError(
+                "An audit seeks copies in every row, and tests samples; give max_rows a number, or use check."
+            )
+        if not (isinstance(self.threshold, Real) and 0.5 <= float(self.threshold) <= 1):
+            raise InputError(f"threshold must be from 0.5 to 1, not {self.threshold!r}.")
+        if self.embed_mb != "all":
+            require_integer("embed_mb", self.embed_mb, 0)
+        super().__post_init__()
+
+    @property
+    def can_spread(self) -> bool:
+        """Whether there is work for a cluster."""
+        return self.corpus is not None
+
+    @property
+    def budget(self) -> float:
+        """How many characters of a side the search for rewordings may embed."""
+        if self.threshold == 1:
+            return 0
+        return float("inf") if self.embed_mb == "all" else 1e6 * self.embed_mb
+
 
 _READING = ["text_column", "role", "encoding", "group_column", "label_column"]
 _WINDOWING = ["time_column", "every", "timezone", "date_order", "false_alarm_every"]
 EMBEDDING_OPTIONS = ["model", "max_length", "device", "precision"]
-AUDIT_OPTIONS = [*_READING, *EMBEDDING_OPTIONS, "concepts", "max_rows", "alpha", "min_effect", "seed", "no_text"]
-_SHARED = [name for name in AUDIT_OPTIONS if name != "alpha"]
+_SHARED = [*_READING, *EMBEDDING_OPTIONS, "concepts", "max_rows", "min_effect", "seed", "no_text"]
+AUDIT_OPTIONS = ["corpus", "score_column", "threshold", "embed_mb", *_SHARED, "alpha", "engine", "address"]
 MONITOR_OPTIONS = [*_WINDOWING, "vector_column", *_SHARED, "labels", "probability_column"]
 
 # %% ../../nbs/flows/options.ipynb #3fe0f7b8

@@ -56,6 +56,7 @@ class ReadOptions:
     remembered: Sequence[str] = ()  # a saved model's text columns
     passed_over: Sequence[str] = ()  # the other columns of language in its training rows
     required: Sequence[str] = ()  # others, which are kept as they were written
+    optional: Sequence[str] = ()  # likewise, but empty if they are absent
     label: str | None = None  # which may be absent, unless it is also required
     guesses_label: bool = False  # by another usual name, if that is absent
     vector: str | bool = False  # a name, or whether to look for one
@@ -112,7 +113,8 @@ class _Reader:
         self.source = replace(source, is_fixed=self.is_fixed)
         self.texts = passage_spool()
         self.vectors = VectorSpool()
-        self.cells: dict[str, list[Any]] = {name: [] for name in (*wanted.required, wanted.label) if name is not None}
+        kept = (*wanted.required, *wanted.optional, wanted.label)
+        self.cells: dict[str, list[Any]] = {name: [] for name in kept if name is not None}
         self.records: list[Record] = []  # only if all fields are kept
         self.others: OtherColumns | None = None  # only for an audit
         self.columns: list[str] = []  # of the current part
@@ -159,6 +161,7 @@ class _Reader:
         fields = Fields(head, part)
         self.columns = fields.columns
         kept = {name: fields.require(name) for name in wanted.required if name != label}
+        kept |= {name: fields.find(name) or name for name in wanted.optional if name != label}
         label_path = self._find_label(fields, list(kept.values()))
         if is_first:
             self._settle_columns(fields, [*kept.values(), label_path])

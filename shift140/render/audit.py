@@ -12,19 +12,36 @@ from typing import Any
 import pandas as pd
 
 from ..advice.harm import Harm
+from ..detect.containment import FEWEST_WORDS
 from ..explain.shortcuts import CueCounts, Shortcut
 from .advice import harm_sentences
 from .changes import change_name, excerpt
 from .document import Block, Cell, Command, Document, Section, Table
 from .wording import join_and, note_text, percent, pluralise, quoted_name
-from ..results.audit import Audit, CleanCopy, LeakWorth, Pair, could_miss, rows_to_show
+from shift140.results.audit import (
+    Audit,
+    CleanCopy,
+    LeakWorth,
+    Pair,
+    Score,
+    Search,
+    could_miss,
+    counted_leaks,
+    rows_to_show,
+)
 from ..results.check import is_harmed, leaked_shares
 from ..results.outcomes import Assessment, Kind, is_many
 from ..support.errors import UserText, escape_controls
 
 # %% ../../nbs/render/audit.ipynb #50b2a801
 _NAMED = 3  # parts or classes in one sentence; the rest are counted
-_KINDS_OF_COPY = {"exact": "an exact copy", "near": "a near copy", "group": "a row of the same group"}
+_KINDS_OF_COPY = {
+    "exact": "an exact copy",
+    "near": "a near copy",
+    "contained": "a contained copy",
+    "reworded": "a likely rewording",
+    "group": "a row of the same group",
+}
 
 
 def _first_few(phrases: list[str]) -> str:
@@ -60,12 +77,31 @@ def _leak_effect_sentence(worth: LeakWorth) -> str:
     return f"A model gets {worth.accuracy:.1%} of {worth.part} right{others}."
 
 
+def _score_sentence(score: Score) -> str:
+    def shown(value: float) -> str:
+        return f"{value:#.3g}".removesuffix(".")
+
+    start = f"The mean of {quoted_name(score.column)} on {score.part} is {shown(score.mean)}"
+    if score.on_leaked is None or score.without is None:
+        return f"{start}, and {'every' if score.leaked else 'no'} row with a score is leaked."
+    interval = f" (95% interval {' to '.join(map(shown, score.interval))})" if score.interval else ""
+    leaked = f"{shown(score.on_leaked)} on the {pluralise(score.leaked, 'leaked row')}"
+    return f"{start}. It is {leaked}, and {shown(score.without)} on the rest{interval}."
+
+
+def _where(audit: Audit) -> str:
+    if audit.search.corpus_rows is None:
+        return "an earlier part"
+    return "the corpus or an earlier part" if audit.pairs else "the corpus"
+
+
 def _leakage_sentence(audit: Audit) -> str:
-    found = _copies_by_kind(audit, pd.concat([audit.leaks, audit.shared_groups]), "there is {} in an earlier part")
+    leaks = pd.concat([counted_leaks(audit.leaks, audit.search), audit.shared_groups])
+    found = _copies_by_kind(audit, leaks, f"there is {{}} in {_where(audit)}")
     for pair in audit.pairs:
         if pair.findings and not found:  # the check also counts texts that differ in their numbers alone
             found = f"{percent(leaked_shares(pair.findings)[1])} of {pair.current} is nearly the same as earlier rows"
-    return f"{found}. {_leak_effect_sentence(audit.worth[-1])}" if audit.worth else f"{found}."
+    return f"{found}. {_leak_effect_sentence(audit.worth[-1])}" if audit.worth and not audit.scores else f"{found}."
 
 
 def _shifted_pairs(audit: Audit) -> list[Pair]:
@@ -153,6 +189,7 @@ def audit_problems(audit: Audit, assessment: Assessment) -> dict[str, str]:
 
 # %% ../../nbs/render/audit.ipynb #7b1eb4d3
 _STRONG_LABEL_ISSUE = 0.95  # under this score, the model is often the one that is wrong
+_MINUTES_A_MEGABYTE = 1  # of embedding, on one core without VNNI
 _TITLES = {Kind.NEW_CLASS: "New class"}
 _SECTION_KEYS = {Kind.HARM: "shift", Kind.NEW_CLASS: "parts", Kind.BLANK: "parts"}
 
@@ -160,14 +197,51 @@ _SECTION_KEYS = {Kind.HARM: "shift", Kind.NEW_CLASS: "parts", Kind.BLANK: "parts
 def _headline(audit: Audit, assessment: Assessment) -> str:
     parts = pluralise(len(audit.parts), "slice" if audit.settings.by else "split")
     scope = f"{pluralise(sum(part.rows for part in audit.parts), 'row')} in {parts}"
+    if audit.search.corpus_rows is not None:
+        scope += f", against a corpus of {pluralise(audit.search.corpus_rows, 'row')}"
     if assessment.outcome == "problem":
         return f"{pluralise(len(assessment.kinds), 'problem')} found in {scope}"
     if assessment.outcome == "not examined":
         return f"Not all of the {scope} could be examined"
     are_labels_unused = any(pair.findings and pair.findings.harm and pair.findings.harm.reason for pair in audit.pairs)
-    if are_labels_unused or any(each.kind == Kind.SHIFT for each in assessment.not_examined):
+    is_partial = audit.search.kinds.get("reworded", 0) < audit.search.kinds.get("contained", 0)
+    if are_labels_unused or is_partial or any(each.kind == Kind.SHIFT for each in assessment.not_examined):
         return f"No problem found in {scope}"
     return f"A clean bill: no problem found in {scope}"
+
+
+def _unsearched_sentences(search: Search) -> list[str]:
+    sentences = []
+    share = search.kinds.get("reworded", 0)
+    if share < search.kinds.get("contained", 0):
+        text = (
+            f"Rewordings were sought in {percent(share)} of the pairs of rows."
+            if share
+            else "Rewordings were not sought."
+        )
+        if search.megabytes_left:
+            minutes = max(1, round(search.megabytes_left * _MINUTES_A_MEGABYTE))
+            time = pluralise(minutes, "minute") if minutes < 120 else pluralise(round(minutes / 60), "hour")
+            text += (
+                f" --embed-mb all would embed {search.megabytes_left:,.1f} MB more, in roughly {time} of one CPU core."
+            )
+        sentences.append(text)
+    if search.too_short:
+        rows = pluralise(search.too_short, "row")
+        sentences.append(f"Not sought inside longer texts, for having under {FEWEST_WORDS} words of their own: {rows}.")
+    return sentences
+
+
+def _leak_findings(audit: Audit, is_problem: bool) -> list[str]:
+    """What there is to say of leaks besides their problem."""
+    counted = counted_leaks(audit.leaks, audit.search)
+    sentences = list(map(_score_sentence, audit.scores))
+    if len(counted) and not is_problem:
+        sentences.append(f"Too few to count as leakage: {_copies_by_kind(audit, counted, 'there is {}')}.")
+    if len(counted) < len(audit.leaks):
+        rows = _rows_by_part(audit, audit.leaks["part"][audit.leaks["kind"] == "reworded"].value_counts())
+        sentences.append(f"Possibly reworded, though honest rows give about as many: {rows}.")
+    return sentences + _unsearched_sentences(audit.search)
 
 
 def _ranked_findings(audit: Audit, assessment: Assessment) -> list[tuple[str, str]]:
@@ -178,11 +252,11 @@ def _ranked_findings(audit: Audit, assessment: Assessment) -> list[tuple[str, st
     ]
     for each in assessment.not_examined:
         may_hide_harm = each.kind == Kind.HARM and audit.pairs and not problems
-        if each.kind == Kind.SHIFT or may_hide_harm or (each.is_essential and Kind.NEW_CLASS not in problems):
-            what = each.kind if audit.pairs else "leakage and shift"
+        is_shift_asked = each.kind == Kind.SHIFT and (audit.pairs or not audit.search.kinds)
+        if is_shift_asked or may_hide_harm or (each.is_essential and Kind.NEW_CLASS not in problems):
+            what = each.kind if audit.search.kinds else "leakage and shift"
             found.append(("shift" if audit.pairs else "parts", f"Not examined for {what}. {note_text(each.reason)}"))
-    if len(audit.leaks) and Kind.LEAKAGE not in problems:
-        found.append(("leakage", f"Too few to count as leakage: {_copies_by_kind(audit, audit.leaks, 'there is {}')}."))
+    found += [("leakage", each) for each in _leak_findings(audit, Kind.LEAKAGE in problems)]
     n_small = sum(pair.verdict == "small shift" for pair in audit.pairs)
     if n_small:
         found.append(("shift", f"A small shift was found in {pluralise(n_small, 'comparison')}."))
@@ -201,6 +275,8 @@ def _remaining_leaks_sentence(audit: Audit) -> str:
     """The leaks that a clean copy keeps, and the option that takes them out; empty if there are none."""
     leaks = [
         ("near", "the near copies", (audit.leaks["kind"] == "near").sum()),
+        ("contained", "the contained copies", (audit.leaks["kind"] == "contained").sum()),
+        ("reworded", "the rewordings", counted_leaks(audit.leaks, audit.search)["kind"].eq("reworded").sum()),
         ("group", "the shared groups", len(audit.shared_groups)),
         ("near", f"the {pluralise(audit.spared, 'exact leak')} whose other columns or labels differ", audit.spared),
     ]
@@ -223,7 +299,7 @@ def _clean_copy_text(audit: Audit, clean: CleanCopy) -> str:
     return " ".join([*sentences, _remaining_leaks_sentence(audit)]).rstrip()
 
 
-def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[str, str], str]) -> str | Command:
+def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[dict[str, str]], str]) -> str | Command:
     kinds = set(assessment.kinds)
     if audit.clean:
         return _clean_copy_text(audit, audit.clean)
@@ -231,13 +307,23 @@ def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[str, 
         return "Next, mend the export that left the rows blank, or name the right column, and audit again."
     if Kind.NEW_CLASS in kinds or (Kind.HARM in kinds and Kind.SHIFT not in kinds):
         return "Next, see that the parts name their classes alike, and were labelled by the same rules."
+    placed = [
+        kind for kind in ("contained", "reworded") if counted_leaks(audit.leaks, audit.search)["kind"].eq(kind).any()
+    ]
+    if audit.search.corpus_rows is not None and Kind.LEAKAGE in kinds:
+        added = {"clean": "clean"} | ({"remove": ",".join(placed)} if placed else {})
+        return Command(
+            "Next, read the matches, which --verbose and --out show, and write the clean rows:", rerun_with(added)
+        )
     if audit.removable and kinds & {Kind.LEAKAGE, Kind.REPEATS}:
         whole = f", which leaves {audit.settings.keep or audit.parts[-1].name} whole" if audit.pairs else ""
         rows = pluralise(audit.removable, "row")
-        return Command(f"Next, write a copy without {rows} of leaks and repeats{whole}:", rerun_with("clean", "clean"))
+        return Command(
+            f"Next, write a copy without {rows} of leaks and repeats{whole}:", rerun_with({"clean": "clean"})
+        )
     if Kind.SHIFT in kinds:
         return "Next, give the two sets that differ to shift140 advise, which saves a model that allows for it."
-    if assessment.colour == "green" and audit.leaks.empty and audit.doubtful.empty:
+    if assessment.colour == "green" and counted_leaks(audit.leaks, audit.search).empty and audit.doubtful.empty:
         return "There is nothing more to do."
     return _remaining_leaks_sentence(audit) or "Next, read the details, which --verbose and --out show."
 
@@ -302,8 +388,11 @@ def _shift_blocks(audit: Audit, matrix: Table) -> list[Block]:
 def _row_text(audit: Audit, row: dict[str, Any], prefix: str = "") -> str:
     """A row's part, number, label and text. With the prefix `other_`, those of the row that it matches."""
     part, position, label = (row[prefix + key] for key in ("part", "position", "label"))
-    text = audit.excerpts.get((part, position))
+    marked = audit.marked.get((row["part"], row["position"])) if "end" in row and row["kind"] != "group" else None
+    text = marked[bool(prefix)] if marked else audit.excerpts.get((part, position))
     about = f"{part}, row {position + 1:,}" + (f', label "{label}"' if label is not None else "")
+    if prefix and isinstance(row.get("other_end"), int):
+        about += f", characters {row['other_start'] + 1:,} to {row['other_end']:,}"
     return f"{about}: {' '.join(text.text.split())}" if text else about
 
 
@@ -312,22 +401,33 @@ def _copy_blocks(audit: Audit, table: pd.DataFrame) -> list[Block]:
         return []
     rows = []
     for row in rows_to_show(table).to_dict("records"):
-        kind = f"near, {row['similarity']:.2f}" if row["kind"] == "near" else row["kind"]
+        figure = {"near": row["similarity"], "contained": row["similarity"], "reworded": row.get("score")}.get(
+            row["kind"]
+        )
+        kind = f"{row['kind']}, {figure:.2f}" if figure else row["kind"]
         rows.append([_row_text(audit, row), _row_text(audit, row, "other_"), kind])
     counts = join_and([f"{count:,} {kind}" for kind, count in table["kind"].value_counts().items()])
     key = f"The JSON lists all of them: {counts}. Here are the first of each kind."
+    if any("«" in cell for row in rows for cell in row):
+        key += " The words that match are between « and »."
     return [key, Table(["Row", "Matches", "Kind"], rows)]
 
 
 def _leak_blocks(audit: Audit) -> list[Block]:
-    if len(audit.parts) < 2:
+    share = f"{audit.settings.threshold:.0%}"
+    meanings = {
+        "exact": "An exact copy is the same text but for case and spacing.",
+        "near": f"A near copy shares about {share} of its wording or more, which --threshold sets.",
+        "contained": f"In a contained copy, {share} or more of one row stands inside another.",
+        "reworded": "A rewording is a candidate, whose figure is its margin over the row's other neighbours.",
+    }
+    if not audit.search.kinds:
         return []
-    key = (
-        "An exact copy is the same text but for case and spacing. "
-        f"A near copy shares about {audit.settings.threshold:.0%} of its wording or more, which --threshold sets."
-    )
     leaks = _copy_blocks(audit, pd.concat([audit.leaks, audit.shared_groups]))
-    blocks = [key, *(leaks or ["No row has a copy in an earlier part."])]
+    blocks = [
+        " ".join(map(meanings.__getitem__, audit.search.kinds)),
+        *(leaks or [f"No copy was found in {_where(audit)}."]),
+    ]
     if audit.worth:
         effects = " ".join(map(_leak_effect_sentence, audit.worth))
         blocks.append(
@@ -367,7 +467,7 @@ _BRIEF_COLUMNS = 4  # with that of the names, to fit 80 characters
 
 
 def audit_document(
-    audit: Audit, assessment: Assessment, warnings: list[str], rerun_with: Callable[[str, str], str]
+    audit: Audit, assessment: Assessment, warnings: list[str], rerun_with: Callable[[dict[str, str]], str]
 ) -> Document:
     """The report of an audit."""
     matrix = _shift_matrix(audit)

@@ -36,7 +36,7 @@ from shift140.render.document import (
 )
 from .summary import NOTICEABLE, summary
 from .wording import p_text, percent, quoted_name
-from ..results.check import Findings, Side, assess_check, leaked_shares
+from ..results.check import Findings, Side, assess_check
 from ..support.errors import escape_controls
 
 # %% ../../nbs/render/check.ipynb #efe2d063
@@ -163,16 +163,24 @@ def _repeat_blocks(findings: Findings) -> list[Block]:
             f"{percent(repeats.current)} of the current set."
         )
     if leakage.rows:
-        copied, _ = leaked_shares(findings)
-        blocks.append(f"Leakage, current rows also in the reference: {leakage.rows:,} ({percent(copied)}).")
+        share = percent(leakage.rows / (findings.current.rows - findings.current.blank))
+        blocks.append(f"Leakage, current rows also in the reference: {leakage.rows:,} ({share}).")
     if leakage.near_copies:
         blocks.append(f"Leakage, current rows with a near copy in the reference: at least {leakage.near_copies:,}.")
+    if leakage.contained:
+        blocks.append(f"Leakage, current rows that stand inside a reference row or hold one: {leakage.contained:,}.")
+    if leakage.is_beyond_chance:
+        blocks.append(f"Leakage, current rows with a likely rewording in the reference: {leakage.reworded:,}.")
     if leakage.groups:
         blocks.append(f"Leakage, groups on both sides: {leakage.groups:,}.")
     if leakage.examples:
         pairs = [[_row_text(pair["current"]), _row_text(pair["reference"])] for pair in leakage.examples]
         blocks.append(Table(["On both sides", "Matches"], pairs))
-    return blocks or ["No text was found on both sides, and texts repeat about equally often."]
+    blocks = blocks or ["No text was found on both sides, and texts repeat about equally often."]
+    if findings.has_texts and leakage.reworded_searched < 1:
+        share = percent(leakage.reworded_searched)
+        blocks.append(f"Rewordings were sought in {share} of the pairs of rows. An audit can search more.")
+    return blocks
 
 
 def settings_columns(findings: Findings) -> Columns:

@@ -220,8 +220,8 @@ class PairedResult(CheckResult):
         return pairs_document(self._findings, self.warnings)
 
 # %% ../../nbs/render/results.ipynb #1bb18b9e
-def _python_call(option: str, value: str) -> str:
-    return f"shift140.audit(..., {option}={value!r})"
+def _python_call(added: dict[str, str]) -> str:
+    return f"shift140.audit(..., {', '.join(f'{name}={value!r}' for name, value in added.items())})"
 
 
 class AuditResult(Result):
@@ -239,7 +239,7 @@ class AuditResult(Result):
         self._inputs = inputs
         self._notes = audit.notes
         self._audit_assessment = assess_audit(audit)
-        self._again: Callable[[str, str], str] = _python_call  # the command line puts its own command here
+        self._again: Callable[[dict[str, str]], str] = _python_call  # the command line puts its own command here
 
     @property
     def problems(self) -> dict[str, str]:

@@ -141,7 +141,7 @@ def _leakage(findings: Findings) -> str:
     groups = findings.leakage.groups
     if groups and not alike:
         return f"{groups:,} of the groups {'is' if groups == 1 else 'are'} on both sides"
-    how = "also" if copied == alike else "copied or nearly so"
+    how = "also" if copied == alike else f"copied or {'reworded' if findings.leakage.is_beyond_chance else 'nearly so'}"
     shared = f"{percent(alike)} of the current texts are {how} in the reference"
     if not groups:
         return shared

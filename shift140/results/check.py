@@ -170,10 +170,11 @@ _COPIED = 0.01  # of the current rows; traffic shares a few short texts with any
 
 
 def leaked_shares(findings: Findings) -> tuple[float, float]:
-    """The share of the current texts with a copy in the reference, and with a copy or a near copy."""
-    filled = findings.current.rows - findings.current.blank
-    copied = findings.leakage.rows / filled
-    return copied, min(1, copied + findings.leakage.near_copies / min(filled, SEARCHED_ROWS // 2))
+    """The share of the current texts with an exact or contained copy in the reference, and with one of any kind."""
+    leakage, filled = findings.leakage, findings.current.rows - findings.current.blank
+    copied = (leakage.rows + leakage.contained) / filled
+    reworded = leakage.is_beyond_chance * leakage.reworded / filled
+    return copied, min(1, copied + reworded + leakage.near_copies / min(filled, SEARCHED_ROWS // 2))
 
 
 def is_harmed(findings: Findings) -> bool:
@@ -186,11 +187,12 @@ def is_harmed(findings: Findings) -> bool:
 
 def _problems(findings: Findings) -> list[Problem]:
     copied, alike = leaked_shares(findings)
+    is_leaked = copied >= _COPIED or alike >= MANY or findings.leakage.groups or findings.leakage.is_beyond_chance
     is_found = {
         Problem(Kind.HARM): is_harmed(findings),
         Problem(Kind.NEW_CLASS): findings.new_classes,
         Problem(Kind.BLANK): findings.has_many_blanks,
-        Problem(Kind.LEAKAGE, is_grave=alike >= MANY): copied >= _COPIED or alike >= MANY or findings.leakage.groups,
+        Problem(Kind.LEAKAGE, is_grave=alike >= MANY): is_leaked,
         Problem(Kind.SHIFT, is_grave=False): findings.verdict == "shift",
     }
     return [problem for problem, found in is_found.items() if found]
