@@ -123,15 +123,16 @@ def _lexical_cosines(items: Sequence[str], corpus: Texts, pairs: pd.DataFrame) -
 
 
 def _best_matches(items: Sequence[str], corpus: Texts, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Of each item's neighbours, the most similar, with its score."""
+    """Of each item's neighbours, the most similar, with its score and that of the `runner_up`."""
     blocks = pairs.groupby(pairs["item"] // _ITEMS_AT_ONCE)
     pairs = pd.concat(block.assign(lexical=_lexical_cosines(items, corpus, block)) for _, block in blocks)
     pairs["similarity"] = (1 - _LEXICAL_PART) * pairs["cosine"] + _LEXICAL_PART * pairs["lexical"]
     pairs = pairs.sort_values("similarity", ascending=False, kind="stable")
     rank = pairs.groupby("item").cumcount()
     background = pairs[rank.between(_ROOM, _NEIGHBOURS - 1)].groupby("item")["similarity"].mean()
+    pairs["score"] = pairs["similarity"] - pairs["item"].map(background).fillna(_USUAL_BACKGROUND)
     best = pairs[rank == 0]
-    return best.assign(score=best["similarity"] - best["item"].map(background).fillna(_USUAL_BACKGROUND))
+    return best.assign(runner_up=best["item"].map(pairs[rank == 1].set_index("item")["score"]))
 
 # %% ../../nbs/detect/rewording.ipynb #5fd566b3
 _PROBES = 500
@@ -173,15 +174,16 @@ def _is_clear(scores: NDArray[Any], honest: NDArray[Any]) -> NDArray[np.bool_]:
     return (scores >= _CLEAR_SCORE) | ((scores >= _LEAST_SCORE) & (_p_values(scores, honest) <= _CLEAR_P))
 
 
-def _judge(scores: NDArray[Any], honest: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
+def _judge(scores: NDArray[Any], honest: NDArray[Any], runners_up: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
     """Which matches are candidates, and whether they are beyond chance."""
     is_clear = _is_clear(scores, honest)
     chance = np.clip(_is_clear(honest, honest).sum() / max(1, len(honest)), *_CHANCES)
-    p_values = _p_values(scores, honest)
+    if special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) > _LEVEL:
+        return is_clear, False
+    p_values = np.minimum(_p_values(scores, honest), _p_values(scores, runners_up))
     ordered = np.sort(p_values)
     largest = ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(scores) + 1) / len(scores)].max(initial=-1)
-    is_candidate = is_clear | ((scores >= _LEAST_SCORE) & (p_values <= largest))
-    return is_candidate, bool(special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) <= _LEVEL)
+    return is_clear | ((scores >= _LEAST_SCORE) & (p_values <= largest)), True
 
 # %% ../../nbs/detect/rewording.ipynb #8817008b
 _MOST_HOLDERS = 16  # items, of a sentence that is kept
@@ -197,6 +199,11 @@ def _without_boilerplate(items: Sequence[str]) -> list[str]:
     return [text if len(left) == len(own) else " ".join(left).strip() or text for text, own, left in triples]
 
 
+def _is_of_documents(corpus: Texts, n_rows: int, sizes: _Sizes) -> bool:
+    lengths = [*map(len, corpus(np.arange(0, n_rows, 1 + n_rows // _PROBES)))]
+    return 2 * sum(each for each in lengths if each > sizes.whole) > sum(lengths)
+
+
 def find_rewordings(items: Sequence[str], corpus: Texts, n_rows: int, embed: Embed) -> tuple[pd.DataFrame, bool]:
     """The candidates for some distinct items in a corpus, and whether they are beyond chance. Neither may be empty.
 
@@ -207,9 +214,9 @@ def find_rewordings(items: Sequence[str], corpus: Texts, n_rows: int, embed: Emb
     best = _best_matches(items, corpus, _neighbours(unit_rows(embed(items)), corpus, n_rows, sizes, embed))
     best["score"] -= best.groupby(["row", "start", "end"])["similarity"].transform("max") - best["similarity"]
 
-    few_rows = dict.fromkeys(corpus(np.arange(n_rows))) if n_rows < len(items) else {}
-    alike = [text for text in few_rows if len(text) <= sizes.whole]
-    honest = _honest_scores(alike if 2 * len(alike) > n_rows else items, embed)
-    is_candidate, is_beyond_chance = _judge(best["score"].to_numpy(float), honest)
-    candidates = best[is_candidate].drop(columns=["cosine", "lexical"])
+    runners_up = best["runner_up"].dropna().to_numpy(float)
+    fewer = list(dict.fromkeys(corpus(np.arange(n_rows)))) if n_rows < len(items) else items
+    honest = runners_up if _is_of_documents(corpus, n_rows, sizes) else _honest_scores(fewer, embed)
+    is_candidate, is_beyond_chance = _judge(best["score"].to_numpy(float), honest, runners_up)
+    candidates = best[is_candidate].drop(columns=["cosine", "lexical", "runner_up"])
     return candidates.sort_values("item", ignore_index=True), is_beyond_chance

@@ -22,6 +22,7 @@ from ..detect.permutation import fixed_generator
 from ..detect.rewording import find_rewordings
 from ..inputs.corpus import BLOCK_CHARACTERS
 from ..inputs.dataset import Embed
+from ..inputs.text import STOP_WORDS
 from ..support.errors import UserText
 from ..support.parallel import threaded_starmap
 from ..support.progress import progress_bar
@@ -143,7 +144,8 @@ def mark_shared_words(*clips: Clip) -> tuple[UserText, ...]:
     """Two clips as texts, with each run of the words that they share marked."""
     words = [list(_WORD.finditer(each.inside)) for each in clips]
     first, second = ([word[0].casefold() for word in own] for own in words)
-    runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()[:-1]
+    runs = SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
+    runs = [run for run in runs if run.size > 1 or (run.size and first[run.a] not in STOP_WORDS)]
     marked = []
     for side, ((before, text, after), own) in enumerate(zip(clips, words, strict=True)):
         for run in reversed(runs):

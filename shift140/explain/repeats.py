@@ -188,12 +188,12 @@ def with_contamination(
     distinct = pool.table.drop_duplicates(["is_current", "copy"])
     earlier, later = (distinct.index[distinct["is_current"] == side].to_numpy() for side in (False, True))
     _, leaked, near = _exact_and_near(pool, rows)
-    later = np.setdiff1d(later, leaked.index.union(near))
+    later = np.setdiff1d(later, leaked.index)
     contained = find_contained_rows(pool.texts, [earlier, later], NEAR_COPY_SIMILARITY)
     contained = contained[pool.is_current[contained["row"]]].drop_duplicates("row")
     reworded = Reworded()
     if embed:
-        sides, embedded = (earlier, np.setdiff1d(later, contained["row"])), sample.units.rows
+        sides, embedded = (earlier, np.setdiff1d(later, near.union(contained["row"]))), sample.units.rows
         embedded = distinct.index[distinct["copy"].isin(pool.table["copy"][embedded])].to_numpy()
         reworded = find_reworded_rows((pool.texts,) * 2, sides, (embedded,) * 2, embed, _MORE_CHARACTERS)
 
@@ -214,6 +214,7 @@ def with_contamination(
     return replace(
         leakage,
         examples=[*leakage.examples, *examples],
+        near_copies=int(np.sum(~pool.table["copy"][near].isin(pool.table["copy"][contained["row"]]))),
         contained=n_rows(contained),
         reworded=n_rows(reworded.matches),
         is_beyond_chance=reworded.is_beyond_chance,

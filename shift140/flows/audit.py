@@ -75,6 +75,7 @@ def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> 
         early = None if "reworded" in cleaning.kinds else clean(copies)
         planned = plan_pairs(rows, copies.family, options.sampled_rows, is_sliced=bool(inputs.by))
         reviewed, review_notes = rows_to_review(rows, copied, options.sampled_rows)
+        review_notes = [note for note in review_notes if not (corpus and note.code == "no labels")]
         encoders = _shared_encoders(rows, planned, reviewed, options)
         pairs, embedded = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
         reworded = Reworded() if pairs and has_training else None

@@ -21,7 +21,7 @@ from shift140.explain.contamination import (
     find_reworded_rows,
     mark_shared_words,
 )
-from ..explain.leaks import KINDS, Copies
+from ..explain.leaks import Copies, surest
 from ..explain.metrics import paired_interval
 from .audit_corpus import CorpusSearch
 from ..inputs.dataset import Embed
@@ -83,8 +83,7 @@ def merge_leaks(rows: PartPool, between: pd.DataFrame, corpus: CorpusSearch | No
     """The located leaks of both sources, with None where a kind has no place or score."""
     tables = [between, corpus.matches.assign(differs=corpus.matches["kind"] != "exact")] if corpus else [between]
     leaks = pd.concat([locate(rows, each).assign(row=each["row"].to_numpy()) for each in tables])
-    leaks = leaks.sort_values("kind", key=lambda kinds: kinds.map(KINDS.index), kind="stable").drop_duplicates("row")
-    leaks = leaks.sort_values("row", ignore_index=True).drop(columns="row")
+    leaks = surest(leaks).drop(columns="row")
     sparse = leaks[[*SPANS, "score"]].astype(dict.fromkeys(SPANS, "Int64") | {"score": float}).round(4)
     return leaks.assign(**sparse.astype(object).where(sparse.notna(), None))
 

@@ -37,8 +37,8 @@ from ..support.errors import UserText, escape_controls
 _NAMED = 3  # parts or classes in one sentence; the rest are counted
 _KINDS_OF_COPY = {
     "exact": "an exact copy",
-    "near": "a near copy",
     "contained": "a contained copy",
+    "near": "a near copy",
     "reworded": "a likely rewording",
     "group": "a row of the same group",
 }
@@ -240,7 +240,7 @@ def _leak_findings(audit: Audit, is_problem: bool) -> list[str]:
         sentences.append(f"Too few to count as leakage: {_copies_by_kind(audit, counted, 'there is {}')}.")
     if len(counted) < len(audit.leaks):
         rows = _rows_by_part(audit, audit.leaks["part"][audit.leaks["kind"] == "reworded"].value_counts())
-        sentences.append(f"Possibly reworded, though honest rows give about as many: {rows}.")
+        sentences.append(f"Possibly reworded, but too few to tell from chance: {rows}.")
     return sentences + _unsearched_sentences(audit.search)
 
 
