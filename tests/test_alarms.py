@@ -88,6 +88,11 @@ def test_a_worse_turn_is_a_new_alarm_and_a_steady_share_of_blanks_is_none():
     assert [each for each in found if each[0] == "blank"] == [("blank", 3, 6), ("blank", 4, 6)]
 
 
+def test_a_burst_like_those_of_the_reference_is_no_flood():
+    days = [sentences(8, seed) + sentences(1, 10 + seed) * 10 * (seed == 2) for seed in (1, 2, 3)]
+    assert spans(monitor(by_day(days), REFERENCE + sentences(12, 9) * 10, "sent")) == []
+
+
 def test_a_second_incident_is_found_as_the_first_one_eases():
     rng = np.random.default_rng(0)
     moves = np.repeat([[0, 0], [3, 0], [1.2, 1.5]], 200, axis=0)

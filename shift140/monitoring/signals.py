@@ -118,9 +118,8 @@ def repeat(seen: Evidence) -> Readings:
     n_rows = len(batch.keys) if seen.has_groups else int(batch.counts.sum())
     size = round(now * n_rows)
     is_standing = counts[reference.keys == batch.keys[batch.counts.argmax()]].sum() >= _STANDING
-    is_no_burst = (is_standing and size >= _LARGE_FLOOD) or size >= least_clear_size(
-        np.append(counts, size), seen.level
-    )
+    is_clear = size >= max(least_clear_size(np.append(counts, size), seen.level), min(2 * counts.max(), _LARGE_FLOOD))
+    is_no_burst = is_clear or (is_standing and size >= _LARGE_FLOOD)
     is_plain = size >= _FEWEST_ROWS and (is_no_burst or (now >= TAKEOVER and size >= 2 * _FEWEST_ROWS))
     place = commonest(batch, reference, seen.has_groups)[1]
     p_value = _fisher(before, int(counts.sum()), now, n_rows) if is_plain else 1
