@@ -184,58 +184,58 @@ _MOST_ALIKE = 2
 
 @dataclass(frozen=True)
 class _Runs:
-    """Hits in the order of their runs, and within each in the order of the item's words."""
+    """Hits in the order of their runs, and within each in the order of one side's words."""
 
-    at: NDArray[np.intp]  # words of the corpus
-    word: NDArray[np.intp]  # of the items
+    words: NDArray[np.intp]
+    reach: NDArray[np.intp]
     firsts: NDArray[np.intp]  # the first hit of each run
 
     @property
     def lasts(self) -> NDArray[np.intp]:
-        return np.asarray(np.append(self.firsts, len(self.at))[1:] - 1)
+        return np.asarray(np.append(self.firsts, len(self.words))[1:] - 1)
 
-    def covered(self, before: NDArray[Any], reach: NDArray[np.intp]) -> NDArray[Any]:
-        """What each run's seeds cover of some measure, of which each word has so much `before` it."""
-        following = np.roll(self.word, -1)
-        following[self.lasts] = len(reach)
-        ends = np.minimum(reach[self.word], following)
-        return np.asarray(np.add.reduceat(before[ends] - before[self.word], self.firsts))
+    def covered(self, before: NDArray[Any] | None = None) -> NDArray[Any]:
+        """How many words each run covers, or how much of a measure of which each word has so much `before` it."""
+        ends = np.minimum(self.reach, np.roll(self.words, -1))
+        ends[self.lasts] = self.reach[self.lasts]
+        parts = ends - self.words if before is None else before[ends] - before[self.words]
+        return np.asarray(np.add.reduceat(parts, self.firsts))
 
 
-def _find_runs(index: SeedIndex, corpus: Words) -> _Runs:
+def _find_runs(index: SeedIndex, corpus: Words) -> tuple[_Runs, _Runs]:
+    """The same runs, in the items and in the corpus."""
     at, word = index.hits(corpus)
     item = index.words.text_of(word)
     order = item.argsort(kind="stable")
     at, word, item = at[order], word[order], item[order]
     is_first = np.diff(item, prepend=-1) != 0
     is_first[1:] |= (np.diff(corpus.text_of(at)) != 0) | (np.diff(at) > _LONGEST_GAP)
-    order = np.lexsort((word, is_first.cumsum()))
-    return _Runs(at[order], word[order], np.flatnonzero(is_first))
+    word, firsts = word[np.lexsort((word, is_first.cumsum()))], np.flatnonzero(is_first)
+    return _Runs(word, index.reach[word], firsts), _Runs(at, corpus.reach(at), firsts)
 
 
 def find_contained(index: SeedIndex, corpus: Words, threshold: float) -> pd.DataFrame:
     """The best match of each `item` and `row` of which one stands in the other, with the `ratio` of their lengths."""
-    runs, items = _find_runs(index, corpus), index.words
-    n_words = runs.covered(index.own_before, index.reach)
+    (own, theirs), items = _find_runs(index, corpus), index.words
+    n_words = np.minimum(own.covered(index.own_before), theirs.covered())
     kept = np.flatnonzero(n_words >= FEWEST_WORDS)
-    first, last = runs.firsts[kept], runs.lasts[kept]
-    item, row = items.text_of(runs.word[first]), corpus.text_of(runs.at[first])
-    ratio = corpus.lengths[row] / items.lengths[item]
-    of_item = runs.covered(index.weight_before, index.reach)[kept] / index.weights[item]
-    of_row = np.minimum(1, n_words[kept] / corpus.n_covered(row))
-
+    (first, last), (other_first, other_last) = (
+        each.words[[own.firsts[kept], own.lasts[kept]]] for each in (own, theirs)
+    )
+    item, row, n_words = items.text_of(first), corpus.text_of(other_first), n_words[kept]
+    of_item = own.covered(index.weight_before)[kept] / index.weights[item]
+    of_row = n_words / corpus.n_covered(row)
     # Rows that many others nearly repeat within one item are the corpus's own boilerplate.
-    n_alike = pd.Series(row).groupby(runs.word[first]).transform("size").to_numpy()
-    of_row *= (of_row >= _WHOLE) | (n_alike <= _MOST_ALIKE)
+    of_row *= (of_row >= _WHOLE) | (np.bincount(first)[first] <= _MOST_ALIKE)
+    ratio = corpus.lengths[row] / items.lengths[item]
     similarity = np.where(ratio < 1, np.maximum(of_item, of_row), of_item).round(4)
     ratio = np.maximum(ratio, 1 / ratio)
-    n_signs = np.sum([similarity >= _WHOLE, n_words[kept] >= _MANY_WORDS, ratio >= 2, ratio >= 4], axis=0)
+    n_signs = np.sum([similarity >= _WHOLE, n_words >= _MANY_WORDS, ratio >= 2, ratio >= 4], axis=0)
 
     found = pd.DataFrame({"item": item, "row": row, "ratio": ratio, "similarity": similarity})
-    own, theirs = items.after_seed(runs.word[last]), corpus.after_seed(runs.at[last])
-    n_more = ((own == theirs) & (own > 0)).cumprod(axis=1).sum(axis=1)
-    found["start"], found["end"] = items.span(runs.word[first], runs.word[last], n_more)
-    earliest, latest = (each.reduceat(runs.at, runs.firsts)[kept] for each in (np.minimum, np.maximum))
-    found["other_start"], found["other_end"] = corpus.span(earliest, latest, n_more * (latest == runs.at[last]))
+    ahead = items.after_seed(last)
+    n_more = ((ahead == corpus.after_seed(other_last)) & (ahead > 0)).cumprod(axis=1).sum(axis=1)
+    found["start"], found["end"] = items.span(first, last, n_more)
+    found["other_start"], found["other_end"] = corpus.span(other_first, other_last, n_more)
     found = found[(similarity >= threshold) & (n_signs >= 2)].sort_values("similarity", ascending=False, kind="stable")
     return found.drop_duplicates(["item", "row"]).sort_values(["row", "item"], ignore_index=True)
