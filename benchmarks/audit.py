@@ -112,10 +112,11 @@ def at_scale(data: Path) -> dict[str, Any]:
 
 def counts(found: dict[str, Any]) -> dict[str, Any]:
     """An audit's JSON without any text."""
-    lists = {key: len(found[key]) for key in ("pairs", "leaks", "repeats", "conflicts", "doubtful", "shortcuts")}
+    lists = {key: len(found[key]) for key in ("pairs", "repeats", "conflicts", "doubtful", "shortcuts")}
     return lists | {
         "parts": {part["name"]: part["rows"] for part in found["parts"]},
         "shifted": sum(pair["verdict"] == "shift" for pair in found["pairs"]),
+        "leaks": sum(leak["kind"] in ("exact", "near") for leak in found["leaks"]),
         "exact leaks": sum(leak["kind"] == "exact" for leak in found["leaks"]),
         "reviewed": found["reviewed"],
         "worth": found["leak_worth"],

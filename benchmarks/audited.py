@@ -39,7 +39,7 @@ def datasets(data: Path) -> dict[str, dict[str, Any]]:
 
 
 def audited(arguments: dict[str, Any]) -> dict[str, Any]:
-    return counts(shift140.audit(**arguments, max_rows=MAX_ROWS).to_dict())
+    return counts(shift140.audit(**arguments, max_rows=MAX_ROWS, embed_mb=0).to_dict())
 
 
 def main(

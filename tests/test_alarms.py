@@ -196,6 +196,16 @@ def test_a_line_that_is_cut_anywhere_counts_once(name):
         assert counts in ([19, 1, 0], [20, 0, 0]), cut
 
 
+def test_a_whole_last_line_is_taken_and_half_a_text_of_many_lines_waits():
+    start = "".join(["sent,text,label\n", *(f"2024-03-04,{text},positive\n" for text in sentences(20, 1))])
+    for name, end, n_new in [
+        ("whole", "2024-03-04,Fine,neutral", 21),
+        ("half", '2024-03-04,"Dear\nall\nof\nyou\nthere', 20),
+    ]:
+        Path("log.csv").write_text(start + end)
+        assert monitor("log.csv", time_column="sent", state=name).to_dict()["rows"]["new"] == n_new
+
+
 def test_an_abbreviation_is_that_of_the_named_zone():
     rows = pd.DataFrame({"text": sentences(20, 1), "sent": "Mon Mar 04 15:00:00 CST 2024"})
     starts = [

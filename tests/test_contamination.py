@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from made_up import sentences
+from sklearn.feature_extraction.text import HashingVectorizer
 
 from shift140 import InputError, audit, check
 from shift140.detect.containment import SeedIndex, Words, find_contained
@@ -104,6 +105,51 @@ def test_rewordings_trip_the_gate_and_are_removed_only_on_request(wrap):
     for kinds, n_removed in (("exact", 0), ("reworded", 20)):
         splits = {"train": pd.DataFrame({"text": corpus}), "test": pd.DataFrame({"text": ITEMS})}
         assert audit(splits, clean=kinds, remove=kinds).to_dict()["clean"]["removed"]["train"] == n_removed
+
+
+def test_repeats_in_the_corpus_hide_no_rewording():
+    corpus = [*map(reworded, ITEMS[:20]), *sentences(20, 2)] * 12
+    assert len(leaks(audit(ITEMS, corpus=corpus), "reworded")) == 20
+
+
+def test_every_string_of_a_corpus_is_read_and_named():
+    rows = [{"title": text} for text in sentences(1100, 2)]
+    rows += [{"title": "A page", "page": {"body": documents(ITEMS[:1])[0]}}]
+    rows += [{"chosen": [{"role": "user", "content": "Why not?"}, {"role": "assistant", "content": FILLER[0]}]}]
+    Path("corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    found = audit([ITEMS[0], "why not?"], corpus="corpus.jsonl", embed_mb=0).to_dict()["leaks"]
+    places = [(leak["other_position"], leak["other_column"], leak["other_start"]) for leak in found]
+    assert places == [(1100, "page.body", len(FILLER[0]) + 1), (1101, "chosen.content", None)]
+
+
+def test_a_question_is_found_without_its_answer_and_around_an_instruction():
+    pairs = pd.DataFrame({"question": ITEMS, "answer": sentences(60, 5, lengths=(12, 20))})
+    found = audit(pairs, corpus=documents(ITEMS[:5]), embed_mb=0, text_column=["question", "answer"])
+    assert len(leaks(found, "contained")) == 5
+    items = [f"{first}. {' '.join(sentences(6, 7))}. {last}" for first, last in pairs.to_numpy()]
+    assert len(leaks(audit(items, corpus=documents(items[:5]), embed_mb=0), "contained")) == 5
+
+
+def test_an_item_is_not_stitched_from_scattered_lines():
+    words = ITEMS[0].split()
+    Path("lines.txt").write_text("\n".join([" ".join(words[:9]), *sentences(2, 3), " ".join(words[4:]), *FILLER]))
+    assert not audit(ITEMS, corpus="lines.txt", embed_mb=0, threshold=0.9).to_dict()["leaks"]
+
+
+def test_more_samples_of_the_same_items_do_not_narrow_the_interval():
+    items = pd.DataFrame({"text": ITEMS, "mark": [0, 1] * 30})
+    once, often = (audit(pd.concat([items] * n), corpus=FILLER, embed_mb=0, score_column="mark") for n in (1, 10))
+    assert once.to_dict()["scores"][0]["interval"] == pytest.approx(often.to_dict()["scores"][0]["interval"])
+
+
+def test_a_check_finds_rewordings_by_stored_vectors():
+    def stored(texts):
+        return pd.DataFrame(
+            {"text": texts, "vector": [*HashingVectorizer(n_features=WIDTH).transform(texts).toarray()]}
+        )
+
+    found = check(stored([*map(reworded, ITEMS[:20]), *sentences(60, 2)]), stored(ITEMS)).to_dict()["leakage"]
+    assert (found["reworded"], found["is_beyond_chance"]) == (20, True)
 
 
 def test_rows_that_all_mean_the_same_as_many_others_trip_no_gate():

@@ -76,12 +76,12 @@ class Words:
         self.letters = np.pad(codes[self.places], (0, 2 * _SEED))
         self.bounds = self.places.searchsorted(self.offsets)  # of each text, in letters
 
-    def as_one(self) -> "Words":
-        """The texts as one, with a line break after each."""
-        one = copy(self)
-        one.offsets, one.bounds = self.offsets[[0, -1]], self.bounds[[0, -1]]
-        one.lengths = np.diff(one.offsets)
-        return one
+    def joined(self, firsts: Any) -> "Words":
+        """Fewer texts, each of which runs from one of `firsts` up to the next."""
+        fewer, edges = copy(self), np.append(firsts, len(self.lengths))
+        fewer.offsets, fewer.bounds = self.offsets[edges], self.bounds[edges]
+        fewer.lengths = np.diff(fewer.offsets) - 1
+        return fewer
 
     def hashes(self) -> NDArray[np.uint64]:
         """The hash of each word's seed, even if that runs past the end of its text."""
@@ -209,7 +209,8 @@ def _find_runs(index: SeedIndex, corpus: Words) -> tuple[_Runs, _Runs]:
     order = item.argsort(kind="stable")
     at, word, item = at[order], word[order], item[order]
     is_first = np.diff(item, prepend=-1) != 0
-    is_first[1:] |= (np.diff(corpus.text_of(at)) != 0) | (np.diff(at) > _LONGEST_GAP)
+    gaps = np.minimum(np.diff(at), abs(np.diff(at) - np.diff(word)))  # boilerplate inside an item gives no hits
+    is_first[1:] |= (np.diff(corpus.text_of(at)) != 0) | (gaps > _LONGEST_GAP)
     word, firsts = word[np.lexsort((word, is_first.cumsum()))], np.flatnonzero(is_first)
     return _Runs(word, index.reach[word], firsts), _Runs(at, corpus.reach(at), firsts)
 

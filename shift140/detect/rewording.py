@@ -22,7 +22,7 @@ from .copies import NEAR_COPY_SIMILARITY, Texts, text_blocks
 from .geometry import Vectors, in_blocks, nearest_in, unit_rows
 from .lexical import idf, ngram_presence
 from ..inputs.dataset import Embed
-from ..inputs.passages import CharLimit
+from ..inputs.passages import LONGEST_TEXT, CharLimit
 from ..inputs.text import normalise
 
 # %% ../../nbs/detect/rewording.ipynb #3b93058c
@@ -38,6 +38,9 @@ class _Sizes:
 
     usual: int
     whole: int
+
+
+_UNCUT = _Sizes(LONGEST_TEXT, 2 * LONGEST_TEXT)
 
 
 def _sizes_of(items: Sequence[str]) -> _Sizes:
@@ -61,7 +64,7 @@ def _cuts(text: str, sizes: _Sizes) -> list[int]:
 
 
 def _embed_passages(texts: Sequence[str], sizes: _Sizes, embed: Embed) -> tuple[pd.DataFrame, Vectors]:
-    """The `row`, `start` and `end` of each passage of some texts, and its unit vector."""
+    """The `row`, `start` and `end` of each distinct passage of some texts, and its unit vector."""
     pieces = [(row, *span) for row, text in enumerate(texts) for span in pairwise(_cuts(text, sizes))]
     row, start, end = np.transpose(pieces)
     vectors = unit_rows(embed([texts[at][first:last] for at, first, last in pieces]))
@@ -71,7 +74,11 @@ def _embed_passages(texts: Sequence[str], sizes: _Sizes, embed: Embed) -> tuple[
         first = np.flatnonzero(row[: max(0, len(row) + 1 - count)] == row[count - 1 :])
         places.append(pd.DataFrame({"row": row[first], "start": start[first], "end": end[first + count - 1]}))
         sums.append(np.sum([vectors[first + step] for step in range(count)], axis=0))
-    return pd.concat(places, ignore_index=True), unit_rows(np.vstack(sums))
+    passages = pd.concat(places, ignore_index=True)
+    is_first = ~pd.Index([hash(texts[at][first:last]) for at, first, last in passages.to_numpy()]).duplicated()
+    lengths = np.array([*map(len, texts)])[passages["row"]]
+    passages["is_cut"] = lengths > sizes.whole
+    return passages[is_first], unit_rows(np.vstack(sums)[is_first])
 
 # %% ../../nbs/detect/rewording.ipynb #40bc69a6
 _NEIGHBOURS = 12
@@ -97,7 +104,7 @@ def _neighbours(vectors: Vectors, corpus: Texts, n_rows: int, sizes: _Sizes, emb
     nearest, stretch = None, _stretch(vectors)
     for rows, texts in text_blocks(corpus, np.arange(n_rows), _CHARACTERS_AT_ONCE):
         places, passages = _embed_passages(texts, sizes, embed)
-        count = min(len(places), (_NEIGHBOURS + 1) * (1 if len(places) == len(texts) else _OVERLAPS))
+        count = min(len(places), (_NEIGHBOURS + 1) * (_OVERLAPS if places["is_cut"].any() else 1))
         distances, positions = nearest_in(vectors, passages, count)
         found = places.iloc[positions.ravel()]
         found = found.assign(row=rows[found["row"]], zone=found["start"] // (4 * sizes.whole))
@@ -155,15 +162,14 @@ def _honest_scores(texts: Sequence[str], embed: Embed) -> NDArray[np.float64]:
     def corpus(rows: NDArray[np.intp]) -> list[str]:
         return [texts[row] for row in rows]
 
-    longest = max(map(len, texts))
-    pairs = _neighbours(unit_rows(embed(probes)), corpus, len(texts), _Sizes(longest, longest), embed)
+    pairs = _neighbours(unit_rows(embed(probes)), corpus, len(texts), _UNCUT, embed)
     best = _best_matches(probes, corpus, pairs[pairs["row"] != step * pairs["item"]])
     return np.asarray(best["score"][best["lexical"] < NEAR_COPY_SIMILARITY])
 
 
 def _p_values(scores: NDArray[Any], honest: NDArray[Any]) -> NDArray[np.float64]:
     if len(honest) < _FEWEST_PROBES // 2:
-        return np.zeros(len(scores))
+        return np.full(len(scores), np.nan)
     levels = np.array([0.5, 0.75])
     (median, quartile), standard = np.quantile(honest, levels), -np.log(-np.log(levels))
     scale = max(quartile - median, _LEAST_SCORE / 100) / (standard[1] - standard[0])
@@ -174,20 +180,30 @@ def _is_clear(scores: NDArray[Any], honest: NDArray[Any]) -> NDArray[np.bool_]:
     return (scores >= _CLEAR_SCORE) | ((scores >= _LEAST_SCORE) & (_p_values(scores, honest) <= _CLEAR_P))
 
 
-def _judge(scores: NDArray[Any], honest: NDArray[Any], runners_up: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
+def _judge(best: pd.DataFrame, of_rows: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
     """Which matches are candidates, and whether they are beyond chance."""
-    is_clear = _is_clear(scores, honest)
-    chance = np.clip(_is_clear(honest, honest).sum() / max(1, len(honest)), *_CHANCES)
-    if special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) > _LEVEL:
-        return is_clear, False
-    p_values = np.minimum(_p_values(scores, honest), _p_values(scores, runners_up))
-    ordered = np.sort(p_values)
-    largest = ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(scores) + 1) / len(scores)].max(initial=-1)
-    return is_clear | ((scores >= _LEAST_SCORE) & (p_values <= largest)), True
+    scores, is_cut = best["score"].to_numpy(float), best["is_cut"].to_numpy(bool)
+    runners_up = best["runner_up"].dropna().to_numpy(float)
+    samples = of_rows, runners_up
+    is_clear = np.choose(is_cut, [_is_clear(scores, each) for each in samples])
+    chances = [_is_clear(each, each).sum() / max(1, len(each)) for each in samples]
+    chance = np.clip(np.choose(is_cut, chances), *_CHANCES).mean()
+    p_values = [_p_values(scores, each) for each in samples]
+    is_beyond_chance = bool(special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) <= _LEVEL)
+    is_kept = np.isnan(np.choose(is_cut, p_values))
+    if is_beyond_chance:
+        least = np.fmin(*p_values)
+        ordered = np.sort(least)
+        is_kept |= least <= ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(least) + 1) / len(least)].max(
+            initial=-1
+        )
+    return is_clear | (is_kept & (scores >= _LEAST_SCORE)), is_beyond_chance
 
 # %% ../../nbs/detect/rewording.ipynb #8817008b
 _MOST_HOLDERS = 16  # items, of a sentence that is kept
 _COMMON = 0.1  # or this share of them
+_SMALL_SIDE = 50  # rows
+_MOST_PROBED = 5000  # rows of a corpus, among which some of them are sought
 
 
 def _without_boilerplate(items: Sequence[str]) -> list[str]:
@@ -199,24 +215,27 @@ def _without_boilerplate(items: Sequence[str]) -> list[str]:
     return [text if len(left) == len(own) else " ".join(left).strip() or text for text, own, left in triples]
 
 
-def _is_of_documents(corpus: Texts, n_rows: int, sizes: _Sizes) -> bool:
-    lengths = [*map(len, corpus(np.arange(0, n_rows, 1 + n_rows // _PROBES)))]
-    return 2 * sum(each for each in lengths if each > sizes.whole) > sum(lengths)
+def _probed_side(items: Sequence[str], corpus: Texts, n_rows: int, sizes: _Sizes) -> Sequence[str]:
+    if _SMALL_SIDE <= len(items) <= n_rows:
+        return items
+    some = corpus(np.arange(0, n_rows, 1 + n_rows // max(len(items), _MOST_PROBED)))
+    whole = [text for text in dict.fromkeys(some) if len(text) <= sizes.whole]
+    return whole if len(whole) >= min(_SMALL_SIDE, len(items)) else items
 
 
-def find_rewordings(items: Sequence[str], corpus: Texts, n_rows: int, embed: Embed) -> tuple[pd.DataFrame, bool]:
+def find_rewordings(
+    items: Sequence[str], corpus: Texts, n_rows: int, embed: Embed, *, is_stored: bool = False
+) -> tuple[pd.DataFrame, bool]:
     """The candidates for some distinct items in a corpus, and whether they are beyond chance. Neither may be empty.
 
     Each has its `item`, the `row`, `start` and `end` of its match, their `similarity`, and its `score`.
+    If the vectors are stored, `embed` is asked only for whole rows.
     """
-    items = _without_boilerplate(items)
-    sizes = _sizes_of(items)
-    best = _best_matches(items, corpus, _neighbours(unit_rows(embed(items)), corpus, n_rows, sizes, embed))
+    items = items if is_stored else _without_boilerplate(items)
+    sizes = _UNCUT if is_stored else _sizes_of(items)
+    best = _best_matches(items, corpus, _neighbours(unit_rows(embed(list(items))), corpus, n_rows, sizes, embed))
     best["score"] -= best.groupby(["row", "start", "end"])["similarity"].transform("max") - best["similarity"]
 
-    runners_up = best["runner_up"].dropna().to_numpy(float)
-    fewer = list(dict.fromkeys(corpus(np.arange(n_rows)))) if n_rows < len(items) else items
-    honest = runners_up if _is_of_documents(corpus, n_rows, sizes) else _honest_scores(fewer, embed)
-    is_candidate, is_beyond_chance = _judge(best["score"].to_numpy(float), honest, runners_up)
-    candidates = best[is_candidate].drop(columns=["cosine", "lexical", "runner_up"])
+    is_candidate, is_beyond_chance = _judge(best, _honest_scores(_probed_side(items, corpus, n_rows, sizes), embed))
+    candidates = best[is_candidate][["item", "row", "start", "end", "similarity", "score"]]
     return candidates.sort_values("item", ignore_index=True), is_beyond_chance

@@ -103,7 +103,13 @@ def _affordable(texts: Texts, rows: Rows, embedded: Rows, budget: float) -> tupl
 
 
 def find_reworded_rows(
-    sides: tuple[Texts, Texts], rows: tuple[Rows, Rows], embedded: tuple[Rows, Rows], embed: Embed, budget: float
+    sides: tuple[Texts, Texts],
+    rows: tuple[Rows, Rows],
+    embedded: tuple[Rows, Rows],
+    embed: Embed,
+    budget: float,
+    *,
+    is_stored: bool = False,
 ) -> Reworded:
     """Seek rewordings of the second side's distinct rows in the first's. Each side has a `budget` of characters."""
     (earlier, left), (items, more_left) = map(_affordable, sides, rows, embedded, [budget] * 2)
@@ -112,7 +118,9 @@ def find_reworded_rows(
     if not len(earlier) or not len(items):
         return Reworded(characters_left=sum(map(_n_characters, sides, rows)))
     own = sides[1](items)
-    found, is_beyond_chance = find_rewordings(own, lambda some: sides[0](earlier[some]), len(earlier), embed)
+    found, is_beyond_chance = find_rewordings(
+        own, lambda some: sides[0](earlier[some]), len(earlier), embed, is_stored=is_stored
+    )
     found = found.rename(columns={"start": "other_start", "end": "other_end"})
     found = found.assign(row=items[found["item"]], other=earlier[found["row"]], kind="reworded")
     found = found.assign(start=0, end=[len(own[at]) for at in found["item"]])

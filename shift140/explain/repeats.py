@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..detect.copies import NEAR_COPY_SIMILARITY, near_copies_of_texts
 from ..detect.sample import SEARCHED_ROWS, Sample
 from ..detect.two_sample import fisher_p_values
-from .contamination import Reworded, as_matches, find_contained_rows, find_reworded_rows
+from .contamination import as_matches, find_contained_rows, find_reworded_rows
 from .slices import Slice
 from ..inputs.dataset import Embed
 from ..inputs.pool import Pool, Quote, exact_digests, shuffle_rows
@@ -181,21 +181,18 @@ def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
     return Leakage(len(leaked), leaked.nunique(), len(near), len(shared), examples)
 
 
-def with_contamination(
-    leakage: Leakage, pool: Pool, rows: pd.DataFrame, sample: Sample, embed: Embed | None
-) -> Leakage:
-    """The leakage with the contained copies, and with the rewordings if there is a way to `embed` texts."""
+def with_contamination(leakage: Leakage, pool: Pool, rows: pd.DataFrame, sample: Sample, embed: Embed) -> Leakage:
+    """The leakage with the contained copies and the rewordings."""
     distinct = pool.table.drop_duplicates(["is_current", "copy"])
     earlier, later = (distinct.index[distinct["is_current"] == side].to_numpy() for side in (False, True))
     _, leaked, near = _exact_and_near(pool, rows)
     later = np.setdiff1d(later, leaked.index)
     contained = find_contained_rows(pool.texts, [earlier, later], NEAR_COPY_SIMILARITY)
     contained = contained[pool.is_current[contained["row"]]].drop_duplicates("row")
-    reworded = Reworded()
-    if embed:
-        sides, embedded = (earlier, np.setdiff1d(later, near.union(contained["row"]))), sample.units.rows
-        embedded = distinct.index[distinct["copy"].isin(pool.table["copy"][embedded])].to_numpy()
-        reworded = find_reworded_rows((pool.texts,) * 2, sides, (embedded,) * 2, embed, _MORE_CHARACTERS)
+    sides = earlier, np.setdiff1d(later, near.union(contained["row"]))
+    free = distinct.index[distinct["copy"].isin(pool.table["copy"][sample.units.rows])].to_numpy()
+    is_stored = any(side.stored_vectors for side in pool.sides)
+    reworded = find_reworded_rows((pool.texts,) * 2, sides, (free,) * 2, embed, _MORE_CHARACTERS, is_stored=is_stored)
 
     def n_rows(matches: pd.DataFrame) -> int:
         return int(pool.table["copy"][pool.is_current].isin(pool.table["copy"][matches["row"]]).sum())

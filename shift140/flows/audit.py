@@ -79,10 +79,9 @@ def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> 
         encoders = _shared_encoders(rows, planned, reviewed, options)
         pairs, embedded = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
         reworded = Reworded() if pairs and has_training else None
-        if reworded and encoders and options.budget:
-            reworded = reworded_between_parts(
-                rows, copies, np.union1d(embedded, reviewed), encoders.reader, options.budget
-            )
+        if reworded and encoders:
+            embedded = np.union1d(embedded, reviewed) if options.budget else embedded[:0]
+            reworded = reworded_between_parts(rows, copies, embedded, encoders.reader, options.budget)
             copies = replace(copies, placed=as_matches(copies.placed, both_ways(reworded.matches)))
         removed, n_spared = early or clean(copies)
         labels = audit_labels(rows, reviewed, copies.family, copied, encoders, options, has_training)

@@ -6,11 +6,12 @@
 __all__ = ['CorpusSearch', 'search_corpus']
 
 # %% ../../nbs/flows/audit_corpus.ipynb #65114470
+import json
 import sys
-from bisect import bisect_right
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from .options import AuditOptions
 from .sides import encoding_of
 from ..inputs.corpus import Block, stream_corpus
 from ..inputs.dataset import from_values
+from ..inputs.passages import Passages
 from ..inputs.pool import PartPool, Pool
 from ..inputs.text import exact_form
 from ..support.errors import Note
@@ -33,46 +35,78 @@ from ..support.progress import progress_bar
 from ..support.storage import Spool
 
 # %% ../../nbs/flows/audit_corpus.ipynb #737f87de
+_Match = dict[str, Any]
+_LOOSEST_WRAP = 1.5  # times the item's own length
+
+
 class _Items:
-    """Some distinct texts, and what finds their exact and contained copies."""
+    """Some distinct rows, and what finds their exact and contained copies."""
 
-    def __init__(self, texts: list[str]) -> None:
+    def __init__(self, rows: list[Passages]) -> None:
+        self.texts = ["\n".join(row) for row in rows]
+        holders = Counter(passage for row in rows for passage in set(row))
+        sought = [(at, 0, text) for at, text in enumerate(self.texts)]
+        for at, row in enumerate(rows):
+            sought += [(at, self.texts[at].find(each), each) for each in row if len(row) > 1 and holders[each] == 1]
+        self.owners, self.offsets, texts = zip(*sought, strict=True)
         self.index = SeedIndex(texts)
-        self.by_form = {exact_form([text]): at for at, text in enumerate(texts)}
-        self.n_letters = np.unique(np.diff(self.index.words.bounds))
+        self.by_form = {exact_form([text]): at for at, text in enumerate(self.texts)}
+        self.n_letters = np.unique(np.diff(self.index.words.bounds)[: len(rows)])
 
 
-def _contained(items: _Items, block: Block, words: Words, threshold: float) -> list[dict[str, Any]]:
-    texts = ["\n".join(block.texts)] if block.is_lines else block.texts
-    found = find_contained(items.index, words.as_one() if block.is_lines else words, threshold)
-    found = found.sort_values("similarity", ascending=False, kind="stable").drop_duplicates("item")
-    matches = found.drop(columns="ratio").assign(kind="contained").to_dict("records")
-    for match in matches:
-        match["clip"] = clip(texts[match["row"]], match["other_start"], match["other_end"])
-        if block.is_lines:
-            match["row"] = int(words.offsets.searchsorted(match["other_start"], "right") - 1)
-            match |= {end: match[end] - words.offsets[match["row"]] for end in ("other_start", "other_end")}
-    return list(matches)
-
-
-def _search_block(items: _Items, block: Block, threshold: float) -> list[dict[str, Any]]:
-    words = Words(block.texts)
-    exact = {}
-    for row in np.flatnonzero(np.isin(np.diff(words.bounds), items.n_letters))[::-1].tolist():
-        text = block.texts[row]
-        item = items.by_form.get(exact_form([text])) if text else None
+def _exact(items: _Items, block: Block, words: Words) -> Iterator[_Match]:
+    for cell in np.flatnonzero(np.isin(np.diff(words.bounds), items.n_letters)).tolist():
+        text = block.texts[cell]
+        item = items.by_form.get(exact_form([text]))
         if item is not None:
-            exact[item] = {
+            yield {
                 "item": item,
-                "row": row,
                 "kind": "exact",
                 "similarity": 1.0,
                 "clip": clip(text, 0, len(text)),
+                **block.place(cell),
             }
-    matches = [*exact.values(), *(_contained(items, block, words, threshold) if threshold < 1 else [])]
+
+
+def _contained(items: _Items, block: Block, words: Words, threshold: float, *, is_wrapped: bool) -> Iterator[_Match]:
+    joined = words.joined([0] if is_wrapped else np.unique(block.positions, return_index=True)[1])
+    found = find_contained(items.index, joined, threshold)
+    start, end = (found[side] + joined.offsets[found["row"]] for side in ("other_start", "other_end"))
+    first, last = (words.offsets.searchsorted(each, "right") - 1 for each in (start, end - 1))
+    found = found.assign(
+        first=first, last=last, other_start=start - words.offsets[first], other_end=end - words.offsets[first]
+    )
+    if is_wrapped:
+        found = found[(first < last) & (end - start <= _LOOSEST_WRAP * (found["end"] - found["start"]))]
+    for each in found.sort_values("similarity", ascending=False, kind="stable").drop_duplicates("item").itertuples():
+        offset = items.offsets[each.item]
+        yield {
+            "item": items.owners[each.item],
+            "kind": "contained",
+            "similarity": each.similarity,
+            "start": offset + each.start,
+            "end": offset + each.end,
+            "other_start": each.other_start,
+            "other_end": each.other_end,
+            "clip": clip("\n".join(block.texts[each.first : each.last + 1]), each.other_start, each.other_end),
+            **block.place(each.first),
+        }
+
+
+def _keep_best(best: dict[int, _Match], matches: Iterable[_Match]) -> None:
     for match in matches:
-        match["other_part"], match["other_position"] = block.place(match.pop("row"))
-    return matches
+        both = best.get(match["item"], match), match
+        best[match["item"]] = max(both, key=lambda each: (each["kind"] == "exact", each["similarity"]))
+
+
+def _search_block(items: _Items, block: Block, threshold: float) -> list[_Match]:
+    words, best = Words(block.texts), dict[int, _Match]()
+    _keep_best(best, _exact(items, block, words))
+    if threshold < 1:
+        _keep_best(best, _contained(items, block, words, threshold, is_wrapped=False))
+    if threshold < 1 and block.is_lines:
+        _keep_best(best, _contained(items, block, words, threshold, is_wrapped=True))
+    return list(best.values())
 
 
 @contextmanager
@@ -85,50 +119,32 @@ def _workers(options: AuditOptions, items: _Items) -> Iterator[tuple[Starmap, An
         yield cluster.starmap, cluster.put(items)
 
 # %% ../../nbs/flows/audit_corpus.ipynb #bf53a5df
-@dataclass
 class _Kept:
-    """The size of a corpus so far, and its blocks until it has over `most` characters."""
+    """The size of a corpus so far, and its distinct cells with their places, until it has over `most` characters."""
 
-    most: float
-    n_rows: int = 0
-    n_characters: int = 0
-    texts: Spool[str] | None = field(default_factory=lambda: Spool(str.encode, bytes.decode))
-    blocks: list[Block] = field(default_factory=list)  # without their texts
-    firsts: list[int] = field(default_factory=list)
-    filled: list[Rows] = field(default_factory=list)
+    def __init__(self, most: float) -> None:
+        self.most, self.n_rows, self.n_characters = most, 0, 0
+        self.cells = Spool[list[Any]](lambda cell: json.dumps(cell).encode(), json.loads)
+        self._seen: set[int] = set()
 
     def add(self, block: Block) -> Block:
-        first = self.n_rows
-        self.n_rows += len(block.texts)
+        self.n_rows += block.n_rows
         self.n_characters += sum(map(len, block.texts))
-        if self.n_characters > self.most or self.texts is None:
-            self.texts = None
-            return block
-        self.blocks.append(replace(block, texts=[]))
-        self.firsts.append(first)
-        self.filled.append(first + np.flatnonzero([bool(text.strip()) for text in block.texts]))
-        for text in block.texts:
-            self.texts.append(text)
+        for at, text in enumerate(block.texts if self.n_characters <= self.most else ()):
+            if hash(text) not in self._seen:
+                self._seen.add(hash(text))
+                self.cells.append([text, block.place(at)])
         return block
-
-    def read(self, rows: Rows) -> list[str]:
-        assert self.texts is not None
-        return [self.texts[row] for row in rows.tolist()]
-
-    def place(self, row: int) -> tuple[str, int]:
-        at = bisect_right(self.firsts, row) - 1
-        return self.blocks[at].place(row - self.firsts[at])
 
 
 def _reworded(kept: _Kept, texts: list[str], sought: Rows, options: AuditOptions) -> Reworded:
-    if kept.texts is None:
+    if kept.n_characters > kept.most:
         return Reworded(characters_left=kept.n_characters + sum(map(len, texts)))
     items = from_values(texts, "texts")
     reader = open_encoders(Pool(items, items), encoding_of(options)).reader.memoised()
-    sides = kept.read, lambda rows: [texts[row] for row in rows]
-    return find_reworded_rows(
-        sides, (np.concatenate(kept.filled), sought), (sought[:0], sought[:0]), reader, options.budget
-    )
+    sides = lambda rows: [kept.cells[row][0] for row in rows.tolist()], lambda rows: [texts[row] for row in rows]
+    rows = np.arange(len(kept.cells)), sought
+    return find_reworded_rows(sides, rows, (sought[:0], sought[:0]), reader, options.budget)
 
 # %% ../../nbs/flows/audit_corpus.ipynb #e7eb493a
 @dataclass(frozen=True)
@@ -145,24 +161,19 @@ class CorpusSearch:
 def search_corpus(rows: PartPool, options: AuditOptions) -> CorpusSearch:
     """Seek every row of some parts in the corpus."""
     item_of, firsts = pd.factorize(rows.table["exact"])[0], rows.table.drop_duplicates("exact").index
-    texts = rows.texts(firsts)
-    items, kept, notes = _Items(texts), _Kept(options.budget / LEAST_PART), list[Note]()
-    best: dict[int, dict[str, Any]] = {}
+    items, kept, notes = _Items(rows.passages(firsts)), _Kept(options.budget / LEAST_PART), list[Note]()
+    best: dict[int, _Match] = {}
     with _workers(options, items) as (starmap, shared), progress_bar("Searching the corpus", None, "block") as bar:
         blocks = map(kept.add, stream_corpus(options.corpus, options.encoding, notes))
-        for matches in starmap(_search_block, ((shared, block, options.threshold) for block in blocks)):
-            for match in matches:
-                both = best.get(match["item"], match), match
-                best[match["item"]] = max(both, key=lambda each: (each["kind"] == "exact", each["similarity"]))
+        for matches in starmap(_search_block, ((shared, block, options.threshold) for block in blocks if block.texts)):
+            _keep_best(best, matches)
             bar.update()
 
-    reworded = _reworded(kept, texts, np.setdiff1d(range(len(texts)), list(best)), options)
+    reworded = _reworded(kept, items.texts, np.setdiff1d(range(len(firsts)), list(best)), options)
     for match in reworded.matches.to_dict("records"):
-        (text,) = kept.read(np.array([match["other"]]))
-        match["other_part"], match["other_position"] = kept.place(match.pop("other"))
-        match["clip"] = clip(text, int(match["other_start"]), int(match["other_end"]))
-        best[match["row"]] = match
+        text, place = kept.cells[match["other"]]
+        best[match["row"]] = match | place | {"clip": clip(text, int(match["other_start"]), int(match["other_end"]))}
     found = [best[item] | {"row": row} for row, item in enumerate(item_of) if item in best]
-    columns = [*reworded.matches.columns.drop("other"), "other_part", "other_position", "clip"]
+    columns = [*reworded.matches.columns.drop("other"), "other_part", "other_position", "other_column", "clip"]
     n_too_short = int(np.sum(~items.index.is_sought[item_of]))
     return CorpusSearch(pd.DataFrame(found, columns=columns), kept.n_rows, n_too_short, reworded, notes)

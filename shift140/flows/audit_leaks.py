@@ -84,7 +84,8 @@ def merge_leaks(rows: PartPool, between: pd.DataFrame, corpus: CorpusSearch | No
     tables = [between, corpus.matches.assign(differs=corpus.matches["kind"] != "exact")] if corpus else [between]
     leaks = pd.concat([locate(rows, each).assign(row=each["row"].to_numpy()) for each in tables])
     leaks = surest(leaks).drop(columns="row")
-    sparse = leaks[[*SPANS, "score"]].astype(dict.fromkeys(SPANS, "Int64") | {"score": float}).round(4)
+    sparse = leaks.reindex(columns=[*SPANS, "score", "other_column"])
+    sparse = sparse.astype(dict.fromkeys(SPANS, "Int64") | {"score": float}).round(4)
     return leaks.assign(**sparse.astype(object).where(sparse.notna(), None))
 
 
@@ -109,19 +110,26 @@ def _mean(values: pd.Series) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
+def _interval(scores: pd.Series, clusters: pd.Series, span: tuple[float, float]) -> tuple[float, float] | None:
+    residuals = (scores - scores.mean()).groupby(clusters).sum()
+    if len(residuals) < 2:
+        return None
+    linearised = scores.mean() + residuals.to_numpy() * len(residuals) / len(scores)
+    low, high = np.clip(paired_interval(linearised, span[1] - span[0]), *span)
+    return float(low), float(high)
+
+
 def compare_scores(rows: PartPool, column: str, leaked: pd.DataFrame) -> list[Score]:
     """For each part that has the column, the mean score with and without its `leaked` rows."""
     found = []
-    for name, part in zip(rows.names, rows.parts, strict=True):
+    for at, (name, part) in enumerate(zip(rows.names, rows.parts, strict=True)):
         scores = pd.Series(part.columns[column], part.positions, float).dropna()
         if scores.empty:
             continue
         is_leaked = scores.index.isin(leaked["position"][leaked["part"] == name])
         rest = scores[~is_leaked]
-        interval = None
-        if len(rest) > 1:
-            bounds = np.clip(paired_interval(rest.to_numpy(), np.ptp(scores)), scores.min(), scores.max())
-            interval = float(bounds[0]), float(bounds[1])
+        clusters = rows.table[rows.table["part"] == at].set_index("position")["group"]
+        interval = _interval(rest, clusters[rest.index], (scores.min(), scores.max()))
         means = float(scores.mean()), _mean(scores[is_leaked]), _mean(rest)
         found.append(Score(name, column, len(scores), int(is_leaked.sum()), *means, interval))
     return found

@@ -87,8 +87,7 @@ def run_check(
     findings = collect_findings(reference, current, detection, found, estimate)
     findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
     if pool.has_texts:
-        embed = None if any(side.stored_vectors for side in pool.sides) else encoders.reader
-        leakage = with_contamination(findings.leakage, pool, detection.templates, comparison.sample, embed)
+        leakage = with_contamination(findings.leakage, pool, detection.templates, comparison.sample, encoders.reader)
         findings = replace(findings, leakage=leakage)
     scorer = RowScorer(pool, sample.units.rows, slices)
     rows = RowTable(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))

@@ -66,6 +66,24 @@ class LabelField:
         self.n_withdrawn = 0
         self.statuses = {path for path in fields.seen if path.endswith(".status")}
 
+    @property
+    def needs_record(self) -> bool:
+        """Whether a row's label may depend on its other columns."""
+        return bool(self.statuses) or not {"answer", "status"}.isdisjoint(set(self.fields.columns) - {self.name})
+
+    def read_column(self, cells: Any) -> list[Any]:
+        """The labels in an Arrow column of strings or integers, each distinct one read once."""
+        encoded = cells.cast(getattr(cells.type, "value_type", cells.type)).combine_chunks().dictionary_encode("encode")
+        codes = encoded.indices.to_numpy()
+        labels = np.empty(len(encoded.dictionary), object)
+        for at, (cell, count) in enumerate(
+            zip(encoded.dictionary.to_pylist(), np.bincount(codes).tolist(), strict=True)
+        ):
+            before = self.n_withdrawn
+            labels[at] = self.read({self.name: cell})
+            self.n_withdrawn += (self.n_withdrawn - before) * (count - 1)
+        return list(labels[codes])
+
     def _is_rejected(self, record: Record) -> bool:
         is_rejected = self.name != "answer" and str(record.get("answer")) in ("reject", "ignore")
         return is_rejected or (self.name != "status" and fold_name(record.get("status")) == "discarded")

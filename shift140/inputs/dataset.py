@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from .embedded import Origin
 from .text import digests, mask_links
 from ..support.errors import InputError, NoRowsError, Note
+from ..support.storage import Spool
 
 # %% ../../nbs/inputs/dataset.ipynb #770e5152
 def _read_only(cells: NDArray[Any]) -> NDArray[Any]:
@@ -35,6 +36,8 @@ class StoredRows:
     @cached_property
     def is_filled(self) -> NDArray[np.bool_]:
         """Whether each row is not blank."""
+        if isinstance(self.rows, Spool):
+            return _read_only(self.rows.sizes > 0)
         return _read_only(np.fromiter(map(len, self.rows), bool, len(self.rows)))
 
     @cached_property
@@ -45,6 +48,12 @@ class StoredRows:
             return content, content
         content = _read_only(digests(map(str.encode, self.texts())))
         return content, _read_only(digests(mask_links(text).encode() for text in self.texts()))
+
+    def take(self, positions: NDArray[np.intp]) -> list[Any]:
+        """The rows at some positions."""
+        return (
+            self.rows.take(positions) if isinstance(self.rows, Spool) else [self.rows[at] for at in positions.tolist()]
+        )
 
     def texts(self) -> Iterator[str]:
         """Stream each row's passages, joined by line breaks."""
@@ -147,7 +156,7 @@ class Dataset:
     def texts(self) -> list[str]:
         """Each row's text, read into memory. It is empty for a blank row, and where there are only vectors."""
         stored = self.stored_texts
-        return ["\n".join(stored.rows[at]) if stored else "" for at in self.positions.tolist()]
+        return list(map("\n".join, stored.take(self.positions))) if stored else [""] * len(self)
 
 # %% ../../nbs/inputs/dataset.ipynb #5eb3651c
 def as_list(values: object, name: str, holding: str) -> list[Any]:

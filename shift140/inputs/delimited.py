@@ -15,6 +15,7 @@ from itertools import dropwhile, islice
 from statistics import mode
 from typing import IO, Any
 
+from .columns import csv_table, read_stretch, table_rows
 from shift140.inputs.headers import (
     HEAD_ROWS,
     Record,
@@ -113,13 +114,26 @@ def _is_spaced(first_line: str, separator: str, names: Collection[str]) -> bool:
     return is_spaced and any(fold_name(cell) in names for cell in cells)
 
 
+def _stretches(stream: IO[str]) -> Iterator[str]:
+    stream.seek(0)
+    return iter(partial(read_stretch, stream), "")
+
+
+def _holds(stream: IO[str], marks: str) -> bool:
+    return any(marks in stretch for stretch in _stretches(stream))
+
+
+def _lines_with(stream: IO[str], marks: str) -> Iterator[str]:
+    return (line for stretch in _stretches(stream) for line in stretch.split("\n") if marks in line)
+
+
 def _csv_reader(stream: IO[str], head: list[str], separator: str, names: Collection[str]) -> Any:
     is_spaced = bool(head) and _is_spaced(head[0], separator, names)
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": is_spaced}
-    if _has_backslash_escapes(_lines(stream), separator):
+    if _holds(stream, '\\"') and _has_backslash_escapes(_lines_with(stream, "\\"), separator):
         lines = (re.sub(rf'(\\["\\{separator}])|\\', lambda found: found[1] or "\\\\", line) for line in _lines(stream))
         return csv.reader(lines, escapechar="\\", **dialect)
-    is_unquoted = separator == "\t" and _is_unquoted(_lines(stream))
+    is_unquoted = separator == "\t" and _holds(stream, '"') and _is_unquoted(_lines(stream))
     return csv.reader(_lines(stream), quoting=csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL, **dialect)
 
 # %% ../../nbs/inputs/delimited.ipynb #db467d86
@@ -139,6 +153,9 @@ def _could_be_rows(row: list[str], separator: str) -> bool:
     return len(row) > 1 and sum(line.count(separator) == len(row) - 1 for line in lines) >= 0.9 * len(lines)
 
 
+_TIME_DIGITS = 6
+
+
 def _unended_line(stream: IO[str]) -> int | None:
     """The number of the last line, if it has no line break."""
     last = deque(enumerate(_lines(stream), 1), maxlen=1)
@@ -146,34 +163,58 @@ def _unended_line(stream: IO[str]) -> int | None:
 
 
 def _is_cut_short(row: list[str], earlier: Sequence[list[str]]) -> bool:
-    """Whether a row lacks a last cell that others have, or the end of one whose length is fixed, like a time's."""
-    lengths = {len(each[-1]) for each in earlier if each}
-    if not lengths:
+    """Whether a row lacks a last cell that the others have, or the end of a time."""
+    lasts = [each[-1] for each in earlier if each]
+    if not lasts:
         return False
-    shortest = min(lengths) if len(lengths) == 1 else min(1, *lengths)
+    are_times = len(set(map(len, lasts))) == 1 and all(sum(map(str.isdigit, cell)) >= _TIME_DIGITS for cell in lasts)
+    shortest = len(lasts[0]) if are_times else min(1, *map(len, lasts))
     return len(row) < min(map(len, earlier)) or len(row[-1]) < shortest
 
 
-def _csv_rows(reader: Any, source: str, hints: ReadContext, unended: int | None) -> Iterator[list[str]]:
-    start = 1
+def _is_half_written(stream: IO[str], start: int, separator: str) -> bool:
+    """Whether the lines from an open quotation mark to the end are one text, and not rows after a stray one."""
+    first, *others = islice(_lines(stream), start - 1, None)
+    n_like_rows = sum(line.count(separator) >= first.partition('"')[0].count(separator) for line in others)
+    return len(others) < 3 or 2 * n_like_rows < len(others)
+
+# %% ../../nbs/inputs/delimited.ipynb #52aaae49
+def _csv_rows(reader: Any, stream: IO[str], source: str, hints: ReadContext) -> Iterator[Any]:
+    start, n_skipped, next_try = 1, 0, 0  # the reader does not count the lines that it never saw
+    unended = _unended_line(stream) if hints.is_growing else None
     earlier: deque[list[str]] = deque(maxlen=10)
     try:
         for row in reader:
-            if unended:
-                if reader.line_num == unended and _is_cut_short(row, earlier):
-                    hints.notes.append(Note("unfinished", source=source, line=start))
-                    return
-                earlier.append(row)
-            n_lines = reader.line_num - start + 1
-            if n_lines > 3 and _could_be_rows(row, reader.dialect.delimiter):
-                hints.notes.append(Note("stray quote", source=source, line=start, rows=n_lines))
-                hints.n_joined += n_lines - 1
+            line = reader.line_num + n_skipped
+            if line == unended and _is_cut_short(row, earlier):
+                hints.notes.append(Note("unfinished", source=source, line=start))
+                return
+            earlier.append(row)
+            if line - start >= 3 and _could_be_rows(row, reader.dialect.delimiter):
+                hints.notes.append(Note("stray quote", source=source, line=start, rows=line - start + 1))
+                hints.n_joined += line - start
             if not row and not hints.guesses:  # in a list of labels, an empty line is a missing label
                 row = [""]
-            yield hints.with_place(row, range(start - 1, reader.line_num))
-            start = reader.line_num + 1
+            yield hints.with_place(row, range(start - 1, line))
+            while hints.columns and row and line >= next_try:
+                place, stretch = stream.tell(), read_stretch(stream)
+                table, n_lines = csv_table(stretch, reader.dialect, len(row)), stretch.count("\n")
+                if table is None or len(table) <= 4:
+                    stream.seek(place)
+                    next_try = line + n_lines + 1
+                    break
+                yield table.slice(0, len(table) - 4)
+                yield from table_rows(table.slice(len(table) - 4))
+                line, n_skipped = line + n_lines, n_skipped + n_lines
+            start = line + 1
+    except OverflowError as error:
+        raise OverflowError(error.args[0] + n_skipped) from error
     except csv.Error as error:
-        if hints.is_growing and "end of data" in str(error) and reader.line_num - start < 3:
+        if (
+            hints.is_growing
+            and "end of data" in str(error)
+            and _is_half_written(stream, start, reader.dialect.delimiter)
+        ):
             hints.notes.append(Note("unfinished", source=source, line=start))
             return
         reason = str(error).replace(f"'{_NO_SEPARATOR}'", "a line break")
@@ -181,7 +222,7 @@ def _csv_rows(reader: Any, source: str, hints: ReadContext, unended: int | None)
         cause = _TOO_LONG if "limit" in reason else f"{reason}; {fix}"
         raise InputError(f"{source}, line {start:,}: {cause}.") from error
 
-# %% ../../nbs/inputs/delimited.ipynb #52aaae49
+
 _LABEL_TAG = re.compile(r"(?:^|\s)__label__([^\s,;]+)(?!\S)(?: ,)?")
 
 
@@ -196,9 +237,8 @@ def _records(stream: IO[str], source: str, hints: ReadContext, is_table: bool) -
     separator = sniff_separator(head, names, is_table=is_table)
     below = ([line] for line in head[1:])
     if separator or (hints.guesses and could_be_header(head[:1], below, is_line=True) and _is_one_column_csv(head)):
-        unended = _unended_line(stream) if hints.is_growing else None
         reader = _csv_reader(stream, head, separator or _NO_SEPARATOR, names)
-        return table_records(_csv_rows(reader, source, hints, unended), source, hints)
+        return table_records(_csv_rows(reader, stream, source, hints), source, hints)
     hints.is_lines = True
     if head and fold_name(head[0]) in names:
         next(lines)

@@ -15,6 +15,9 @@ from itertools import chain, islice
 from operator import getitem
 from typing import IO, Any
 
+import pyarrow as pa
+
+from .columns import json_table, read_stretch
 from .fields import is_under, role_of
 from .headers import HEAD_ROWS, Record, table_records
 from .streams import ReadContext, peek
@@ -206,8 +209,12 @@ def _path_to_rows(document: Any, hints: ReadContext) -> str:
 
 
 def _rows_of_lines(stream: IO[str], source: str, hints: ReadContext) -> Iterator[tuple[Any, Sequence[Any]]]:
-    lines = ((number, line) for number, line in enumerate(stream) if line.strip())
-    for count, (number, line) in enumerate(lines):
+    number, count, next_try = -1, -1, 0
+    for line in iter(stream.readline, ""):
+        number += 1
+        if not line.strip():
+            continue
+        count += 1
         try:
             document = json.loads(line)
         except json.JSONDecodeError as error:
@@ -221,6 +228,21 @@ def _rows_of_lines(stream: IO[str], source: str, hints: ReadContext) -> Iterator
             yield from _rows_at(document, path, (count,))
         else:
             yield document, range(number, number + 1)
+        while (
+            hints.columns
+            and not path
+            and number >= next_try
+            and isinstance(document, dict)
+            and "spanId" not in document
+        ):
+            place, stretch = stream.tell(), read_stretch(stream)
+            table = json_table(stretch, hints.columns)
+            if table is None:
+                stream.seek(place)
+                next_try = number + stretch.count("\n") + 1
+                break
+            yield table, ()
+            number += len(table)
 
 
 def _rows_of_text(text: str, source: str, hints: ReadContext) -> Iterator[tuple[Any, Sequence[Any]]]:
@@ -262,6 +284,6 @@ def json_records(stream: IO[str], source: str, hints: ReadContext, *, is_named_l
             continue
         if hints.places is not None:
             hints.places.append(place)
-        yield as_record(row)
+        yield row if isinstance(row, pa.Table) else as_record(row)
     if n_skipped:
         hints.notes.append(Note("other spans", source=source, rows=n_skipped))

@@ -180,6 +180,10 @@ class Fields:
                 self._quoted.add(column)
         self._plain = {path for path, count in n_strings.items() if 4 * n_parsed[path] < count} - self._quoted
 
+    def is_plain(self, column: str) -> bool:
+        """Whether a column's strings are texts as they stand: never JSON, and of no role."""
+        return column in self._plain and column in self.columns and not self._role_columns
+
     def _parse(self, at: Leaf) -> Any:
         return at.value if at.path in self._plain or (at.role and at.in_list) else parse_cell(at.value)
 

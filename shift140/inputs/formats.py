@@ -58,6 +58,9 @@ def arrow_records(batches: Iterable[Any], schema: Any, hints: ReadContext) -> It
         hints.media |= {field.name for field in batch.schema if re.search(r"bytes: \w*binary", str(field.type))}
         names = [name for name in batch.schema.names if name not in hints.media]
         for start in range(0, batch.num_rows, _BATCH):
+            if hints.columns:
+                yield pa.table(batch.slice(start))
+                break
             columns = (_to_python(batch.column(name).slice(start, _BATCH)) for name in names)
             yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
 

@@ -13,6 +13,9 @@ from itertools import chain, islice, takewhile
 from statistics import mode
 from typing import Any
 
+import pyarrow as pa
+
+from .columns import may_have_odd_rows, table_rows
 from .streams import ReadContext
 from .text import TEXT_NAMES, fold_name, is_language, is_prose
 from ..support.errors import Note
@@ -202,10 +205,22 @@ def _find_layout(head: list[list[str]], source: str, hints: ReadContext) -> tupl
     return n_titles, True, n_titles + 1 + n_subheaders
 
 
+def _has_content(row: Sequence[Any]) -> bool:
+    return isinstance(row, pa.Table) or len(row) == 1 or any(cell is None or str(cell).strip() for cell in row)
+
+
+def _with_plain_tables(rows: Iterable[Any], width: int, header: str) -> Iterator[Any]:
+    """The rows, with any table that has to be looked at row by row taken apart."""
+    for row in rows:
+        if isinstance(row, pa.Table) and (row.num_columns != width or may_have_odd_rows(row, header)):
+            yield from filter(_has_content, table_rows(row))
+        else:
+            yield row
+
+
 def table_records(rows: Iterable[Sequence[Any]], source: str, hints: ReadContext) -> Iterator[Record]:
     """Records from rows of cells, without empty rows or repeats of the header. A wrong width is an error."""
-    rows = (row for row in rows if len(row) == 1 or any(cell is None or str(cell).strip() for cell in row))
-    rows = drop_totals(rows, source, hints)
+    rows = drop_totals(filter(_has_content, rows), source, hints)
     head = list(islice(rows, HEAD_ROWS))
     if not head:
         return
@@ -213,11 +228,14 @@ def table_records(rows: Iterable[Sequence[Any]], source: str, hints: ReadContext
     names = _column_names(head[n_titles] if has_header else [None] * len(head[n_titles]))
     header = list(head[n_titles]) if has_header and len(names) > 1 else None
     min_width = min(len(names), mode(map(len, head)))  # a header may end in a separator
-    for row in chain(head[start:], rows):
+    for row in _with_plain_tables(chain(head[start:], rows), len(names), str(header[0]) if header else ""):
+        if isinstance(row, pa.Table):
+            yield row.rename_columns(names)
+            continue
         is_header_again = header and [str(row[0]).lstrip("\ufeff"), *row[1:]] == header
         if is_header_again or (len(row) < min_width and not any(_normalise(row))):
             continue
-        if len(row) < min_width or any(_normalise(row[len(names) :])):
+        if len(row) < min_width or (len(row) > len(names) and any(_normalise(row[len(names) :]))):
             raise ValueError(
                 f"it has {len(row)} fields where the table has {len(names)}; quote texts that hold the separator"
             )

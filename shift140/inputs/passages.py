@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LONGEST_TEXT', 'Passages', 'Passage', 'passage_spool', 'CharLimit', 'replace_surrogates', 'strings', 'last_key',
-           'TextField', 'read_passages']
+           'TextField', 'packed_texts', 'read_passages']
 
 # %% ../../nbs/inputs/passages.ipynb #9dd880b3
 import re
@@ -14,7 +14,11 @@ from enum import IntEnum
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from .dataset import is_missing
 from .fields import Fields, Leaf, canonical_role, quote_names
@@ -146,6 +150,7 @@ class TextField:
         if self.roles and self.seen_roles and self.roles.isdisjoint(self.seen_roles):
             asked, seen = quote_names(sorted(self.roles)), quote_names(sorted(self.seen_roles))
             raise InputError(f"{fields.source} has no turn of the role {asked}; its roles are {seen}.")
+        self.is_plain = fields.is_plain(name) and not (self.roles or self.holds_turns)
         if not roles:
             _update_fixed_prompts([set(strings(filter(self._is_prompt, row))) for row in self.seen], is_fixed)
 
@@ -167,14 +172,24 @@ class TextField:
     def read(self, record: Record) -> list[tuple[str, str]]:
         """The role, which may be empty, and the text of each passage."""
         cell = record.get(self.name)
-        if type(cell) is str and cell[:1].isalnum() and not (self.roles or self.holds_turns):  # the fast path
-            return [("", cell)]
+        if type(cell) is str and (self.is_plain or (cell[:1].isalnum() and not (self.roles or self.holds_turns))):
+            return [("", cell)] if cell.strip() else []  # the fast path
         found = [leaf for leaf in self.fields.under(record, self.name) if self._is_text(leaf)]
         if self.holds_turns:  # a bare string in place of the turns is short for one turn of the user's
             found = [leaf if leaf.role or leaf.path != self.name else leaf._replace(role="user") for leaf in found]
         if isinstance(cell, str) and not (strings(found) or self.roles or len(cell) <= 2):
             return [("", text) for text in _as_passages(cell)]  # it looks like JSON, and has no text inside
         return [(leaf.role or "", text) for leaf in found if self._is_wanted(leaf) for text in _as_passages(leaf.value)]
+
+
+def packed_texts(cells: Any) -> tuple[Any, NDArray[np.int64]]:
+    """An Arrow column of plain texts as a passage spool stores them: their bytes end to end, and where each ends."""
+    texts = cells.cast(pa.large_string()).fill_null("").combine_chunks()
+    is_blank = pc.utf8_is_space(texts)
+    if pc.any(is_blank).as_py():
+        texts = pc.if_else(is_blank, "", texts)
+    ends = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+    return (texts.buffers()[2] or b"")[ends[0] : ends[-1]], ends[1:] - ends[0]
 
 
 def read_passages(record: Record, text_fields: Sequence[TextField]) -> Passages:

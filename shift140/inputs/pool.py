@@ -6,7 +6,7 @@
 __all__ = ['Quote', 'excerpt_of', 'digest_table', 'exact_digests', 'Pool', 'shuffle_rows', 'PartPool']
 
 # %% ../../nbs/inputs/pool.ipynb #c90f969a
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -62,6 +62,18 @@ def exact_digests(copies: pd.Series, passages: Callable[[Any], list[Passages]]) 
     return exact
 
 
+def _gather(datasets: Sequence[Dataset], rows: Any) -> list[Passages]:
+    """The passages of some rows of several datasets, which are numbered end to end."""
+    rows = np.asarray(rows, np.intp)
+    starts = np.cumsum([0, *map(len, datasets)])
+    owners = starts.searchsorted(rows, "right") - 1
+    taken = {
+        at: iter(datasets[at].compared.take(datasets[at].positions[rows[owners == at] - starts[at]]))
+        for at in set(owners.tolist())
+    }
+    return [next(taken[at]) for at in owners.tolist()]
+
+
 class Pool:
     """The rows of two datasets that are not blank. Both have texts, or neither has."""
 
@@ -88,11 +100,11 @@ class Pool:
 
     def passages(self, rows: Any) -> list[Passages]:
         """The passages of some rows."""
-        return [side.compared.rows[position] for side, position in map(self._locate, rows)]
+        return _gather(self.sides, rows)
 
     def texts(self, rows: Any) -> list[str]:
         """The texts of some rows."""
-        return ["\n".join(side.compared.rows[position]) for side, position in map(self._locate, rows)]
+        return list(map("\n".join, self.passages(rows)))
 
     def vectors(self, rows: Any) -> NDArray[Any]:
         """The vectors that came with some rows."""
@@ -134,11 +146,7 @@ class PartPool:
 
     def passages(self, rows: Any) -> list[Passages]:
         """The passages of some rows."""
-        stored = [part.compared.rows for part in self.parts]
-        rows = np.asarray(rows, int)
-        parts = self.table["part"].to_numpy()[rows].tolist()
-        positions = self.table["position"].to_numpy()[rows].tolist()
-        return [stored[part][position] for part, position in zip(parts, positions, strict=True)]
+        return _gather(self.parts, rows)
 
     def texts(self, rows: Any) -> list[str]:
         """The texts of some rows."""

@@ -13,6 +13,7 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from .annotations import LabelField, find_label, guess_label
 from shift140.inputs.choosing import (
@@ -30,7 +31,7 @@ from .fields import Fields, quote_names
 from .headers import HEAD_ROWS, Record
 from .labels import name_classes
 from .other_columns import OtherColumns
-from .passages import TextField, passage_spool, read_passages
+from .passages import LONGEST_TEXT, TextField, packed_texts, passage_spool, read_passages
 from shift140.inputs.sources import (
     Parts,
     are_paths,
@@ -104,6 +105,34 @@ def _chat_notes(part: str, texts: list[TextField], source: Source) -> Iterator[N
             yield Note("joined", source=part, field=each.name)
 
 # %% ../../nbs/inputs/reading.ipynb #a2f77599
+@dataclass(frozen=True)
+class _PartFields:
+    """What is read of each record of one part."""
+
+    fields: Fields
+    texts: list[TextField]
+    vector: str | None
+    kept: dict[str, str]  # the path of each column that is kept as it was written
+    labels: LabelField | None
+
+    def columns(self) -> dict[str, type | None] | None:
+        """The columns to read, each with the one type that it has had; or None if whole records are needed."""
+        if (
+            self.vector
+            or len(self.texts) != 1
+            or not self.texts[0].is_plain
+            or (self.labels and self.labels.needs_record)
+        ):
+            return None
+        label = [self.labels.name] if self.labels else []
+        columns = {}
+        for name in [self.texts[0].name, *self.kept.values(), *label]:
+            kinds = {type(record.get(name)) for record in self.fields.head} - {type(None)}
+            columns[name] = kinds.pop() if len(kinds) == 1 else None
+        is_flat = set(columns) <= set(self.fields.columns) and all(columns[name] in (str, int, bool) for name in label)
+        return columns if is_flat else None
+
+# %% ../../nbs/inputs/reading.ipynb #cef1d3f2
 class _Reader:
     """Gathers the rows of an input's parts, and fills in its `source` as it learns the columns."""
 
@@ -180,22 +209,47 @@ class _Reader:
         classes = {name: self.hints.classes[path] for name, path in paths.items() if path in self.hints.classes}
         self.source = replace(self.source, classes=classes)
 
+        own = _PartFields(fields, texts, vector, kept, labels if label else None)
+        needs_records = wanted.keeps_all or self.others or self.hints.is_filtered
+        self.hints.columns = None if needs_records else own.columns()
         self.row = 1
         for record in chain(head, records):
-            passages = read_passages(record, texts)
-            self.texts.append(passages)
-            if vector and not self.vectors.add(fields.cell(record, vector)) and passages:
-                raise ValueError("it has a text and no vector; embed that row or drop it")
-            for name, path in kept.items():
-                self.cells[name].append(name_classes(fields.cell(record, path), self.hints.classes.get(path)))
-            if wanted.keeps_all:
-                self.records.append(record)
-            if self.others:
-                self.others.add(record)
-            if label:
-                self.cells[label].append(labels.read(record))
-            self.row += 1
+            if isinstance(record, pa.Table):
+                _add_table(self, record, own)
+            else:
+                _add_record(self, record, own)
+        self.hints.columns = None
         self.n_rejected += labels.n_withdrawn
+
+# %% ../../nbs/inputs/reading.ipynb #2f9f0243
+def _add_record(reader: _Reader, record: Record, own: _PartFields) -> None:
+    passages = read_passages(record, own.texts)
+    reader.texts.append(passages)
+    if own.vector and not reader.vectors.add(own.fields.cell(record, own.vector)) and passages:
+        raise ValueError("it has a text and no vector; embed that row or drop it")
+    for name, path in own.kept.items():
+        reader.cells[name].append(name_classes(own.fields.cell(record, path), reader.hints.classes.get(path)))
+    if reader.wanted.keeps_all:
+        reader.records.append(record)
+    if reader.others:
+        reader.others.add(record)
+    if own.labels:
+        reader.cells[str(reader.wanted.label)].append(own.labels.read(record))
+    reader.row += 1
+
+
+def _add_table(reader: _Reader, table: Any, own: _PartFields) -> None:
+    data, ends = packed_texts(table[own.texts[0].name])
+    if np.diff(ends, prepend=0).max(initial=0) > LONGEST_TEXT:
+        for record in table.to_pylist():
+            _add_record(reader, record, own)
+        return
+    reader.texts.extend_packed(data, ends)
+    for name, path in own.kept.items():
+        reader.cells[name] += name_classes(table[path].to_pylist(), reader.hints.classes.get(path))
+    if own.labels:
+        reader.cells[str(reader.wanted.label)] += own.labels.read_column(table[own.labels.name])
+    reader.row += len(table)
 
 # %% ../../nbs/inputs/reading.ipynb #91745b37
 def _read_part(reader: _Reader, part: str, records: Iterator[Record]) -> None:
@@ -261,6 +315,7 @@ def open_table(source: Any, role: str, wanted: ReadOptions) -> Any:
     path, conditions = split_conditions(name) if name else (role, {})
     parts, origin = open_source(source, path, hints)
     if conditions:
+        hints.is_filtered = True
         parts = select_rows(parts, conditions, name or role, no_text=wanted.no_text)
     files = tuple(file.resolve() for file in files_of(source))
     return OpenTable(name or role, Source(name, files, origin=origin), parts, hints)

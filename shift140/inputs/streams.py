@@ -45,6 +45,8 @@ class ReadContext:
     n_joined: int = 0  # rows that a stray quotation mark may have made part of another
     media: set[str] = field(default_factory=set)  # columns of pictures or sounds, which are not read
     files: list[Any] = field(default_factory=list)  # the members that the latest records came from
+    is_filtered: bool = False  # so every record must be looked at
+    columns: dict[str, type | None] | None = None  # if set, a table with these may stand for many records
     places: list[Sequence[Any]] | None = None  # if a list, it gathers where each record lies in its file
 
     def joined_share(self, n_rows: int) -> float:

@@ -391,6 +391,8 @@ def _row_text(audit: Audit, row: dict[str, Any], prefix: str = "") -> str:
     marked = audit.marked.get((row["part"], row["position"])) if "end" in row and row["kind"] != "group" else None
     text = marked[bool(prefix)] if marked else audit.excerpts.get((part, position))
     about = f"{part}, row {position + 1:,}" + (f', label "{label}"' if label is not None else "")
+    if prefix and isinstance(row.get("other_column"), str) and row["other_column"]:
+        about += f", column {quoted_name(row['other_column'])}"
     if prefix and isinstance(row.get("other_end"), int):
         about += f", characters {row['other_start'] + 1:,} to {row['other_end']:,}"
     return f"{about}: {' '.join(text.text.split())}" if text else about
@@ -424,6 +426,10 @@ def _leak_blocks(audit: Audit) -> list[Block]:
     if not audit.search.kinds:
         return []
     leaks = _copy_blocks(audit, pd.concat([audit.leaks, audit.shared_groups]))
+    if "contained" in audit.search.kinds:
+        meanings["contained"] += f" A row with under {FEWEST_WORDS} words of its own is not sought so."
+    if audit.search.corpus_rows is not None:
+        meanings["exact"] += " In the corpus, a near copy is found only if it is also a contained one or a rewording."
     blocks = [
         " ".join(map(meanings.__getitem__, audit.search.kinds)),
         *(leaks or [f"No copy was found in {_where(audit)}."]),

@@ -56,6 +56,7 @@ def unpack_tensors(data: bytes) -> tuple[Tensors, dict[str, str]]:
 
 # %% ../../nbs/support/storage.ipynb #c99886fa
 _Row = TypeVar("_Row")
+_CLOSE = 4096  # bytes for each row that is wanted
 _SEEK_LOCK = threading.Lock()  # a file has one position, whichever thread reads
 
 
@@ -76,16 +77,37 @@ class Spool(Sequence[_Row]):
         """Add a row at the end."""
         self._ends.append(self._ends[-1] + self._file.write(self._to_bytes(row)))
 
+    def extend_packed(self, data: Any, ends: NDArray[np.int64]) -> None:
+        """Add rows that are serialised already, end to end."""
+        self._file.write(data)
+        self._ends.frombytes((ends + self._ends[-1]).tobytes())
+
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def _read(self, start: int, stop: int) -> list[_Row]:
-        ends = self._ends[start : stop + 1]
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """The number of bytes in each row."""
+        return np.diff(self._ends)
+
+    def take(self, rows: NDArray[np.intp]) -> list[_Row]:
+        """Some rows, which are read together if they lie close to each other."""
+        if len(rows) < 2 or self._ends[rows.max() + 1] - self._ends[rows.min()] > _CLOSE * len(rows):
+            return [self._read(row, row + 1)[0] for row in rows.tolist()]
+        ends, first = self._ends, self._ends[rows.min()]
+        data = self._bytes(rows.min(), rows.max() + 1)
+        return [self._from_bytes(data[ends[row] - first : ends[row + 1] - first]) for row in rows.tolist()]
+
+    def _bytes(self, start: int, stop: int) -> bytes:
         with _SEEK_LOCK:
-            self._file.seek(ends[0])
-            rows = [self._file.read(last - first) for first, last in pairwise(ends)]
+            self._file.seek(self._ends[start])
+            data = self._file.read(self._ends[stop] - self._ends[start])
             self._file.seek(self._ends[-1])
-        return list(map(self._from_bytes, rows))
+        return data
+
+    def _read(self, start: int, stop: int) -> list[_Row]:
+        data, ends = self._bytes(start, max(start, stop)), self._ends[start : stop + 1]
+        return [self._from_bytes(data[first - ends[0] : last - ends[0]]) for first, last in pairwise(ends)]
 
     def __getitem__(self, at: Any) -> Any:
         span = range(len(self))[at]
