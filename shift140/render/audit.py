@@ -222,9 +222,7 @@ def _unsearched_sentences(search: Search) -> list[str]:
         if search.megabytes_left:
             minutes = max(1, round(search.megabytes_left * _MINUTES_A_MEGABYTE))
             time = pluralise(minutes, "minute") if minutes < 120 else pluralise(round(minutes / 60), "hour")
-            text += (
-                f" --embed-mb all would embed {search.megabytes_left:,.1f} MB more, in roughly {time} of one CPU core."
-            )
+            text += f" --embed-mb all would embed {max(0.1, search.megabytes_left):,.1f} MB more, in roughly {time} of one CPU core."
         sentences.append(text)
     if search.too_short:
         rows = pluralise(search.too_short, "row")
@@ -323,7 +321,7 @@ def _next_step(audit: Audit, assessment: Assessment, rerun_with: Callable[[dict[
         )
     if Kind.SHIFT in kinds:
         return "Next, give the two sets that differ to shift140 advise, which saves a model that allows for it."
-    if assessment.colour == "green" and counted_leaks(audit.leaks, audit.search).empty and audit.doubtful.empty:
+    if assessment.colour == "green" and audit.leaks.empty and audit.doubtful.empty:
         return "There is nothing more to do."
     return _remaining_leaks_sentence(audit) or "Next, read the details, which --verbose and --out show."
 
