@@ -4,13 +4,11 @@ import html
 import json
 import os
 import re
-import string
-import subprocess
 import sys
 import tempfile
 import textwrap
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import chdir
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -21,29 +19,18 @@ import pandas as pd
 import typer
 from cases import clinc, sample
 from harness import RESULTS, kept
+from overlap import PLAIN, overlap
+from speed import PROGRAM, whole_process
 
 import shift140
 
 DOCUMENT_WORDS, ITEMS, COSINE = 500, 200, 0.8
-_PLAIN = str.maketrans(string.ascii_uppercase, string.ascii_lowercase, string.punctuation)
 FORMATS: list[Callable[[str], str]] = [
     lambda text: textwrap.indent(textwrap.fill(text, 40), "> "),
     lambda text: f"<p>{html.escape(text).replace(' ', ' <i>', 2)}</i></p>",
-    lambda text: text.translate(_PLAIN),
+    lambda text: text.translate(PLAIN),
     lambda text: json.dumps({"question": text.upper()}),
 ]
-
-
-def ngrams(text: str) -> Iterator[tuple[str, ...]]:
-    words = text.translate(_PLAIN).split()
-    return zip(*(words[start:] for start in range(13)), strict=False)
-
-
-def overlap(items: list[str], corpus: Iterable[str]) -> list[int]:
-    """The items that share thirteen words in a row with a corpus, without case or punctuation."""
-    sought = {ngram for text in items for ngram in ngrams(text)}
-    found = {ngram for text in corpus for ngram in sought.intersection(ngrams(text))}
-    return [at for at, text in enumerate(items) if not found.isdisjoint(ngrams(text))]
 
 
 def scores(found: Iterable[int], is_planted: Any) -> dict[str, float]:
@@ -115,44 +102,22 @@ def sound(train: pd.Series, test: pd.Series) -> dict[str, Any]:
     }
 
 
-def _timed(*command: Any) -> dict[str, Any]:
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = json.loads(process.stdout.read())
-        usage = os.wait4(process.pid, 0)[2]
-    return {
-        "seconds": time.perf_counter() - start,
-        "CPU seconds": usage.ru_utime + usage.ru_stime,
-        "peak GB": usage.ru_maxrss / 1e6,
-        "found": len(output["leaks"] if isinstance(output, dict) else output),
-    }
-
-
-_OVERLAP = """
-import json, sys
-from contamination import overlap
-items, corpus = ((json.loads(line)["text"] for line in open(path)) for path in sys.argv[1:])
-print(overlap(list(items), corpus))
-"""
-
-
 def speed(items: list[str], documents: list[str]) -> dict[str, Any]:
     """Whole programs, from the files to the answer. The documents come round until there is 1 GB of them."""
-    with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "items.jsonl"), Path(folder, "corpus.jsonl")
-        paths[0].write_text("".join(json.dumps({"text": text}) + "\n" for text in items))
+    program = Path(__file__).with_name("overlap.py").resolve()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("items.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in items))
         lines = [json.dumps({"text": text}) + "\n" for text in plant(items[:100], documents)[0] + documents]
-        with paths[1].open("w") as file:
+        with Path("corpus.jsonl").open("w") as file:
             file.writelines(lines[:100])
             while file.tell() < 1e9:
                 file.writelines(lines[100:])
-        baseline = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n{_OVERLAP}"
+        ours = whole_process(PROGRAM, "audit", "items.jsonl", "--corpus", "corpus.jsonl", "--out", "found.json")
         return {
             "items": len(items),
             "cores": os.cpu_count(),
-            "shift140": _timed("shift140", "audit", paths[0], "--corpus", paths[1], "--json", "--quiet"),
-            "13-gram overlap": _timed(sys.executable, "-c", baseline, *paths),
+            "shift140": ours | {"found": len(json.loads(Path("found.json").read_bytes())["leaks"])},
+            "13-gram overlap": whole_process(sys.executable, program, "items.jsonl", "corpus.jsonl"),
         }
 
 

@@ -222,7 +222,8 @@ def _unsearched_sentences(search: Search) -> list[str]:
         if search.megabytes_left:
             minutes = max(1, round(search.megabytes_left * _MINUTES_A_MEGABYTE))
             time = pluralise(minutes, "minute") if minutes < 120 else pluralise(round(minutes / 60), "hour")
-            text += f" --embed-mb all would embed {max(0.1, search.megabytes_left):,.1f} MB more, in roughly {time} of one CPU core."
+            size = f"{max(0.1, search.megabytes_left):,.1f} MB"
+            text += f" --embed-mb all would embed {size} more, in roughly {time} of one CPU core."
         sentences.append(text)
     if search.too_short:
         rows = pluralise(search.too_short, "row")
