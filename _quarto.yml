@@ -28,10 +28,15 @@ website:
           - study/07_rlhf.ipynb
           - study/08_atlas.ipynb
           - datasets.ipynb
-      - section: The guide
+      - guide/start.ipynb
+      - section: Running the study
+        contents:
+          - guide/batches.ipynb
+          - guide/domains.ipynb
+          - guide/results.ipynb
+      - section: Using the tool
         expanded: true
         contents:
-          - guide/start.ipynb
           - guide/checking.ipynb
           - guide/files.ipynb
           - guide/reading.ipynb
@@ -40,20 +45,17 @@ website:
           - guide/auditing.ipynb
           - guide/monitoring.ipynb
           - guide/scale.ipynb
-          - guide/method.ipynb
-          - section: Benchmarks
-            contents:
-              - guide/benchmarks.ipynb
-              - guide/explanation_benchmarks.ipynb
-              - guide/harm_benchmarks.ipynb
-              - guide/advice_benchmarks.ipynb
-              - guide/audit_benchmarks.ipynb
-              - guide/stream_benchmarks.ipynb
-              - guide/speed.ipynb
           - guide/embeddings.ipynb
-          - guide/batches.ipynb
-          - guide/domains.ipynb
-          - guide/results.ipynb
+      - section: How well it works
+        contents:
+          - guide/method.ipynb
+          - guide/benchmarks.ipynb
+          - guide/explanation_benchmarks.ipynb
+          - guide/harm_benchmarks.ipynb
+          - guide/advice_benchmarks.ipynb
+          - guide/audit_benchmarks.ipynb
+          - guide/stream_benchmarks.ipynb
+          - guide/speed.ipynb
       - section: The reference
         href: reference/index.qmd
         expanded: true

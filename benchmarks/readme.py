@@ -49,9 +49,7 @@ def _speed() -> str:
     usual = seconds["sentence-transformers"]
     instructions = "AVX-512" if "avx512_f" in speed["machine"]["features"] else "AVX2"
     return f"""**It is quick.** On two CPU cores with {instructions} it embeds
-        {usual / seconds["int8"]:.1f} times as fast as sentence-transformers,
-        or {usual / seconds["fast"]:.0f} times with `--model fast`, whose power is only
-        {_power("fast")["shift140"]:.2f}. It tests {test:.0f} times as
+        {usual / seconds["int8"]:.1f} times as fast as sentence-transformers. It tests {test:.0f} times as
         fast as alibi-detect's kernel test. A whole check of 10,000 texts is {quiet:.1f} times as fast as the two
         together, or {shifted:.1f} if it has a shift to explain. It tests all of {rows:,} rows in
         {whole["GB"]:.1f} GB of memory."""
@@ -59,18 +57,13 @@ def _speed() -> str:
 
 def _advising() -> str:
     runs = benchmark("advice")
-    sentiment, intents = (
-        pd.DataFrame([each for name, each in runs.items() if name.startswith(f"{task}/100/")])[
-            ["saved", "plain"]
-        ].mean()
-        for task in ("sentiment", "intents")
-    )
+    sentiment = pd.DataFrame([each for name, each in runs.items() if name.startswith("sentiment/100/")])
+    sentiment = sentiment[["saved", "plain"]].mean()
     few_shot = [run for name, run in benchmark("published").items() if name.startswith("intents/")]
     accuracy = pd.Series([score["accuracy"] for run in few_shot for score in run["tests"].values()]).mean()
     return f"""**Its model is better than a retrained one.** With 100 new labels, its quickest model gets
         {sentiment["saved"]:.1%} of unseen rows right over 42 pairs of sentiment sets, where retraining a linear model
-        on the same labels gets {sentiment["plain"]:.1%}. With five new intents in the traffic, it gets
-        {intents["saved"]:.1%} against {intents["plain"]:.1%}. From five or ten examples of each intent, its default
+        on the same labels gets {sentiment["plain"]:.1%}. From five or ten examples of each intent, its default
         model gets {accuracy:.1%} of Banking77 and CLINC150, where the best published figure that we know is 90.3%."""
 
 
