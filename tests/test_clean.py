@@ -66,7 +66,10 @@ def test_the_screen_counts_the_kinds_apart_and_near_copies_go_when_asked(call):
     assert "--remove near" in screen
     call("audit", "train.csv", "test.csv", "--clean", "more", "--remove", "exact,near")
     assert len(removed("more")) == 6
-    assert "--remove must be some of exact, near, group" in call("audit", "train.csv", "--remove", "all")[2]
+    assert (
+        "--remove must be some of exact, contained, near, reworded, group"
+        in call("audit", "train.csv", "--remove", "all")[2]
+    )
 
 
 def test_a_forwarded_copy_with_another_label_is_a_conflict():

@@ -22,7 +22,7 @@ from ..detect.permutation import fixed_generator
 from ..detect.rewording import find_rewordings
 from ..inputs.corpus import BLOCK_CHARACTERS
 from ..inputs.dataset import Embed
-from ..inputs.text import STOP_WORDS
+from ..inputs.text import STOP_WORDS, has_wording
 from ..support.errors import UserText
 from ..support.parallel import threaded_starmap
 from ..support.progress import progress_bar
@@ -117,6 +117,10 @@ def find_reworded_rows(
         return Reworded(share=1)
     if not len(earlier) or not len(items):
         return Reworded(characters_left=sum(map(_n_characters, sides, rows)))
+    share = len(earlier) / len(rows[0]) * len(items) / len(rows[1])
+    items = items[[*map(has_wording, sides[1](items))]]
+    if not len(items):
+        return Reworded(share=share, characters_left=left + more_left)
     own = sides[1](items)
     found, is_beyond_chance = find_rewordings(
         own, lambda some: sides[0](earlier[some]), len(earlier), embed, is_stored=is_stored
@@ -124,7 +128,6 @@ def find_reworded_rows(
     found = found.rename(columns={"start": "other_start", "end": "other_end"})
     found = found.assign(row=items[found["item"]], other=earlier[found["row"]], kind="reworded")
     found = found.assign(start=0, end=[len(own[at]) for at in found["item"]])
-    share = len(earlier) / len(rows[0]) * len(items) / len(rows[1])
     return Reworded(as_matches(found), is_beyond_chance, share, left + more_left)
 
 # %% ../../nbs/explain/contamination.ipynb #f735d8fb

@@ -91,8 +91,9 @@ def _require_encoding(name: str | None) -> None:
 def _require_engine(options: "Options") -> None:
     if options.engine not in ("local", "ray"):
         raise InputError(f"engine must be local or ray, not {options.engine!r}.")
-    if options.engine == "ray" and not options.can_spread:
-        raise InputError(f"A sample is tested on one machine; give {options._SPREAD_BY} too, or leave out engine.")
+    if options.engine == "ray" and options.max_rows != "all" and getattr(options, "corpus", None) is None:
+        needed = "corpus" if hasattr(options, "corpus") else "max_rows all"
+        raise InputError(f"A sample is tested on one machine; give {needed} too, or leave out engine.")
     if options.address and options.engine != "ray":
         raise InputError("address names a Ray cluster; give engine ray too.")
 
@@ -211,15 +212,9 @@ class Options:
     no_text: Annotated[bool, Help("Keep every excerpt and word out of the output.", bool)] = False
 
     _NEED_LABELS: ClassVar = {"current_labels", "probability_column", "prediction_column", "classifier"}
-    _SPREAD_BY: ClassVar = "max_rows all"
 
     def __post_init__(self) -> None:
         _validate(self)
-
-    @property
-    def can_spread(self) -> bool:
-        """Whether there is work for a cluster."""
-        return self.max_rows == "all"
 
     def plain(self, *names: str) -> dict[str, Any]:
         """Some options by name, as values that JSON can hold even if NumPy's were given."""
@@ -306,8 +301,6 @@ class AuditOptions(Options):
         Literal["local", "ray"], Help("ray spreads the search of a corpus over a Ray cluster.", str, "local|ray")
     ] = "local"
 
-    _SPREAD_BY: ClassVar = "corpus"
-
     def __post_init__(self) -> None:
         if self.max_rows == "all":
             raise InputError(
@@ -318,11 +311,6 @@ class AuditOptions(Options):
         if self.embed_mb != "all":
             require_integer("embed_mb", self.embed_mb, 0)
         super().__post_init__()
-
-    @property
-    def can_spread(self) -> bool:
-        """Whether there is work for a cluster."""
-        return self.corpus is not None
 
     @property
     def budget(self) -> float:

@@ -46,8 +46,9 @@ class StoredRows:
         if not isinstance(self.rows[0], tuple):
             content = _read_only(digests(vector.tobytes() for vector in self.rows))
             return content, content
-        content = _read_only(digests(map(str.encode, self.texts())))
-        return content, _read_only(digests(mask_links(text).encode() for text in self.texts()))
+        forms = (form.encode() for text in self.texts() for form in (text, mask_links(text)))
+        content, masked = _read_only(digests(forms)).reshape(-1, 2).T
+        return content, masked
 
     def take(self, positions: NDArray[np.intp]) -> list[Any]:
         """The rows at some positions."""

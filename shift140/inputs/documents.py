@@ -195,7 +195,7 @@ def as_record(row: Any) -> Record:
         return {str(place): cell for place, cell in enumerate(row, 1)}
     return row if isinstance(row, dict) else {"messages" if isinstance(row, list) else "text": row}
 
-
+# %% ../../nbs/inputs/documents.ipynb #919b365a
 _TELEMETRY_ROWS = {
     "resourceSpans": "resourceSpans.scopeSpans.spans",
     "resourceLogs": "resourceLogs.scopeLogs.logRecords",

@@ -103,7 +103,7 @@ def _leakage_sentence(audit: Audit) -> str:
             found = f"{percent(leaked_shares(pair.findings)[1])} of {pair.current} is nearly the same as earlier rows"
     return f"{found}. {_leak_effect_sentence(audit.worth[-1])}" if audit.worth and not audit.scores else f"{found}."
 
-
+# %% ../../nbs/render/audit.ipynb #609cea49
 def _shifted_pairs(audit: Audit) -> list[Pair]:
     """The pairs that differ, those that differ most first."""
     found = [pair for pair in audit.pairs if pair.verdict in ("shift", "small shift")]
