@@ -574,6 +574,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'shift140/detect/permutation.py')},
             'shift140.detect.rewording': { 'shift140.detect.rewording._Sizes': ( 'detect/rewording.html#_sizes',
                                                                                  'shift140/detect/rewording.py'),
+                                           'shift140.detect.rewording._benjamini_hochberg': ( 'detect/rewording.html#_benjamini_hochberg',
+                                                                                              'shift140/detect/rewording.py'),
                                            'shift140.detect.rewording._best_matches': ( 'detect/rewording.html#_best_matches',
                                                                                         'shift140/detect/rewording.py'),
                                            'shift140.detect.rewording._cuts': ( 'detect/rewording.html#_cuts',

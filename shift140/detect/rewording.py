@@ -180,6 +180,12 @@ def _is_clear(scores: NDArray[Any], honest: NDArray[Any]) -> NDArray[np.bool_]:
     return (scores >= _CLEAR_SCORE) | ((scores >= _LEAST_SCORE) & (_p_values(scores, honest) <= _CLEAR_P))
 
 
+def _benjamini_hochberg(p_values: NDArray[Any]) -> NDArray[np.bool_]:
+    ordered = np.sort(p_values)
+    limits = _FALSE_DISCOVERIES * np.arange(1, len(ordered) + 1) / len(ordered)
+    return np.asarray(p_values <= ordered[ordered <= limits].max(initial=-1))
+
+
 def _judge(best: pd.DataFrame, of_rows: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
     """Which matches are candidates, and whether they are beyond chance."""
     scores, is_cut = best["score"].to_numpy(float), best["is_cut"].to_numpy(bool)
@@ -192,11 +198,7 @@ def _judge(best: pd.DataFrame, of_rows: NDArray[Any]) -> tuple[NDArray[np.bool_]
     is_beyond_chance = bool(special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) <= _LEVEL)
     is_kept = np.isnan(np.choose(is_cut, p_values))
     if is_beyond_chance:
-        least = np.fmin(*p_values)
-        ordered = np.sort(least)
-        is_kept |= least <= ordered[ordered <= _FALSE_DISCOVERIES * np.arange(1, len(least) + 1) / len(least)].max(
-            initial=-1
-        )
+        is_kept |= _benjamini_hochberg(np.fmin(*p_values))
     return is_clear | (is_kept & (scores >= _LEAST_SCORE)), is_beyond_chance
 
 # %% ../../nbs/detect/rewording.ipynb #8817008b

@@ -62,8 +62,8 @@ def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> 
         require_clean_folder(cleaning.folder, inputs)
     copies = find_copies(rows, options.threshold, are_splits=has_training)
     corpus = None if options.corpus is None else search_corpus(rows, options)
-    copied = pd.concat([copies.leaks(np.arange(len(rows.names))), copies.shared_groups(np.arange(len(rows.names)))])
-    copied = copied.drop_duplicates("row")
+    ranks = np.arange(len(rows.names))
+    copied = pd.concat([copies.leaks(ranks), copies.shared_groups(ranks)]).drop_duplicates("row")
 
     with ExitStack() as finishing:
 
@@ -75,7 +75,6 @@ def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> 
         early = None if "reworded" in cleaning.kinds else clean(copies)
         planned = plan_pairs(rows, copies.family, options.sampled_rows, is_sliced=bool(inputs.by))
         reviewed, review_notes = rows_to_review(rows, copied, options.sampled_rows)
-        review_notes = [note for note in review_notes if not (corpus and note.code == "no labels")]
         encoders = _shared_encoders(rows, planned, reviewed, options)
         pairs, embedded = compare_pairs(planned, partial(_take_rows, inputs, rows), encoders, options)
         reworded = Reworded() if pairs and has_training else None
@@ -104,10 +103,7 @@ def run_audit(inputs: AuditInput, options: AuditOptions, cleaning: Cleaning) -> 
             marked={} if options.no_text else marked_leaks(rows, leaks),
             search=search,
             scores=compare_scores(rows, options.score_column, leaked) if options.score_column else [],
-            notes=_gather_notes(inputs, pairs, encoders)
-            + review_notes
-            + labels.notes
-            + (corpus.notes if corpus else []),
+            notes=_gather_notes(inputs, pairs, encoders, corpus, review_notes + labels.notes),
             settings=_settings(options, encoders, inputs.by, cleaning),
             removable=0 if whole is None else len(removed),
             spared=n_spared,
@@ -188,14 +184,18 @@ def _excerpts(rows: PartPool, tables: list[pd.DataFrame]) -> dict[tuple[str, int
     return {(name, position): excerpt_of("\n".join(parts[name].compared.rows[position])) for name, position in shown}
 
 
-def _gather_notes(inputs: AuditInput, pairs: list[Pair], encoders: Encoders | None) -> list[Note]:
-    """The warnings from reading the inputs, and the first of each kind about the model."""
+def _gather_notes(
+    inputs: AuditInput, pairs: list[Pair], encoders: Encoders | None, corpus: CorpusSearch | None, of_labels: list[Note]
+) -> list[Note]:
+    """The warnings from reading the inputs, the first of each kind about the model, and those about labels."""
     notes = [note for dataset in inputs.datasets.values() for note in dataset.notes]
     of_model = [note for pair in pairs if pair.findings for note in pair.findings.coverage.notes]
     notes += {note.code: note for note in reversed(of_model)}.values()
     if encoders:
         notes += encoders.notes + encoders.runtime_notes
-    return notes
+    if corpus:  # a benchmark need have no labels
+        return notes + corpus.notes + [note for note in of_labels if note.code != "no labels"]
+    return notes + of_labels
 
 
 def _settings(options: AuditOptions, encoders: Encoders | None, by: str | None, cleaning: Cleaning) -> AuditSettings:

@@ -57,7 +57,7 @@ def describe_search(between: Reworded | None, corpus: CorpusSearch | None, n_par
         "exact": n_parts > 1 or bool(corpus),
         "near": is_loose and n_parts > 1,
         "contained": is_loose and bool(between or corpus),
-        "reworded": reworded.share,
+        "reworded": is_loose and reworded.share,
     }
     return Search(
         kinds={kind: round(float(share), 4) for kind, share in shares.items() if share},
