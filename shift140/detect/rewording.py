@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import special
 
 from .copies import NEAR_COPY_SIMILARITY, Texts, text_blocks
+from .features import TextFeatures
 from .geometry import Vectors, in_blocks, nearest_in, unit_rows
-from .lexical import idf, ngram_presence
 from ..inputs.dataset import Embed
 from ..inputs.passages import LONGEST_TEXT, CharLimit
-from ..inputs.text import normalise
 
 # %% ../../nbs/detect/rewording.ipynb #3b93058c
 _BREAK = re.compile(r"(?<=[.!?])[\"')\]]*\s+|(?<=[\u3002\uff01\uff1f])|\n\s*")
@@ -123,8 +123,7 @@ def _lexical_cosines(items: Sequence[str], corpus: Texts, pairs: pd.DataFrame) -
     texts = [items[at] for at in own]
     for block in in_blocks(places.size().index.to_frame().to_numpy(), _ROWS_AT_ONCE):
         texts += [text[start:end] for text, (_, start, end) in zip(corpus(block[:, 0]), block, strict=True)]
-    ngrams = ngram_presence([normalise(CharLimit.SHARES.of(text)) for text in texts])
-    vectors = unit_rows(sparse.csr_array(ngrams * idf(ngrams)))
+    vectors = unit_rows(TextFeatures([CharLimit.SHARES.of(text) for text in texts]).tf_idf)
     sides = in_blocks(np.column_stack([item, len(own) + places.ngroup()]), _ITEMS_AT_ONCE)
     return np.concatenate([(vectors[each[:, 0]] * vectors[each[:, 1]]).sum(axis=1) for each in sides])
 
@@ -180,12 +179,6 @@ def _is_clear(scores: NDArray[Any], honest: NDArray[Any]) -> NDArray[np.bool_]:
     return (scores >= _CLEAR_SCORE) | ((scores >= _LEAST_SCORE) & (_p_values(scores, honest) <= _CLEAR_P))
 
 
-def _benjamini_hochberg(p_values: NDArray[Any]) -> NDArray[np.bool_]:
-    ordered = np.sort(p_values)
-    limits = _FALSE_DISCOVERIES * np.arange(1, len(ordered) + 1) / len(ordered)
-    return np.asarray(p_values <= ordered[ordered <= limits].max(initial=-1))
-
-
 def _judge(best: pd.DataFrame, of_rows: NDArray[Any]) -> tuple[NDArray[np.bool_], bool]:
     """Which matches are candidates, and whether they are beyond chance."""
     scores, is_cut = best["score"].to_numpy(float), best["is_cut"].to_numpy(bool)
@@ -198,7 +191,8 @@ def _judge(best: pd.DataFrame, of_rows: NDArray[Any]) -> tuple[NDArray[np.bool_]
     is_beyond_chance = bool(special.bdtrc(is_clear.sum() - 1, len(scores), 2 * chance) <= _LEVEL)
     is_kept = np.isnan(np.choose(is_cut, p_values))
     if is_beyond_chance:
-        is_kept |= _benjamini_hochberg(np.fmin(*p_values))
+        least = np.nan_to_num(np.fmin(*p_values), nan=1)
+        is_kept |= scipy.stats.false_discovery_control(least) <= _FALSE_DISCOVERIES
     return is_clear | (is_kept & (scores >= _LEAST_SCORE)), is_beyond_chance
 
 # %% ../../nbs/detect/rewording.ipynb #8817008b

@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -112,16 +113,17 @@ def find_reworded_rows(
     is_stored: bool = False,
 ) -> Reworded:
     """Seek rewordings of the second side's distinct rows in the first's. Each side has a `budget` of characters."""
-    (earlier, left), (items, more_left) = map(_affordable, sides, rows, embedded, [budget] * 2)
     if not len(rows[0]) or not len(rows[1]):
         return Reworded(share=1)
+    (earlier, left), (items, more_left) = map(_affordable, sides, rows, embedded, [budget] * 2)
     if not len(earlier) or not len(items):
         return Reworded(characters_left=sum(map(_n_characters, sides, rows)))
     share = len(earlier) / len(rows[0]) * len(items) / len(rows[1])
-    items = items[[*map(has_wording, sides[1](items))]]
-    if not len(items):
-        return Reworded(share=share, characters_left=left + more_left)
     own = sides[1](items)
+    is_worded = [*map(has_wording, own)]
+    items, own = items[is_worded], list(compress(own, is_worded))
+    if not own:
+        return Reworded(share=share, characters_left=left + more_left)
     found, is_beyond_chance = find_rewordings(
         own, lambda some: sides[0](earlier[some]), len(earlier), embed, is_stored=is_stored
     )

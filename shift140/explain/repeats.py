@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['sample_templates', 'least_clear_size', 'Template', 'changed_templates', 'template_slice', 'Repeats', 'find_repeats',
-           'Leakage', 'find_leakage', 'with_contamination']
+           'Leakage', 'find_leakage']
 
 # %% ../../nbs/explain/repeats.ipynb #0a0ec1e4
 import re
@@ -157,36 +157,13 @@ class Leakage:
     reworded_searched: float = 0  # the share of the pairs of rows among which they were sought
 
 
-def _exact_and_near(pool: Pool, rows: pd.DataFrame) -> tuple[pd.Series, pd.Series, pd.Index]:
-    """The digests of the reference's copied rows and of the current ones, and the sampled rows with a near copy."""
-    reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
-    exact = pool.table["copy"][pool.table["copy"].isin(np.intersect1d(reference["copy"], current["copy"]))]
-    if pool.has_texts:
-        exact = exact_digests(exact, pool.passages)
-    before, now = exact[~pool.is_current[exact.index]], exact[pool.is_current[exact.index]]
-    leaked = now[now.isin(before)]
-    has_template = rows["template"].isin(rows["template"][~rows["is_current"]])
-    return before, leaked, rows.index[rows["is_current"] & has_template & ~rows.index.isin(leaked.index)]
-
-
-def find_leakage(pool: Pool, rows: pd.DataFrame) -> Leakage:
-    """The copies, near copies and groups that are on both sides."""
-    before, leaked, near = _exact_and_near(pool, rows)
-    reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
-    shared = np.intersect1d(*(side["group"][~side["is_alone"]] for side in (reference, current)))
-    examples = [
-        {"reference": pool.quote((before == copy).idxmax()), "current": pool.quote(position)}
-        for position, copy in leaked.drop_duplicates().head(_LEAK_EXAMPLES).items()
-    ]
-    return Leakage(len(leaked), leaked.nunique(), len(near), len(shared), examples)
-
-
-def with_contamination(leakage: Leakage, pool: Pool, rows: pd.DataFrame, sample: Sample, embed: Embed) -> Leakage:
+def _with_contamination(
+    leakage: Leakage, pool: Pool, leaked: pd.Index, near: pd.Index, sample: Sample, embed: Embed
+) -> Leakage:
     """The leakage with the contained copies and the rewordings."""
     distinct = pool.table.drop_duplicates(["is_current", "copy"])
     earlier, later = (distinct.index[distinct["is_current"] == side].to_numpy() for side in (False, True))
-    _, leaked, near = _exact_and_near(pool, rows)
-    later = np.setdiff1d(later, leaked.index)
+    later = np.setdiff1d(later, leaked)
     contained = find_contained_rows(pool.texts, [earlier, later], NEAR_COPY_SIMILARITY)
     contained = contained[pool.is_current[contained["row"]]].drop_duplicates("row")
     sides = earlier, np.setdiff1d(later, near.union(contained["row"]))
@@ -217,3 +194,24 @@ def with_contamination(leakage: Leakage, pool: Pool, rows: pd.DataFrame, sample:
         is_beyond_chance=reworded.is_beyond_chance,
         reworded_searched=round(reworded.share, 4),
     )
+
+
+def find_leakage(pool: Pool, rows: pd.DataFrame, sample: Sample | None = None, embed: Embed | None = None) -> Leakage:
+    """The copies, near copies and groups that are on both sides. Contamination needs the last two arguments."""
+    reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
+    exact = pool.table["copy"][pool.table["copy"].isin(np.intersect1d(reference["copy"], current["copy"]))]
+    if pool.has_texts:
+        exact = exact_digests(exact, pool.passages)
+    before, now = exact[~pool.is_current[exact.index]], exact[pool.is_current[exact.index]]
+    leaked = now[now.isin(before)]
+    has_template = rows["template"].isin(rows["template"][~rows["is_current"]])
+    near = rows.index[rows["is_current"] & has_template & ~rows.index.isin(leaked.index)]
+    shared = np.intersect1d(*(side["group"][~side["is_alone"]] for side in (reference, current)))
+    examples = [
+        {"reference": pool.quote((before == copy).idxmax()), "current": pool.quote(position)}
+        for position, copy in leaked.drop_duplicates().head(_LEAK_EXAMPLES).items()
+    ]
+    leakage = Leakage(len(leaked), leaked.nunique(), len(near), len(shared), examples)
+    if not (sample and embed and pool.has_texts):
+        return leakage
+    return _with_contamination(leakage, pool, leaked.index, near, sample, embed)

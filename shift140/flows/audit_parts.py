@@ -19,7 +19,7 @@ from .options import AuditOptions, column_names
 from .sides import read_options, with_groups
 from ..inputs.dataset import Dataset, as_groups, is_missing
 from ..inputs.labels import as_labels, name_numbered_labels, reconcile_labels
-from ..inputs.logs import as_numbers
+from ..inputs.logs import require_numbers
 from ..inputs.other_columns import group_by_context
 from ..inputs.reading import ReadOptions, read
 from ..inputs.sheet import with_label_file
@@ -72,11 +72,8 @@ class AuditInput:
 
 # %% ../../nbs/flows/audit_parts.ipynb #acbd27d5
 def _as_scores(rows: Dataset, column: str, name: str) -> NDArray[np.float64]:
-    try:
-        return as_numbers(pd.Series(["" if is_missing(cell) else str(cell) for cell in rows.columns[column]]))
-    except ValueError:
-        fault = f"The column {column!r} of {name} holds more than numbers and marks such as pass or fail"
-        raise InputError(f"{fault}; mend it, or give score_column another.") from None
+    cells = pd.Series(["" if is_missing(cell) else str(cell) for cell in rows.columns[column]])
+    return require_numbers(cells, column, name, "score_column")
 
 
 def _read_split(name: str, split: Split, fields: ReadOptions, options: AuditOptions) -> Dataset:

@@ -39,7 +39,7 @@ from ..encode.readout import SECOND_MODEL
 from ..encode.stored import Encoding, shared_origin
 from ..explain.changes import FoundChanges, find_changes, pool_quoter, with_rare_topics, with_repeats
 from ..explain.explanation import Explanation, explain_formatting, pca_points
-from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates, with_contamination
+from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates
 from ..explain.retests import PartTest, changed_parts
 from ..explain.scores import RowScorer
 from .encoders import Encoders, measure_coverage, open_encoders, resample
@@ -84,11 +84,8 @@ def run_check(
 
     slices = [each for _, each in found]
     sample = comparison.sample.independent
-    findings = collect_findings(reference, current, detection, found, estimate)
+    findings = collect_findings(reference, current, detection, found, estimate, embed=encoders.reader)
     findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
-    if pool.has_texts:
-        leakage = with_contamination(findings.leakage, pool, detection.templates, comparison.sample, encoders.reader)
-        findings = replace(findings, leakage=leakage)
     scorer = RowScorer(pool, sample.units.rows, slices)
     rows = RowTable(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
     return Checked(findings, rows, encoders, estimate.evaluation)
@@ -207,9 +204,15 @@ def add_costs(found: FoundChanges, comparison: Comparison, estimate: HarmEstimat
 
 # %% ../../nbs/flows/check.ipynb #6e89f332
 def collect_findings(
-    reference: Dataset, current: Dataset, detection: Detection, found: FoundChanges, estimate: HarmEstimate
+    reference: Dataset,
+    current: Dataset,
+    detection: Detection,
+    found: FoundChanges,
+    estimate: HarmEstimate,
+    *,
+    embed: Embed | None = None,
 ) -> Findings:
-    """The record of what the steps found, and of what they could not examine."""
+    """The record of what the steps found and could not examine. With `embed`, contamination is sought too."""
     comparison = detection.comparison
     pool, sample, encoders = comparison.pool, comparison.sample, comparison.encoders
     settings = describe_settings(comparison, shared_origin(reference, current))
@@ -226,7 +229,7 @@ def collect_findings(
         could_miss=_could_miss(detection, sample_alpha),
         changes=[change for change, _ in found],
         repeats=detection.repeats,
-        leakage=find_leakage(detection.repeating, detection.templates),
+        leakage=find_leakage(detection.repeating, detection.templates, sample, embed),
         harm=estimate.harm,
         notes=of_rows + coverage.notes + estimate.notes + encoders.runtime_notes,
         settings=settings,

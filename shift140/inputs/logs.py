@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ASSISTANT', 'words_of', 'without_role', 'is_called_answer', 'is_called_prompt', 'flat_table', 'columns_under',
-           'as_numbers']
+           'as_numbers', 'require_numbers']
 
 # %% ../../nbs/inputs/logs.ipynb #72490b6e
 import re
@@ -126,3 +126,12 @@ def as_numbers(cells: pd.Series) -> NDArray[np.float64]:
     numbers = {cell: fmean(map(_number, cell.split("\n"))) for cell in cells.unique()}
     values = cells.map(numbers).to_numpy(float)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def require_numbers(cells: pd.Series, column: str, source: str, option: str) -> NDArray[np.float64]:
+    """As `as_numbers`, for a column that the user gave to an option."""
+    try:
+        return as_numbers(cells)
+    except ValueError:
+        fault = f"The column {column!r} of {source} holds more than numbers and marks such as pass or fail"
+        raise InputError(f"{fault}; mend it, or give {option} another.") from None

@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 
 from .dataset import Dataset, StoredRows
 from .headers import HEAD_ROWS, Record
-from .logs import as_numbers, columns_under, flat_table, is_called_answer, without_role, words_of
+from shift140.inputs.logs import (
+    as_numbers,
+    columns_under,
+    flat_table,
+    is_called_answer,
+    require_numbers,
+    without_role,
+    words_of,
+)
 from shift140.inputs.pairing import (
     Pairing,
     Tables,
@@ -75,11 +83,7 @@ def _named_metric(tables: Tables, names: Sequence[str], given: str) -> MetricCol
         column, *others = columns_under(table, name, source)
         if others:
             raise InputError(f"{name!r} holds several fields in {source}; give metric_column one, such as {column!r}.")
-        try:
-            values.append(as_numbers(table[column]))
-        except ValueError:
-            fault = f"The column {name!r} of {source} holds more than numbers and marks such as pass or fail"
-            raise InputError(f"{fault}; mend it, or give metric_column another.") from None
+        values.append(require_numbers(table[column], name, source, "metric_column"))
     is_doubtful = not better and _better_by_name(name) == "lower"
     return MetricColumn(name, tuple(values), True, (better or "higher").lower(), is_doubtful)
 

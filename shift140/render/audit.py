@@ -204,8 +204,7 @@ def _headline(audit: Audit, assessment: Assessment) -> str:
     if assessment.outcome == "not examined":
         return f"Not all of the {scope} could be examined"
     are_labels_unused = any(pair.findings and pair.findings.harm and pair.findings.harm.reason for pair in audit.pairs)
-    is_partial = audit.search.kinds.get("reworded", 0) < audit.search.kinds.get("contained", 0)
-    if are_labels_unused or is_partial or any(each.kind == Kind.SHIFT for each in assessment.not_examined):
+    if are_labels_unused or audit.search.is_partial or any(each.kind == Kind.SHIFT for each in assessment.not_examined):
         return f"No problem found in {scope}"
     return f"A clean bill: no problem found in {scope}"
 
@@ -213,7 +212,7 @@ def _headline(audit: Audit, assessment: Assessment) -> str:
 def _unsearched_sentences(search: Search) -> list[str]:
     sentences = []
     share = search.kinds.get("reworded", 0)
-    if share < search.kinds.get("contained", 0):
+    if search.is_partial:
         text = (
             f"Rewordings were sought in {percent(share)} of the pairs of rows."
             if share

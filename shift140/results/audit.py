@@ -87,6 +87,11 @@ class Search:
     corpus_rows: int | None
     too_short: int | None  # rows that were sought in the corpus only as exact copies
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether rewordings were sought among fewer rows than contained copies were."""
+        return self.kinds.get("reworded", 0) < self.kinds.get("contained", 0)
+
 
 @dataclass(frozen=True)
 class ClassLoss:

@@ -11,7 +11,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -46,16 +46,22 @@ def run_in_parallel(tasks: Mapping[_Name, Callable[[], _Result]]) -> dict[_Name,
 _MOST_STREAM_THREADS = 8  # one thread feeds them, and could not keep more busy
 
 
+def _ahead(started: Iterable[_Result], count: int) -> Iterator[_Result]:
+    """Tasks in order, each once `count` later ones have been started."""
+    running = deque[_Result]()
+    for task in started:
+        running.append(task)
+        if len(running) > count:
+            yield running.popleft()
+    yield from running
+
+
 def threaded_starmap(function: Callable[..., _Result], tasks: Iterable[Any]) -> Iterator[_Result]:
     """As `itertools.starmap`, on threads."""
     n_threads = min(cpu_threads(), _MOST_STREAM_THREADS)
-    running = deque[Future[_Result]]()
     with ThreadPoolExecutor(n_threads) as pool:
-        for task in tasks:
-            running.append(pool.submit(function, *task))
-            if len(running) > n_threads:
-                yield running.popleft().result()
-        yield from (each.result() for each in running)
+        started = (pool.submit(function, *task) for task in tasks)
+        yield from (each.result() for each in _ahead(started, n_threads))
 
 # %% ../../nbs/support/parallel.ipynb #7d15ce14
 @dataclass(frozen=True)
@@ -82,13 +88,9 @@ class Cluster:
 
         share = self.share(1) if on_device else {"num_cpus": 1}
         remote: Any = ray.remote(max_calls=0, **share)(function)  # so a worker keeps its model between tasks
-        running = deque[Any]()
         try:
-            for task in tasks:
-                running.append(remote.remote(*task))
-                if len(running) > 2 * self.count:
-                    yield ray.get(running.popleft())
-            yield from map(ray.get, running)
+            started = (remote.remote(*task) for task in tasks)
+            yield from map(ray.get, _ahead(started, 2 * self.count))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
 
