@@ -1,14 +1,10 @@
 """The model that `advise` saves, on rows that it never saw, beside doing nothing, plain retraining and SetFit."""
 
 import json
-import os
 import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Annotated, Any
 from unittest.mock import patch
 
@@ -16,19 +12,18 @@ import numpy as np
 import pandas as pd
 import typer
 from domains import Pair, inference_domains, intent_pairs, pairs_of, sentiment_domains
-from harness import RESULTS, kept
+from harness import RESULTS, digest_of, kept
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 import shift140
 from shift140.encode.encoder import View
-from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import SECOND_MODEL, prompt_for
 from shift140.train.probe import fit_probe
 
-GIVEN, LABELS, BUDGET = 0.6, 100, 180
+GIVEN, LABELS = 0.6, 100
+SETFIT_SECONDS = 10.4  # the median time of `advise` on these pairs, on two cores with VNNI
 ROUNDS = {"sentiment": (0, LABELS, 2 * LABELS), "intents": (0, LABELS, 2 * LABELS), "inference": (LABELS,)}
-WITH_BUDGET = ("P to M", "government to travel")
 
 
 def split(current: pd.DataFrame, n_labels: int) -> Pair:
@@ -53,10 +48,10 @@ def baselines(reference: pd.DataFrame, labelled: pd.DataFrame, test: pd.DataFram
     return {name: float(np.mean(classes[each] == test["label"].to_numpy())) for name, each in answers.items()}
 
 
-def measure(pair: Pair, n_labels: int, budget: float = 0) -> dict[str, Any]:
+def measure(pair: Pair, n_labels: int) -> dict[str, Any]:
     """What `advise` says of its model, and how that model does once it is saved and loaded."""
     reference, (given, test) = pair[0], split(pair[1], n_labels)
-    result = shift140.advise(reference, given, text_column="text", label_column="label", budget=budget)
+    result = shift140.advise(reference, given, text_column="text", label_column="label", budget=0)
     with tempfile.TemporaryDirectory() as folder:
         result.model.save(path := Path(folder, "model.safetensors"))
         with patch.object(View, "uncached", lambda view: view):  # so that a test row is embedded once for all models
@@ -75,41 +70,21 @@ def measure(pair: Pair, n_labels: int, budget: float = 0) -> dict[str, Any]:
     }
 
 
-def seconds(pair: Pair) -> float:
-    """How long the command takes from start to end, with the models on disk and no vector in the cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        for name, table in {"a.csv": pair[0], "b.csv": split(pair[1], LABELS)[0]}.items():
-            table.to_csv(Path(folder, name), index=False)
-        command, start = (
-            [Path(sys.executable).with_name("shift140"), "advise", "a.csv", "b.csv", "--budget=0"],
-            time.perf_counter(),
-        )
-        subprocess.run(
-            command, cwd=folder, env=os.environ | {"SHIFT140_CACHE": folder}, capture_output=True, check=True
-        )
-        return time.perf_counter() - start
-
-
-def with_budget(pair: Pair) -> dict[str, Any]:
-    start = time.perf_counter()
-    return measure(pair, LABELS, BUDGET) | {"seconds": time.perf_counter() - start}
-
-
-def setfit(python: Path, domains: dict[str, pd.DataFrame], target: str, allowed: float) -> dict[str, Any]:
+def setfit(python: Path, domains: dict[str, pd.DataFrame], target: str) -> dict[str, Any]:
     """SetFit's accuracies on one target, from the encoder that does best on these pairs."""
     given, test = split(domains[target], LABELS)
     tables = {"labelled": given.dropna(), "test": test} | {name: domains[name] for name in domains if name != target}
     prompted = {
         name: rows.assign(text=prompt_for(SECOND_MODEL) + rows["text"]).to_dict("list") for name, rows in tables.items()
     }
-    job = json.dumps({"model": SECOND_MODEL, "seconds": allowed, "tables": prompted})
+    job = json.dumps({"model": SECOND_MODEL, "seconds": SETFIT_SECONDS, "tables": prompted})
     command = [python, Path(__file__).with_name("peer_setfit.py")]
     return json.loads(subprocess.check_output(command, input=job, text=True).splitlines()[-1])
 
 
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
-    peer_python: Annotated[Path | None, typer.Option(help="One with SetFit, for the parts that are timed.")] = None,
+    peer_python: Annotated[Path | None, typer.Option(help="The Python of an environment with SetFit.")] = None,
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
 ) -> None:
     """Print the mean accuracies with 100 labels. With --peer-python, run nothing else on the machine."""
@@ -129,16 +104,10 @@ def main(
         }
         scores = pd.DataFrame([found[LABELS, name] for name in pairs])[["nothing", "plain", "saved"]]
         print(task, (100 * scores.mean()).round(1).to_dict())
-    if not peer_python:
-        return
-    pairs = {name: pair for each in tasks.values() for name, pair in each.items()}
-    ring = [f"{one} to {other}" for one, other in zip(sentiment, np.roll([*sentiment], 1), strict=True)]
-    kept(path, "machine", lambda: detect_hardware().name)
-    times = {name: kept(path, f"seconds/{name}", partial(seconds, pairs[name])) for name in [*ring, "CLINC150, draw 0"]}
-    for target in sentiment:
-        kept(path, f"SetFit/{target}", partial(setfit, peer_python, sentiment, target, median(map(times.get, ring))))
-    for name in WITH_BUDGET:
-        kept(path, f"budget/{BUDGET}/{name}", partial(with_budget, pairs[name]))
+    if peer_python:
+        code = digest_of(*(Path(__file__).with_name(name) for name in ("domains.py", "peer_setfit.py")))
+        for target in sentiment:
+            kept(out / "setfit.json", target, partial(setfit, peer_python, sentiment, target), code)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Power on the generated shifts that the test was not developed on, beside version 0.1 and alibi-detect's MMD."""
+"""Power on the generated shifts that the test was not developed on, beside alibi-detect's MMD."""
 
 import json
 import subprocess
@@ -26,22 +26,21 @@ def ours(shift: Shift) -> dict[str, Any]:
     return {"kind": shift.kind, "trials": TRIALS, "alarms": alarms}
 
 
-def peer(shifts: dict[str, Shift], python: Path, tool: str) -> dict[str, int]:
-    """The alarms of a tool in an environment of its own. It is handed each trial, and our first encoder's vectors."""
+def peer(shifts: dict[str, Shift], python: Path) -> dict[str, int]:
+    """The alarms of the MMD in an environment of its own. It is handed each trial, and our first encoder's vectors."""
     with tempfile.TemporaryDirectory() as folder:
         for number, shift in enumerate(shifts.values()):
             reference, current = zip(*(shift.at(trial).draw(trial) for trial in range(TRIALS)), strict=True)
             texts = shift.case.texts
-            vectors = Bench(texts).reader(trial_pool(shift.case, 0))(texts) if tool == "mmd" else []
-            np.savez(Path(folder, f"{number:03}"), texts=texts, vectors=vectors, reference=reference, current=current)
-        command = [python, Path(__file__).with_name("peer_shifts.py"), tool, folder]
+            vectors = Bench(texts).reader(trial_pool(shift.case, 0))(texts)
+            np.savez(Path(folder, f"{number:03}"), vectors=vectors, reference=reference, current=current)
+        command = [python, Path(__file__).with_name("peer_shifts.py"), folder]
         return dict(zip(shifts, json.loads(subprocess.check_output(command)), strict=True))
 
 
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     peer_python: Annotated[Path | None, typer.Option(help="The Python of the peers' environment.")] = None,
-    released_python: Annotated[Path | None, typer.Option(help="A Python that has shift140 0.1.")] = None,
     out: Annotated[Path, typer.Option(help="Results found here are not measured again.")] = RESULTS,
 ) -> None:
     """Print the power of each tool, by kind of shift."""
@@ -49,9 +48,8 @@ def main(
     found = {name: kept(out / "carryover.json", name, partial(ours, shift)) for name, shift in shifts.items()}
     table = pd.DataFrame({name: each["alarms"] for name, each in found.items()}).T
     code = digest_of(*(Path(__file__).with_name(name) for name in ("shifts.py", "peer_shifts.py")))
-    for tool, python in {"mmd": peer_python, "released": released_python}.items():
-        if python:
-            table[tool] = kept(out / "carryover_peers.json", tool, partial(peer, shifts, python, tool), code)
+    if peer_python:
+        table["mmd"] = kept(out / "carryover_peers.json", "mmd", partial(peer, shifts, peer_python), code)
     power = table / TRIALS
     print(power.groupby(lambda name: shifts[name].kind).mean().T.assign(all=power.mean()).to_markdown(floatfmt=".3f"))
 

@@ -11,6 +11,7 @@ __all__ = ['Rows', 'Texts', 'NEAR_COPY_SIMILARITY', 'candidate_pairs', 'connecte
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from ..support.storage import Spool
 # %% ../../nbs/detect/copies.ipynb #7a9f2ca1
 _SIGNATURE_BYTES = 64
 _SORTS = 64  # each is another chance for a pair to meet
+_SORTS_A_ROUND = (2, 8, _SORTS)  # at most; the first few join the large bursts, whose other pairs need no measuring
 _PAIRS_AT_ONCE = 8192  # bounds the rows in memory
 Rows = NDArray[np.intp]
 
@@ -50,6 +52,14 @@ def connected_sets(pairs: Rows, n_rows: int) -> Rows:
     return np.asarray(connected_components(links, directed=False)[1])
 
 
+def _distinct_pairs(sorts: Iterable[Rows], n_rows: int) -> Rows:
+    """The pairs of some sorts, each once and with its later row first."""
+    keys = np.zeros(0, int)
+    for pairs in sorts:
+        keys = pd.unique(np.append(keys, pairs.max(axis=1) * n_rows + pairs.min(axis=1)))
+    return np.column_stack(np.divmod(np.sort(keys), n_rows))
+
+
 def cluster_copies(
     signatures: NDArray[np.uint8],
     least_agreement: int,
@@ -58,7 +68,9 @@ def cluster_copies(
 ) -> Rows:
     """A number for each row, shared by those that a chain of close candidates links."""
     cluster = np.arange(len(signatures))
-    for pairs in candidate_pairs(signatures, least_agreement, rng):
+    sorts = candidate_pairs(signatures, least_agreement, rng)
+    for count in _SORTS_A_ROUND:
+        pairs = _distinct_pairs(islice(sorts, count), len(cluster))
         apart = pairs[cluster[pairs[:, 0]] != cluster[pairs[:, 1]]]
         if len(apart):
             close = np.concatenate([block[are_close(*block.T)] for block in in_blocks(apart, _PAIRS_AT_ONCE)])
@@ -175,10 +187,7 @@ def _close_pairs(index: TextIndex, threshold: float, rng: np.random.Generator) -
     n_texts = len(index.signatures)
     share = threshold / (2 - threshold)
     least_agreement = _SIGNATURE_BYTES * share - 3 * np.sqrt(_SIGNATURE_BYTES * share * (1 - share))
-    keys = np.zeros(0, int)
-    for pairs in candidate_pairs(index.signatures, least_agreement, rng):
-        keys = pd.unique(np.append(keys, pairs.max(axis=1) * n_texts + pairs.min(axis=1)))
-    pairs = np.column_stack(np.divmod(np.sort(keys), n_texts))
+    pairs = _distinct_pairs(candidate_pairs(index.signatures, least_agreement, rng), n_texts)
     found = [index.similarity(*block.T) for block in in_blocks(pairs, _TEXTS_AT_ONCE)]
     table = pd.DataFrame(pairs, columns=["row", "other"]).assign(similarity=np.concatenate([np.zeros(0), *found]))
     return table[table["similarity"] >= threshold]

@@ -19,8 +19,8 @@ from scipy import sparse
 from .faults import measure_faults
 from .geometry import Vectors
 from .lexical import idf, ngram_presence, surface_form, word_presence
-from .style import shape_presence, spelling_counts
-from ..encode.reader import Oddest, Reader
+from .style import shape_presence, short_shapes, spelling_counts
+from ..encode.reader import Memo, Oddest, OfTexts, Reader, new_memo
 from ..inputs.passages import CharLimit
 from ..inputs.text import normalise
 
@@ -31,6 +31,11 @@ class TextFeatures:
 
     texts: Sequence[str]
     vocabulary: tuple[str, ...] = ()
+    memo: Memo = field(default_factory=new_memo)
+
+    def of_each(self, measure: OfTexts) -> NDArray[Any]:
+        """A measure of each text, which is not taken again of one that the memo has seen."""
+        return self.memo(measure)(list(self.texts))
 
     @cached_property
     def ngrams(self) -> sparse.csr_array:
@@ -50,7 +55,7 @@ class TextFeatures:
     @cached_property
     def shapes(self) -> sparse.csr_array:
         """The n-grams of each text's word shapes, as (text, n-gram)."""
-        return shape_presence(self.texts)
+        return shape_presence(self.of_each(short_shapes))
 
     @cached_property
     def spelling(self) -> NDArray[np.float32]:
@@ -60,12 +65,12 @@ class TextFeatures:
     @cached_property
     def faults(self) -> NDArray[np.int32]:
         """The signs of a broken pipeline, as (text, measure)."""
-        return measure_faults(self.texts)
+        return self.of_each(measure_faults)
 
     @cached_property
     def surface(self) -> NDArray[np.float64]:
         """The measures of surface form, as (text, measure)."""
-        return surface_form(self.texts)
+        return self.of_each(surface_form)
 
 # %% ../../nbs/detect/features.ipynb #181b162f
 Measured = Any  # a NumPy array or a sparse matrix of booleans, with a row for each text

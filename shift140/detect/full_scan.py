@@ -8,8 +8,6 @@ __all__ = ['Starmap', 'SAMPLE_PARTS', 'FULL_SCAN_PARTS', 'FullScan', 'scan_all_r
 # %% ../../nbs/detect/full_scan.ipynb #0a05ac0c
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import starmap
 from math import ceil
 from typing import Any, TypeVar
 
@@ -27,6 +25,7 @@ from .two_sample import fisher_p_values
 from ..encode.reader import Reader
 from ..inputs.pool import Pool, shuffle_rows
 from ..inputs.text import mask_links
+from ..support.parallel import threaded_starmap
 from ..support.progress import progress_bar
 from ..support.storage import Spool
 
@@ -51,13 +50,18 @@ def _spool_vectors(pool: Pool, reader: Reader, rows: Rows) -> _VectorsOf:
     centre = usual.mean(axis=0)
     scale = np.abs(usual - centre).max() or 1
     ordered = np.sort(rows)
-    spool = Spool[Any](np.ndarray.tobytes, partial(np.frombuffer, dtype=np.float32))
+    spool = Spool[bytes](bytes, bytes)
     with progress_bar("Reading vectors", len(rows), "row") as bar:
         for block in in_blocks(ordered, _ROWS_AT_ONCE):
-            for vector in ((read(block) - centre) / scale).astype(np.float32):
-                spool.append(vector)
+            vectors = ((read(block) - centre) / scale).astype(np.float32)
+            spool.extend_packed(vectors.data, vectors[0].nbytes * np.arange(1, len(block) + 1))
             bar.update(len(block))
-    return lambda some: np.array([spool[at] for at in np.searchsorted(ordered, some).tolist()])
+
+    def vectors_of(some: Rows) -> Vectors:
+        data = bytearray().join(spool.take(np.searchsorted(ordered, some)))
+        return np.frombuffer(data, np.float32).reshape(len(some), len(centre))
+
+    return vectors_of
 
 
 def _cut_into_cells(rows: Rows, vectors_of: _VectorsOf) -> Iterator[Rows]:
@@ -201,7 +205,7 @@ class FullScan:
 
 
 def scan_all_rows(
-    pool: Pool, reader: Reader, permutations: int, rng: np.random.Generator, run: Starmap = starmap
+    pool: Pool, reader: Reader, permutations: int, rng: np.random.Generator, run: Starmap = threaded_starmap
 ) -> FullScan:
     """Test every row of a pool. Only the shuffles come from `rng`."""
     fixed = fixed_generator()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
@@ -33,7 +33,8 @@ def principal_axes(vectors: Vectors, *, centre: bool = True) -> tuple[Vectors, N
     """PCA: the coordinates on each axis along which the vectors vary, leading axes last, and the eigenvalues."""
     centred = vectors - vectors.mean(axis=0) if centre else vectors
     is_wide = centred.shape[1] > len(centred)
-    eigenvalues, axes = np.linalg.eigh(centred @ centred.T if is_wide else centred.T @ centred)
+    products = centred @ centred.T if is_wide else centred.T @ centred
+    eigenvalues, axes = linalg.eigh(products, driver="evd")  # NumPy's would work in float64, at half the speed
     varies = eigenvalues > _FLAT * eigenvalues[-1]
     eigenvalues = eigenvalues[varies]
     axes = axes[:, varies]

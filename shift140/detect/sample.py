@@ -23,7 +23,7 @@ from .copies import near_copies_of_texts, near_copies_of_vectors
 from .features import Measured, RowFeatures, TextFeatures, TextMeasure, embed_rows, rescale, take_rows
 from .geometry import Vectors, at_unit_variance
 from ..encode.concepts import Likeness
-from ..encode.reader import Reader
+from ..encode.reader import Memo, Reader, new_memo
 from ..inputs.pool import Pool, shuffle_rows
 from ..inputs.text import mask_links
 from ..support.errors import Note
@@ -137,6 +137,7 @@ class Sample:
     vocabulary: tuple[str, ...] = ()  # of the encoder
     labels: NDArray[np.intp] | None = None  # of the reference's rows, and -1 for any other
     likeness: Likeness | None = None  # to the concepts, if an encoder is at hand
+    memo: Memo = field(default_factory=new_memo)
 
     @property
     def vectors(self) -> Vectors:
@@ -153,7 +154,7 @@ class Sample:
     @cached_property
     def text_features(self) -> TextFeatures:
         """The lexical and stylistic features of the texts."""
-        return TextFeatures(self.texts, self.vocabulary)
+        return TextFeatures(self.texts, self.vocabulary, self.memo)
 
     def measure(self, measure: TextMeasure) -> Measured:
         """A measure of each row's text: taken now if the texts are at hand, and otherwise as it was stored."""
@@ -186,7 +187,7 @@ class Sample:
         texts = [self.texts[position] for position in positions] if self.texts else []
         labels = take_rows(self.labels, positions)
         likeness = self.likeness and self.likeness[positions]
-        return Sample(units, take_rows(self.features, positions), texts, self.vocabulary, labels, likeness)
+        return Sample(units, take_rows(self.features, positions), texts, self.vocabulary, labels, likeness, self.memo)
 
 
 def first_of_each_side(is_current: NDArray[np.bool_], count: int) -> NDArray[np.intp]:
@@ -198,7 +199,7 @@ def embed_sample(units: Units, texts: list[str], reader: Reader) -> Sample:
     """The sample that has these texts for `units.rows`."""
     features = embed_rows(texts, reader)
     likeness = reader.likeness(features.vectors, features.second) if texts else None
-    return Sample(units, features.rescaled(), texts, reader.vocabulary, likeness=likeness)
+    return Sample(units, features.rescaled(), texts, reader.vocabulary, likeness=likeness, memo=reader.memo)
 
 
 def sample_of(pool: Pool, units: Units, reader: Reader) -> Sample:

@@ -8,7 +8,6 @@ __all__ = ['RIDGE_PENALTIES', 'SURFACE_SCALE', 'UNKNOWN_AUC', 'domain_auc', 'eff
 
 # %% ../../nbs/detect/shift_test.ipynb #c72c4ba3
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,24 +43,34 @@ def _classifier_inputs(sample: Sample, rng: np.random.Generator) -> Vectors:
     return np.hstack(features)
 
 
-def _fit_ridge(features: Vectors, targets: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float32]:
-    """The slopes at the penalty of least leave-one-out error."""
-    shares = (weights / weights.sum()).astype(np.float32)
-    roots = np.sqrt(weights, dtype=np.float32)
-    aims = roots * (targets - shares @ targets)
-    centred = features - shares @ features
-    centred *= roots[:, None]
-    coordinates, eigenvalues = principal_axes(centred, centre=False)
-    inverses = (1 / (eigenvalues[:, None] + RIDGE_PENALTIES)).astype(np.float32)  # as (axis, penalty)
-    residuals = aims[:, None] - coordinates @ (inverses * (aims @ coordinates)[:, None])
-    left_out = residuals / (1 - shares[:, None] - np.square(coordinates, out=coordinates) @ inverses)
-    best = np.square(left_out).sum(axis=0).argmin()
-    return np.asarray(residuals[:, best] @ centred / RIDGE_PENALTIES[best], dtype=np.float32)
+class _Ridge:
+    """Weighted ridge regressions on any part of some rows, which share one decomposition."""
+
+    def __init__(self, features: Vectors, weights: NDArray[Any]) -> None:
+        self.roots = np.sqrt(weights, dtype=np.float32)
+        shares = (weights / weights.sum()).astype(np.float32)
+        centred = features - shares @ features
+        centred *= self.roots[:, None]
+        self.coordinates, self.eigenvalues = principal_axes(centred, centre=False)
+        self.inverses = (1 / (self.eigenvalues[:, None] + RIDGE_PENALTIES)).astype(np.float32)  # as (axis, penalty)
+        self.leverages = shares[:, None] + np.square(self.coordinates) @ self.inverses
+
+    def held_out_scores(self, targets: NDArray[Any], held: NDArray[np.bool_]) -> NDArray[Any]:
+        """The scores of the `held` rows, up to a constant, from a fit to the others."""
+        roots = self.roots * ~held
+        aims = np.asarray(roots * (targets - np.average(targets, weights=roots**2)), np.float32)
+        products = aims @ self.coordinates
+        left_out = (aims[:, None] - self.coordinates @ (self.inverses * products[:, None])) / (1 - self.leverages)
+        penalty = RIDGE_PENALTIES[np.square(left_out[~held]).sum(axis=0).argmin()]
+
+        own = self.coordinates[held]
+        removed = np.vstack([own, self.roots[held] @ own / np.linalg.norm(roots)])  # the last moves the centre
+        slopes = np.linalg.solve(np.diag(self.eigenvalues + penalty) - removed.T @ removed, products)
+        return np.asarray(own @ slopes.astype(np.float32) / self.roots[held])
 
 # %% ../../nbs/detect/shift_test.ipynb #219c1158
 _FOLDS = 5
 _FEWEST_UNITS = 4  # on a side, for two folds of two
-_MOST_IN_PARALLEL = 10_000  # rows; each fold copies them, so with more the folds take turns
 _NO_VARIANCE = 1e-12  # any less is rounding
 UNKNOWN_AUC = AucEstimate(0.5, 0.0, 1.0)
 
@@ -71,15 +80,11 @@ def _cross_validated_placements(features: Vectors, units: Units) -> NDArray[np.f
     is_current = units.is_current[units.unit]
     n_folds = min(_FOLDS, min(units.counts) // 2)
     turn = np.where(units.is_current, units.is_current.cumsum(), (~units.is_current).cumsum())
+    ridge = _Ridge(features, units.weights)
     placed = np.zeros(len(features))
-
-    def place(held: NDArray[np.bool_]) -> None:
-        scores = features @ _fit_ridge(features[~held], is_current[~held], units.weights[~held])
-        placed[held] = placements(scores[held], is_current[held], units.weights[held])
-
-    at_once = n_folds if len(features) <= _MOST_IN_PARALLEL else 1
-    for folds in np.arange(n_folds).reshape(-1, at_once):
-        run_in_parallel({fold: partial(place, turn[units.unit] % n_folds == fold) for fold in folds})
+    for fold in range(n_folds):
+        held = turn[units.unit] % n_folds == fold
+        placed[held] = placements(ridge.held_out_scores(is_current, held), is_current[held], units.weights[held])
     return np.asarray(np.bincount(units.unit, units.weights * placed))
 
 
@@ -108,15 +113,21 @@ _STATISTICS_OF_TEXTS = 8  # about how many share alpha
 _STATISTICS_OF_VECTORS = 3
 
 
+def _variance_of_products(vectors: NDArray[np.float64]) -> float:
+    """The variance of the product of two different rows: sums over all pairs, less those of a row with itself."""
+    own, n_pairs = np.square(vectors).sum(axis=1), len(vectors) * (len(vectors) - 1)
+    mean = (np.square(vectors.sum(axis=0)).sum() - own.sum()) / n_pairs
+    return float((np.square(vectors.T @ vectors).sum() - own @ own) / n_pairs - mean**2)
+
+
 def detectable_auc(sample: Sample, alpha: float) -> float:
     """The best AUC of the smallest broad shift that the test would find four times in five."""
     units = sample.units
     vectors = sample.views[units.representatives[:_MEASURED_ROWS]].astype(np.float64)
-    products = vectors @ vectors.T
-    if min(units.counts) < _FEWEST_UNITS or units.smallest_p > alpha or not products.any():
+    if min(units.counts) < _FEWEST_UNITS or units.smallest_p > alpha or not vectors.any():
         return 1.0
     trace = vectors.var(axis=0, ddof=1).sum()
-    trace_of_square = products[np.triu_indices(len(vectors), 1)].var()
+    trace_of_square = _variance_of_products(vectors)
     freedom = np.clip(trace**2 / max(trace_of_square, _NO_VARIANCE), 1, vectors.shape[1])
     critical = special.chdtri(freedom, alpha / (_STATISTICS_OF_TEXTS if sample.texts else _STATISTICS_OF_VECTORS))
     noncentrality = special.chndtrinc(critical, freedom, 1 - _POWER)

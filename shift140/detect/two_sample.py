@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse, special
 
-from .permutation import Splits
+from .permutation import Splits, SplitScorer
 
 # %% ../../nbs/detect/two_sample.ipynb #11fd3538
 _SETS_AT_ONCE = 256  # so that their counts stay in the processor's cache
@@ -24,12 +24,12 @@ _SMALLEST_P = 1e-100  # keeps 1/p finite
 _NO_VARIANCE = 1e-9  # any less is rounding
 
 # %% ../../nbs/detect/two_sample.ipynb #6fbfa245
-def _side_sums(values: NDArray[Any], splits: Splits, centre: Any = 0) -> NDArray[np.float64]:
-    """Each column's sum over the current side, less `centre` for each unit, as (column, split)."""
+def _side_sums(values: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
+    """Each column's sum over the current side, as (column, split)."""
     sums = np.zeros((values.shape[1], splits.shape[1]))
     for start in range(0, len(splits), _UNITS_AT_ONCE):
         block = slice(start, start + _UNITS_AT_ONCE)
-        sums += (values[block] - centre).T.astype(np.float32, copy=False) @ splits[block].astype(np.float32)
+        sums += values[block].T.astype(np.float32, copy=False) @ splits[block].astype(np.float32)
     return sums
 
 
@@ -40,30 +40,29 @@ def _expected_squares(squares: NDArray[Any], splits: Splits) -> NDArray[np.float
     return np.where(expected > _NO_VARIANCE, expected, np.inf)
 
 
-def mean_gap(features: NDArray[np.float32], splits: Splits) -> NDArray[np.float64]:
+def mean_gap(features: NDArray[np.float32]) -> SplitScorer:
     """The studentised squared distance between the sides' means, for features given as (unit, feature)."""
-    centre = features.mean(axis=0)
-    squares = np.einsum("uf,uf->u", features, features) - 2 * (features @ centre) + centre @ centre
-    gap = np.square(_side_sums(features, splits, centre)).sum(axis=0)
-    return np.asarray(gap / _expected_squares(squares[:, None], splits)[0])
+    centred = features - features.mean(axis=0)
+    squares = np.einsum("uf,uf->u", centred, centred)[:, None]
+    return lambda splits: np.square(_side_sums(centred, splits)).sum(axis=0) / _expected_squares(squares, splits)[0]
 
 # %% ../../nbs/detect/two_sample.ipynb #28d62eba
 def _smaller_tails(sizes: NDArray[Any], n_units: int, n_current: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """A table of the smaller tail of each count on the current side, and where in it each set's counts start."""
     distinct, size_of_set = np.unique(sizes.astype(int), return_inverse=True)
-    log_factorials = special.gammaln(np.arange(1, n_units + 2))
-    tables, lowest = [], []
-    for size in distinct.tolist():
-        least = max(0, size + n_current - n_units)  # lower counts cannot occur
-        counts = np.arange(least, min(size, n_current) + 1)
-        cells = counts, size - counts, n_current - counts, counts + (n_units - n_current - size)
-        logs = sum(log_factorials[cell] for cell in cells)
-        chances = np.exp(np.min(logs) - logs)
-        at_most = chances.cumsum()
-        at_least = chances[::-1].cumsum()[::-1]
-        tables.append(np.minimum(at_most, at_least) / at_most[-1])
-        lowest.append(least)
-    return np.concatenate(tables), (np.cumsum([0, *map(len, tables)])[:-1] - lowest)[size_of_set]
+    log_factorials = np.append(special.gammaln(np.arange(1, n_units + 2)), np.inf)  # the last for a negative cell
+    magnitudes = np.frexp(np.minimum(distinct, n_current))[1] // 2
+    tables, widths = [], list[int]()
+    for alike in np.split(distinct[:, None], 1 + np.flatnonzero(np.diff(magnitudes))):  # so few counts are padding
+        counts = np.arange(min(alike.max(), n_current) + 1)
+        cells = counts, alike - counts, n_current - counts, counts + (n_units - n_current - alike)
+        logs: Any = sum(log_factorials[np.maximum(cell, -1)] for cell in cells)
+        chances = np.exp(logs.min(axis=1, keepdims=True) - logs)
+        at_most = chances.cumsum(axis=1)
+        at_least = chances[:, ::-1].cumsum(axis=1)[:, ::-1]
+        tables.append(np.ravel(np.minimum(at_most, at_least) / at_most[:, -1:]))
+        widths += [len(counts)] * len(alike)
+    return np.concatenate(tables), np.cumsum([0, *widths])[size_of_set]
 
 
 def fisher_p_values(counts: NDArray[Any], totals: Sequence[int]) -> NDArray[np.float64]:
@@ -74,30 +73,35 @@ def fisher_p_values(counts: NDArray[Any], totals: Sequence[int]) -> NDArray[np.f
     return np.asarray(np.minimum(1, 2 * tails[starts + counts[:, 1].astype(int)]))
 
 # %% ../../nbs/detect/two_sample.ipynb #41f83a43
-def _look_up_tails(
-    sets: sparse.csr_array, splits: Splits, transform: Callable[[NDArray[Any]], NDArray[Any]]
-) -> Iterator[tuple[slice, NDArray[np.float64]]]:
-    """For each block of sets, a function of their smaller tails, as (set, split)."""
-    tails, starts = _smaller_tails(sets.sum(axis=1), len(splits), int(splits[:, 0].sum()))
-    table = transform(np.maximum(tails, _SMALLEST_P))
-    members = sets.astype(splits.dtype)
-    for start in range(0, sets.shape[0], _SETS_AT_ONCE):
-        block = slice(start, start + _SETS_AT_ONCE)
-        yield block, table.take(starts[block, None] + members[block] @ splits)
+def _tail_reader(
+    sets: sparse.csr_array, transform: Callable[[NDArray[Any]], NDArray[Any]]
+) -> Callable[[Splits], Iterator[tuple[slice, NDArray[np.float64]]]]:
+    """What gives, for each block of sets, a function of their smaller tails, as (set, split)."""
+    sizes, members = sets.sum(axis=1), sets.astype(np.min_scalar_type(sets.shape[1]))
+    blocks = [slice(start, start + _SETS_AT_ONCE) for start in range(0, sets.shape[0], _SETS_AT_ONCE)]
+    pieces = [members[block] for block in blocks]
+
+    def read(splits: Splits) -> Iterator[tuple[slice, NDArray[np.float64]]]:
+        tails, starts = _smaller_tails(sizes, len(splits), int(splits[:, 0].sum()))
+        table = transform(np.maximum(tails, _SMALLEST_P))
+        for block, piece in zip(blocks, pieces, strict=True):
+            yield block, table.take(starts[block, None] + piece @ splits)
+
+    return read
 
 
-def enrichment(sets: sparse.csr_array, splits: Splits, weights: NDArray[Any] | None = None) -> NDArray[np.float64]:
+def enrichment(sets: sparse.csr_array, weights: NDArray[Any] | None = None) -> SplitScorer:
     """The weighted mean of 1/p from Fisher's exact test, over sets given as (set, unit); 1 where there are none."""
     if not sets.shape[0]:
-        return np.ones(splits.shape[1])
+        return lambda splits: np.ones(splits.shape[1])
     shares = np.full(sets.shape[0], 1 / sets.shape[0]) if weights is None else weights / weights.sum()
-    blocks = _look_up_tails(sets, splits, np.reciprocal)
-    return np.asarray(sum(np.einsum("s,sb->b", shares[block], inverses) for block, inverses in blocks))
+    inverses = _tail_reader(sets, np.reciprocal)
+    return lambda splits: np.sum([np.einsum("s,sb->b", shares[at], each) for at, each in inverses(splits)], axis=0)
 
 
 def least_p_values(sets: sparse.csr_array, splits: Splits) -> NDArray[np.float64]:
     """For each split, the least p-value from Fisher's exact test of any of some sets."""
-    blocks = _look_up_tails(sets, splits, lambda tails: np.minimum(1, 2 * tails))
+    blocks = _tail_reader(sets, lambda tails: np.minimum(1, 2 * tails))(splits)
     return np.asarray(np.min([p_values.min(axis=0) for _, p_values in blocks], axis=0))
 
 # %% ../../nbs/detect/two_sample.ipynb #4b0af548
@@ -128,29 +132,39 @@ def inverse_chi_square_p(chi_squares: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(1 / np.maximum(special.erfc(np.sqrt(chi_squares / 2)), _SMALLEST_P))
 
 
-def gap_scan(means: NDArray[Any], splits: Splits, weights: NDArray[Any] | None = None) -> NDArray[np.float64]:
+def gap_scan(means: NDArray[Any], weights: NDArray[Any] | None = None) -> SplitScorer:
     """The weighted mean of 1/p for the gap between the sides in each column of (unit, measure)."""
     centred = means - means.mean(axis=0)
-    chi_squares = np.square(_side_sums(centred, splits)) / _expected_squares(np.square(centred), splits)
-    return np.asarray(np.average(inverse_chi_square_p(chi_squares), axis=0, weights=weights))
+    squares = np.square(centred)
+
+    def score(splits: Splits) -> NDArray[np.float64]:
+        chi_squares = np.square(_side_sums(centred, splits)) / _expected_squares(squares, splits)
+        return np.asarray(np.average(inverse_chi_square_p(chi_squares), axis=0, weights=weights))
+
+    return score
 
 
-def rank_shift(means: NDArray[np.float32], singles: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
+def rank_shift(means: NDArray[np.float32], singles: NDArray[Any]) -> SplitScorer:
     """The mean of 1/p from a normal-scores test and from the enrichment of both tails, over some measures.
 
     Both arrays are (unit, measure). `means` has each unit's mean normal score, and `singles` one row's value.
     """
-    by_gap = gap_scan(means, splits)
+    by_gap = gap_scan(means)
     tails = [_tail_sets(values) for values in singles.T]
     counts = np.array([len(sets) for sets in tails])
-    by_sets = enrichment(sparse.csr_array(np.vstack(tails)), splits, 1 / np.repeat(counts, counts))
-    return np.asarray((by_gap + np.mean(counts > 0) * by_sets + np.mean(counts == 0)) / 2)
+    by_sets = enrichment(sparse.csr_array(np.vstack(tails)), 1 / np.repeat(counts, counts))
+    return lambda splits: (by_gap(splits) + np.mean(counts > 0) * by_sets(splits) + np.mean(counts == 0)) / 2
 
 # %% ../../nbs/detect/two_sample.ipynb #f9c5e30a
-def upper_tail_shift(measures: NDArray[Any], splits: Splits) -> NDArray[np.float64]:
+def upper_tail_shift(measures: NDArray[Any]) -> SplitScorer:
     """The mean of 1/p from Savage's rank test and from the rank shift, for measures given as (unit, measure)."""
     savage = -np.log(_quantiles(-measures))
-    sums = _side_sums(savage, splits, savage.mean(axis=0))
-    variances = np.maximum(savage.var(axis=0, ddof=1), _NO_VARIANCE)[:, None] * len(splits) * splits[:, 0].var()
-    by_savage = inverse_chi_square_p(np.square(sums) / variances).mean(axis=0)
-    return np.asarray((by_savage + rank_shift(normal_scores(measures), measures, splits)) / 2)
+    savage -= savage.mean(axis=0)
+    spreads = np.maximum(savage.var(axis=0, ddof=1), _NO_VARIANCE)[:, None] * len(savage)
+    by_ranks = rank_shift(normal_scores(measures), measures)
+
+    def score(splits: Splits) -> NDArray[np.float64]:
+        chi_squares = np.square(_side_sums(savage, splits)) / (spreads * splits[:, 0].var())
+        return np.asarray((inverse_chi_square_p(chi_squares).mean(axis=0) + by_ranks(splits)) / 2)
+
+    return score

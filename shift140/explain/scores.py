@@ -19,7 +19,7 @@ from ..detect.features import TextFeatures, rescale
 from ..detect.geometry import Vectors, in_blocks, nearest_in, principal_axes, row_sets, unit_rows
 from ..detect.lexical import word_presence
 from ..encode.reader import Oddest, Reader
-from .slices import PASSAGE, Slice, apply_rules, form_rules
+from .slices import PASSAGE, Slice, form_table
 from ..inputs.pool import Pool
 
 # %% ../../nbs/explain/scores.ipynb #071d743c
@@ -86,7 +86,7 @@ def row_measures(
     if oddest:
         found += [*_vector_measures(oddest.vectors, sides, is_current), oddest.oddness]
     if of_texts.texts:
-        forms = apply_rules(form_rules(of_texts.texts[:size]), of_texts.texts)
+        _, forms = form_table(of_texts, size)
         both_ways = sparse.csr_array(np.hstack([forms, ~forms]), dtype=np.float32)
         for presence in (of_texts.ngrams, of_texts.shapes, word_presence(of_texts.texts)[0], both_ways):
             idf_in_sample = np.log((size + 2) / (1 + presence[:size].sum(axis=0)), dtype=np.float32)

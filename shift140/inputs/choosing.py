@@ -15,6 +15,8 @@ from statistics import fmean, median
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .dataset import is_missing
@@ -290,3 +292,15 @@ class VectorSpool(Spool[NDArray[np.float32]]):
             raise ValueError("its vector holds NaN or infinity; drop that row or embed it again")
         self.append(vector)
         return bool(len(vector))
+
+    def add_column(self, cells: Any) -> bool:
+        """Append a column from Arrow, unless some cell needs the closer look of `add`, and say whether it did."""
+        if not pa.types.is_floating(getattr(cells.type, "value_type", pa.null())) or cells.null_count:
+            return False
+        with np.errstate(over="ignore"):
+            numbers = pc.list_flatten(cells).to_numpy().astype(np.float32, copy=False)
+        widths = pc.list_value_length(cells).to_numpy()
+        is_plain = bool((widths == self.width).all() and self.width and np.isfinite(numbers).all())
+        if is_plain:
+            self.extend_packed(numbers.data, widths.cumsum(dtype=np.int64) * numbers.itemsize)
+        return is_plain

@@ -62,13 +62,13 @@ def exact_digests(copies: pd.Series, passages: Callable[[Any], list[Passages]]) 
     return exact
 
 
-def _gather(datasets: Sequence[Dataset], rows: Any) -> list[Passages]:
-    """The passages of some rows of several datasets, which are numbered end to end."""
+def _gather(datasets: Sequence[Dataset], rows: Any, kind: str = "compared") -> list[Any]:
+    """Some rows of several datasets, which are numbered end to end, from one `kind` of their stored rows."""
     rows = np.asarray(rows, np.intp)
     starts = np.cumsum([0, *map(len, datasets)])
     owners = starts.searchsorted(rows, "right") - 1
     taken = {
-        at: iter(datasets[at].compared.take(datasets[at].positions[rows[owners == at] - starts[at]]))
+        at: iter(getattr(datasets[at], kind).take(datasets[at].positions[rows[owners == at] - starts[at]]))
         for at in set(owners.tolist())
     }
     return [next(taken[at]) for at in owners.tolist()]
@@ -87,12 +87,6 @@ class Pool:
         """The digests of both sides' rows, and whether each row `is_current`."""
         return pd.concat(map(digest_table, self.sides), ignore_index=True).assign(is_current=self.is_current)
 
-    def _locate(self, at: int) -> tuple[Dataset, int]:
-        reference, current = self.sides
-        if at < len(reference):
-            return reference, int(reference.positions[at])
-        return current, int(current.positions[at - len(reference)])
-
     def rows_at(self, positions: Any, *, is_current: bool) -> NDArray[np.intp]:
         """The rows that lie at some positions of one side's input."""
         found = pd.Index(self.sides[is_current].positions).get_indexer(positions)
@@ -108,12 +102,12 @@ class Pool:
 
     def vectors(self, rows: Any) -> NDArray[Any]:
         """The vectors that came with some rows."""
-        found = map(self._locate, rows)
-        return np.array([side.stored_vectors.rows[position] for side, position in found if side.stored_vectors])
+        return np.array(_gather(self.sides, rows, "stored_vectors"))
 
     def quote(self, at: int, passage: str | None = None) -> Quote:
         """The start of a row, or of one of its passages."""
-        _, position = self._locate(at)
+        reference, current = self.sides
+        position = int(current.positions[at - len(reference)] if self.is_current[at] else reference.positions[at])
         excerpt = excerpt_of(self.texts([at])[0], passage) if self.has_texts else None
         return Quote("current" if self.is_current[at] else "reference", position + 1, excerpt)
 

@@ -117,16 +117,11 @@ class _PartFields:
 
     def columns(self) -> dict[str, type | None] | None:
         """The columns to read, each with the one type that it has had; or None if whole records are needed."""
-        if (
-            self.vector
-            or len(self.texts) != 1
-            or not self.texts[0].is_plain
-            or (self.labels and self.labels.needs_record)
-        ):
+        if len(self.texts) != 1 or not self.texts[0].is_plain or (self.labels and self.labels.needs_record):
             return None
         label = [self.labels.name] if self.labels else []
         columns = {}
-        for name in [self.texts[0].name, *self.kept.values(), *label]:
+        for name in [self.texts[0].name, *self.kept.values(), *label, *filter(None, [self.vector])]:
             kinds = {type(record.get(name)) for record in self.fields.head} - {type(None)}
             columns[name] = kinds.pop() if len(kinds) == 1 else None
         is_flat = set(columns) <= set(self.fields.columns) and all(columns[name] in (str, int, bool) for name in label)
@@ -240,7 +235,8 @@ def _add_record(reader: _Reader, record: Record, own: _PartFields) -> None:
 
 def _add_table(reader: _Reader, table: Any, own: _PartFields) -> None:
     data, ends = packed_texts(table[own.texts[0].name])
-    if np.diff(ends, prepend=0).max(initial=0) > LONGEST_TEXT:
+    is_too_long = np.diff(ends, prepend=0).max(initial=0) > LONGEST_TEXT
+    if is_too_long or (own.vector and not reader.vectors.add_column(table[own.vector])):
         for record in table.to_pylist():
             _add_record(reader, record, own)
         return

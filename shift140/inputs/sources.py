@@ -148,6 +148,10 @@ def _open_parts(
     if len(members) > 1 and members[0].path.suffix != ".arrow":
         names = [member.path.name for member in members]
         hints.notes.append(Note("shards", source=name, files=len(names), first=names[0], last=names[-1]))
+    yield from _open_members(members, hints, may_unzip=may_unzip)
+
+
+def _open_members(members: list[Member], hints: ReadContext, *, may_unzip: bool) -> Parts:
     for member in members:
         with wrap_read_errors(member.name), member.open() as stream:
             inner = archive_members(stream, member.name) if may_unzip else None
@@ -170,8 +174,7 @@ def open_source(source: Any, name: str, hints: ReadContext) -> tuple[Parts, Orig
     manifest = read_manifest(path) if is_folder else None
     if manifest:
         shards = manifest.shards(path)
-        parts = _open_parts(disk_members(shards), name, ReadContext(), may_be_documents=False, may_unzip=False)
-        return parts, origin_of(shards)
+        return _open_members(disk_members(shards), hints, may_unzip=False), origin_of(shards)
     if str(path) == "-":
         members = [Member("-", path, partial(nullcontext, sys.stdin.buffer))]
     elif is_folder:

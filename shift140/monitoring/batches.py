@@ -26,7 +26,7 @@ from ..detect.shift_test import SURFACE_SCALE, domain_auc
 from ..detect.statistics import SURFACE_FORM, measure_texts
 from ..detect.two_sample import normal_scores
 from ..encode.reader import Oddest, Reader
-from ..explain.slices import FORMS, apply_rules
+from ..explain.slices import measure_forms
 from ..inputs.pool import Quote, excerpt_of
 from ..inputs.text import mask_links
 
@@ -78,7 +78,7 @@ def measure_rows(
     features = replace(features, oddest=oddest, measures=measure_texts(TextFeatures(texts, reader.vocabulary)))
     ngrams = ngram_presence(without_footers([mask_links(text) for text in texts]), every_column=True)
     signatures = minhash(ngrams, draw_hashes(np.ones(ngrams.shape[1]), fixed_generator()))
-    return StreamRows(keys, contents, features, signatures, forms=apply_rules(FORMS, texts))
+    return StreamRows(keys, contents, features, signatures, forms=measure_forms(texts))
 
 # %% ../../nbs/monitoring/batches.ipynb #f39407f6
 _AGREEMENT = 32  # bytes of 64, which unweighted n-grams reach at a cosine of two thirds

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..detect.intervals import AucEstimate
-from ..detect.permutation import Scores, permutations_for, sequential_p_value
-from ..detect.statistics import SplitScorer, prepare_statistics, score_splits
+from ..detect.permutation import Scores, SplitScorer, permutations_for, sequential_p_value
+from ..detect.statistics import prepare_statistics, score_splits
 from ..encode.reader import Reader
 from .batches import Batch, StreamRows, independent_rows, stream_effect
 from .variation import Centroid, centroid_of, pooled

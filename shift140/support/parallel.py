@@ -59,7 +59,8 @@ def _ahead(started: Iterable[_Result], count: int) -> Iterator[_Result]:
 def threaded_starmap(function: Callable[..., _Result], tasks: Iterable[Any]) -> Iterator[_Result]:
     """As `itertools.starmap`, on threads."""
     n_threads = min(cpu_threads(), _MOST_STREAM_THREADS)
-    with ThreadPoolExecutor(n_threads) as pool:
+    n_blas_threads = cpu_threads() // n_threads
+    with _controller().limit(limits=n_blas_threads, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
         started = (pool.submit(function, *task) for task in tasks)
         yield from (each.result() for each in _ahead(started, n_threads))
 

@@ -12,7 +12,7 @@ import threading
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import Any, TypeVar
 
@@ -92,26 +92,27 @@ class Spool(Sequence[_Row]):
 
     def take(self, rows: NDArray[np.intp]) -> list[_Row]:
         """Some rows, which are read together if they lie close to each other."""
-        if len(rows) < 2 or self._ends[rows.max() + 1] - self._ends[rows.min()] > _CLOSE * len(rows):
-            return [self._read(row, row + 1)[0] for row in rows.tolist()]
-        ends, first = self._ends, self._ends[rows.min()]
-        data = self._bytes(rows.min(), rows.max() + 1)
-        return [self._from_bytes(data[ends[row] - first : ends[row + 1] - first]) for row in rows.tolist()]
+        spans = [(self._ends[row], self._ends[row + 1]) for row in rows.tolist()]
+        first, last = (self._ends[rows.min()], self._ends[rows.max() + 1]) if spans else (0, 0)
+        if last - first > _CLOSE * len(rows):
+            return list(map(self._from_bytes, self._read(spans)))
+        (data,) = self._read([(first, last)])
+        return [self._from_bytes(data[start - first : stop - first]) for start, stop in spans]
 
-    def _bytes(self, start: int, stop: int) -> bytes:
+    def _read(self, spans: Iterable[tuple[int, int]]) -> list[bytes]:
+        pieces = []
         with _SEEK_LOCK:
-            self._file.seek(self._ends[start])
-            data = self._file.read(self._ends[stop] - self._ends[start])
+            for start, stop in spans:
+                self._file.seek(start)
+                pieces.append(self._file.read(stop - start))
             self._file.seek(self._ends[-1])
-        return data
-
-    def _read(self, start: int, stop: int) -> list[_Row]:
-        data, ends = self._bytes(start, max(start, stop)), self._ends[start : stop + 1]
-        return [self._from_bytes(data[first - ends[0] : last - ends[0]]) for first, last in pairwise(ends)]
+        return pieces
 
     def __getitem__(self, at: Any) -> Any:
         span = range(len(self))[at]
-        return self._read(span, span + 1)[0] if isinstance(span, int) else self._read(span.start, span.stop)
+        if isinstance(span, range):
+            return self.take(np.arange(span.start, span.stop, span.step))
+        return self._from_bytes(*self._read([(self._ends[span], self._ends[span + 1])]))
 
     def __iter__(self) -> Iterator[_Row]:
         return chain.from_iterable(self[start : start + 256] for start in range(0, len(self), 256))
