@@ -5,7 +5,7 @@ TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
-REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/answers.ipynb nbs/guide/batches.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/guide/results.ipynb
+REPORT := $(wildcard nbs/study/0*.ipynb) nbs/index.ipynb nbs/_readme.ipynb $(wildcard nbs/guide/*benchmarks.ipynb) nbs/datasets.ipynb nbs/guide/batches.ipynb nbs/guide/monitoring.ipynb nbs/guide/speed.ipynb nbs/reference/results.ipynb
 
 .PHONY: run test docs export reference report gpu-check quarto
 

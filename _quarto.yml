@@ -33,25 +33,20 @@ website:
         contents:
           - guide/batches.ipynb
           - guide/domains.ipynb
-          - guide/results.ipynb
       - section: Using the tool
         expanded: true
         contents:
           - guide/checking.ipynb
-          - guide/files.ipynb
           - guide/reading.ipynb
           - guide/answers.ipynb
           - guide/advice.ipynb
           - guide/auditing.ipynb
           - guide/monitoring.ipynb
           - guide/scale.ipynb
-          - guide/embeddings.ipynb
       - section: How well it works
         contents:
           - guide/method.ipynb
           - guide/benchmarks.ipynb
-          - guide/explanation_benchmarks.ipynb
-          - guide/harm_benchmarks.ipynb
           - guide/advice_benchmarks.ipynb
           - guide/audit_benchmarks.ipynb
           - guide/stream_benchmarks.ipynb
@@ -77,6 +72,9 @@ website:
               - reference/AuditResult.qmd
               - reference/MonitorResult.qmd
           - reference/commands.qmd
+          - reference/files.ipynb
+          - reference/embeddings.ipynb
+          - reference/results.ipynb
       - section: The source code
         contents:
           - api.ipynb

@@ -20,7 +20,7 @@ import typer
 from cases import clinc, sample
 from harness import RESULTS, kept
 from overlap import PLAIN, overlap
-from speed import PROGRAM, whole_process
+from stopwatch import PROGRAM, whole_process
 
 import shift140
 

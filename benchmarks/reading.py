@@ -9,7 +9,7 @@ from typing import Annotated
 import pandas as pd
 import typer
 from harness import RESULTS
-from speed import on_this_machine
+from stopwatch import on_this_machine
 
 from shift140.inputs.reading import read
 from shift140.study.runs.corpus import load_corpus
@@ -27,12 +27,14 @@ FORMATS = {
 
 
 def seconds(tweets: pd.DataFrame, name: str) -> dict[str, float]:
-    """The best of five reads of a file of ids, labels and texts."""
+    """The best of five reads of a file of ids, labels and texts, and the time to hash its rows for a check."""
     suffix, write, peer = FORMATS[name]
     with tempfile.TemporaryDirectory() as folder:
         write(tweets, path := Path(folder, f"tweets.{suffix}"))
         readers = {"shift140": partial(read, path, "tweets"), "pandas": partial(peer, path)}
-        return {tool: min(timeit.repeat(reader, number=1)) for tool, reader in readers.items()}
+        found = {tool: min(timeit.repeat(reader, number=1)) for tool, reader in readers.items()}
+        rows = read(path, "tweets")
+        return found | {"hashing": timeit.timeit(lambda: rows.compared.digests, number=1)}
 
 
 def main(

@@ -45,14 +45,13 @@ def _speed() -> str:
     speed, (size, largest) = benchmark("speed"), benchmark("growth").popitem()
     rows, whole = int(size.split()[0]), largest["check of every row"]
     seconds = {name: each["seconds"] for name, each in speed["embedding"].items()}
-    test, shifted, quiet, *_ = (each["peers"] / each["shift140"] for each in speed["against peers"].values())
-    usual = seconds["sentence-transformers"]
+    test, check = speed["ratios"]["test"], benchmark("commands")["large"]["check"]
     instructions = "AVX-512" if "avx512_f" in speed["machine"]["features"] else "AVX2"
     return f"""**It is quick.** On two CPU cores with {instructions} it embeds
-        {usual / seconds["int8"]:.1f} times as fast as sentence-transformers. It tests {test:.0f} times as
-        fast as alibi-detect's kernel test. A whole check of 10,000 texts is {quiet:.1f} times as fast as the two
-        together, or {shifted:.1f} if it has a shift to explain. It tests all of {rows:,} rows in
-        {whole["GB"]:.1f} GB of memory."""
+        {seconds["sentence-transformers"] / seconds["int8"]:.1f} times as fast as sentence-transformers. It tests
+        {test["baseline"] / test["shift140"]:.0f} times as fast as alibi-detect's kernel test. It finds and explains a
+        shift in 4,000 texts {check["peers"] / check["cold"]:.1f} times as fast as the two find it. It tests all of
+        {rows:,} rows in {whole["GB"]:.1f} GB of memory."""
 
 
 def _advising() -> str:
