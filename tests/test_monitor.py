@@ -344,3 +344,9 @@ def test_the_page_is_small_however_many_windows_and_shows_text_as_text():
 def test_a_mistake_is_named(options, message):
     with pytest.raises(InputError, match=message):
         monitor(stream(), **options)
+
+
+def test_a_stream_of_too_few_texts_waits_and_gives_no_pass():
+    result = monitor(sentences(2, 1), REFERENCE[:3], every=1)
+    assert [window["status"] for window in result.windows] == ["waited", "waited"]
+    assert result.outcome == "not examined"

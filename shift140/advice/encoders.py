@@ -9,12 +9,12 @@ __all__ = ['LARGER', 'is_default', 'open_view_like', 'Shortlist']
 from dataclasses import dataclass, field, replace
 
 from ..encode.encoder import Encoder, View, view_of
-from ..encode.readout import DEFAULT_MODEL, MULTILINGUAL_MODEL, SECOND_MODEL
+from ..encode.readout import DEFAULT_MODEL, LARGER_MODEL, MULTILINGUAL_MODEL, SECOND_MODEL
 from ..encode.stored import Encoding
 from ..support.errors import InputError, Note
 
 # %% ../../nbs/advice/encoders.ipynb #1a8bae70
-LARGER = ["intfloat/e5-base-v2", "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-large-v2"]  # fastest first
+LARGER = [LARGER_MODEL, "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-large-v2"]  # fastest first
 
 
 def is_default(encoder: Encoder) -> bool:

@@ -23,7 +23,7 @@ from tokenizers import Tokenizer, normalizers
 
 from .hardware import unpadded_batches
 from .layout import read_bert_settings, read_json
-from .readout import DEFAULT_MODEL, MULTILINGUAL_MODEL, SECOND_MODEL, Readout
+from .readout import DEFAULT_MODEL, LARGER_MODEL, MULTILINGUAL_MODEL, SECOND_MODEL, Readout
 from .snapshot import Snapshot
 from ..support.errors import InputError
 from ..support.parallel import cpu_threads
@@ -157,5 +157,5 @@ def _passes_int8_trial(snapshot: Snapshot, readout: Readout) -> bool:
 @cache
 def tolerates_int8(snapshot: Snapshot, readout: Readout) -> bool:
     """Whether the model's vectors in int8 stay close to those in float32."""
-    is_built_in = snapshot.name in (DEFAULT_MODEL, SECOND_MODEL, MULTILINGUAL_MODEL)
+    is_built_in = snapshot.name in (DEFAULT_MODEL, SECOND_MODEL, MULTILINGUAL_MODEL, LARGER_MODEL)
     return (is_built_in and readout.pooling is None and readout.layer == -1) or _passes_int8_trial(snapshot, readout)
