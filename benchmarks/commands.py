@@ -96,14 +96,18 @@ def the_rest(data: Path) -> dict[str, Any]:
     commands = {
         "--help": ["--help"],
         "cache": ["cache"],
-        "demo": ["demo", "--data", data, "--out", "new"],
         "reproduce, a seed of LP(M)": [*seed, "cpu"],
     }
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         found = {name: cold_and_warm(PROGRAM, *command) for name, command in commands.items()}
-        report = whole_process(PROGRAM, "report", "--results", "new")
+        for name, command in {
+            "report, on that seed": ["report", "--results", "new"],
+            "demo": ["demo", "--data", data],
+        }.items():
+            cost = whole_process(PROGRAM, *command)
+            found[name] = {"cold": cost["seconds"], "GB": cost["GB"]}
         imports = whole_process(sys.executable, "-c", "import torch; from transformers import GPT2Model")
-    return found | {"report, on that seed": {"cold": report["seconds"], "GB": report["GB"]}, "imports": imports}
+    return found | {"imports": imports}
 
 
 def main(

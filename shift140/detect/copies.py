@@ -55,7 +55,7 @@ def connected_sets(pairs: Rows, n_rows: int) -> Rows:
 def _distinct_pairs(sorts: Iterable[Rows], n_rows: int) -> Rows:
     """The pairs of some sorts, each once and with its later row first."""
     keys = np.zeros(0, int)
-    for pairs in sorts:
+    for pairs in filter(len, sorts):
         keys = pd.unique(np.append(keys, pairs.max(axis=1) * n_rows + pairs.min(axis=1)))
     return np.column_stack(np.divmod(np.sort(keys), n_rows))
 
@@ -70,8 +70,8 @@ def cluster_copies(
     cluster = np.arange(len(signatures))
     sorts = candidate_pairs(signatures, least_agreement, rng)
     for count in _SORTS_A_ROUND:
-        pairs = _distinct_pairs(islice(sorts, count), len(cluster))
-        apart = pairs[cluster[pairs[:, 0]] != cluster[pairs[:, 1]]]
+        unjoined = (pairs[cluster[pairs[:, 0]] != cluster[pairs[:, 1]]] for pairs in islice(sorts, count))
+        apart = _distinct_pairs(unjoined, len(cluster))
         if len(apart):
             close = np.concatenate([block[are_close(*block.T)] for block in in_blocks(apart, _PAIRS_AT_ONCE)])
             cluster = connected_sets(cluster[close], len(cluster))[cluster]

@@ -49,9 +49,9 @@ class _Ridge:
     def __init__(self, features: Vectors, weights: NDArray[Any]) -> None:
         self.roots = np.sqrt(weights, dtype=np.float32)
         shares = (weights / weights.sum()).astype(np.float32)
-        centred = features - shares @ features
-        centred *= self.roots[:, None]
-        self.coordinates, self.eigenvalues = principal_axes(centred, centre=False)
+        self.features, self.centred = features, features - shares @ features
+        self.centred *= self.roots[:, None]
+        self.coordinates, self.eigenvalues = principal_axes(self.centred, centre=False)
         self.inverses = (1 / (self.eigenvalues[:, None] + RIDGE_PENALTIES)).astype(np.float32)  # as (axis, penalty)
         self.leverages = shares[:, None] + np.square(self.coordinates) @ self.inverses
 
@@ -66,7 +66,9 @@ class _Ridge:
         own = self.coordinates[held]
         removed = np.vstack([own, self.roots[held] @ own / np.linalg.norm(roots)])  # the last moves the centre
         slopes = np.linalg.solve(np.diag(self.eigenvalues + penalty) - removed.T @ removed, products)
-        return np.asarray(own @ slopes.astype(np.float32) / self.roots[held])
+        # Scored from the features themselves, so that equal rows tie whatever their weights.
+        direction = self.coordinates @ (slopes / self.eigenvalues).astype(np.float32) @ self.centred
+        return np.asarray(self.features[held] @ direction)
 
 # %% ../../nbs/detect/shift_test.ipynb #219c1158
 _FOLDS = 5

@@ -47,22 +47,28 @@ def mean_gap(features: NDArray[np.float32]) -> SplitScorer:
     return lambda splits: np.square(_side_sums(centred, splits)).sum(axis=0) / _expected_squares(squares, splits)[0]
 
 # %% ../../nbs/detect/two_sample.ipynb #28d62eba
+_SHORT_TABLE = 512  # counts
+
+
 def _smaller_tails(sizes: NDArray[Any], n_units: int, n_current: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """A table of the smaller tail of each count on the current side, and where in it each set's counts start."""
     distinct, size_of_set = np.unique(sizes.astype(int), return_inverse=True)
     log_factorials = np.append(special.gammaln(np.arange(1, n_units + 2)), np.inf)  # the last for a negative cell
-    magnitudes = np.frexp(np.minimum(distinct, n_current))[1] // 2
+    least = np.maximum(0, distinct + n_current - n_units)  # lower counts cannot occur
+    n_possible = np.minimum(distinct, n_current) + 1 - least
+    # Tables of like length are made together, but only short ones, which bounds the padding and the memory.
+    kinds = np.where(n_possible < _SHORT_TABLE, np.frexp(n_possible)[1] // 2, -1 - distinct)
     tables, widths = [], list[int]()
-    for alike in np.split(distinct[:, None], 1 + np.flatnonzero(np.diff(magnitudes))):  # so few counts are padding
-        counts = np.arange(min(alike.max(), n_current) + 1)
+    for some in np.split(np.arange(len(distinct)), 1 + np.flatnonzero(np.diff(kinds))):
+        alike, counts = distinct[some, None], least[some, None] + np.arange(n_possible[some].max())
         cells = counts, alike - counts, n_current - counts, counts + (n_units - n_current - alike)
         logs: Any = sum(log_factorials[np.maximum(cell, -1)] for cell in cells)
         chances = np.exp(logs.min(axis=1, keepdims=True) - logs)
         at_most = chances.cumsum(axis=1)
         at_least = chances[:, ::-1].cumsum(axis=1)[:, ::-1]
         tables.append(np.ravel(np.minimum(at_most, at_least) / at_most[:, -1:]))
-        widths += [len(counts)] * len(alike)
-    return np.concatenate(tables), np.cumsum([0, *widths])[size_of_set]
+        widths += [counts.shape[1]] * len(some)
+    return np.concatenate(tables), (np.cumsum([0, *widths])[:-1] - least)[size_of_set]
 
 
 def fisher_p_values(counts: NDArray[Any], totals: Sequence[int]) -> NDArray[np.float64]:

@@ -293,14 +293,15 @@ class VectorSpool(Spool[NDArray[np.float32]]):
         self.append(vector)
         return bool(len(vector))
 
-    def add_column(self, cells: Any) -> bool:
+    def add_column(self, cells: Any, may_be_empty: Any = False) -> bool:
         """Append a column from Arrow, unless some cell needs the closer look of `add`, and say whether it did."""
-        if not pa.types.is_floating(getattr(cells.type, "value_type", pa.null())) or cells.null_count:
+        kind = getattr(cells.type, "value_type", pa.null())
+        if not (self.width and (pa.types.is_floating(kind) or pa.types.is_integer(kind))):
             return False
         with np.errstate(over="ignore"):
             numbers = pc.list_flatten(cells).to_numpy().astype(np.float32, copy=False)
-        widths = pc.list_value_length(cells).to_numpy()
-        is_plain = bool((widths == self.width).all() and self.width and np.isfinite(numbers).all())
+        widths = pc.list_value_length(cells).fill_null(0).to_numpy()
+        is_plain = bool(np.all((widths == self.width) | ((widths == 0) & may_be_empty)) and np.isfinite(numbers).all())
         if is_plain:
             self.extend_packed(numbers.data, widths.cumsum(dtype=np.int64) * numbers.itemsize)
         return is_plain

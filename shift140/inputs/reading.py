@@ -235,9 +235,10 @@ def _add_record(reader: _Reader, record: Record, own: _PartFields) -> None:
 
 def _add_table(reader: _Reader, table: Any, own: _PartFields) -> None:
     data, ends = packed_texts(table[own.texts[0].name])
-    is_too_long = np.diff(ends, prepend=0).max(initial=0) > LONGEST_TEXT
-    if is_too_long or (own.vector and not reader.vectors.add_column(table[own.vector])):
-        for record in table.to_pylist():
+    sizes = np.diff(ends, prepend=0)
+    is_too_long = sizes.max(initial=0) > LONGEST_TEXT
+    if is_too_long or (own.vector and not reader.vectors.add_column(table[own.vector], sizes == 0)):
+        for record in chain.from_iterable(batch.to_pylist() for batch in table.to_batches(HEAD_ROWS)):
             _add_record(reader, record, own)
         return
     reader.texts.extend_packed(data, ends)
