@@ -12,6 +12,7 @@ import pandas as pd
 import typer
 from cases import Case, lines, load_cases, pool
 from harness import ALPHA, RESULTS, count_alarms, digest_of, kept
+from sklearn.preprocessing import normalize
 
 import shift140
 from shift140.study.data import clean_tweet
@@ -55,6 +56,18 @@ def by_rows(data: Path) -> dict[str, Any]:
     return found
 
 
+def by_depth(case: Case, trials: int = 60) -> dict[str, Any]:
+    """Alarms of the test on the default model's vectors alone, from its last layer and from the fourth of its six."""
+    alarms = {}
+    for layer in (-1, 4):
+        vectors = normalize(shift140.embed(case.texts, layer=layer, precision="int8"))
+        tests = (
+            shift140.shift_test(vectors[first], vectors[second]) for first, second in map(case.draw, range(trials))
+        )
+        alarms[f"layer {layer}"] = sum(test.p_value <= ALPHA for test in tests)
+    return {"trials": trials, "alarms": alarms}
+
+
 def main(
     data: Annotated[Path, typer.Argument(help="The folder of datasets.")],
     peer_python: Annotated[Path | None, typer.Option(help="The Python of the peers' environment.")] = None,
@@ -78,6 +91,9 @@ def main(
         if case.share
     ]
     print(f"Mean power with the fast model: {np.mean([each['alarms']['shift140'] for each in fast]) / TRIALS:.3f}\n")
+    for name, case in cases.items():
+        if case.share:
+            print(name, kept(out / "depth.json", name, partial(by_depth, case)))
     print(pd.DataFrame(kept(out / "by_rows.json", "vectors", partial(by_rows, data))).T.to_markdown())
 
 

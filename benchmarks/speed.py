@@ -72,10 +72,10 @@ def ratios(peer_python: Path) -> dict[str, Any]:
     for name in ("alike", "reference"):
         timed("embed", name, cache=cached_reference())
     ours = partial(timed, repeats=3, cache=cached_reference())
-    table = {"test": (ours("test", "reference", "alike", 3000), mmd("reference", "alike", 3000))}
+    cached = {f"cached, {outcome}": ours("check", name, is_shifted) for outcome, name, is_shifted in FEW[::-1]}
     peers = timed("sentence_transformers", "few alike") + mmd("reference", "few alike")
-    for outcome, name, is_shifted in FEW:
-        table[f"cached, {outcome}"] = ours("check", name, is_shifted), peers
+    table = {"test": (ours("test", "reference", "alike", 3000), mmd("reference", "alike", 3000))}
+    table |= {name: (seconds, peers) for name, seconds in cached.items()}
     table["slices"] = tuple(timed("sliced", count, cache=cached_reference()) for count in (40, 4))
     timed("windows", 30, cache=cached_reference())  # which caches the second encoder's vectors
     few, many = (timed("windows", count, cache=LAST_CACHE) for count in (20, 30))
@@ -103,9 +103,9 @@ def main(
 ) -> None:
     """Print the machine and each table."""
     find_model(DEFAULT_MODEL)
-    tweets = load_corpus(data / "sentiment140").source.sample(8500, random_state=0)
+    tweets = load_corpus(data / "sentiment140").source.sample(9000, random_state=0)
     ours, others = tweets["text"].tolist(), lines(data / "tweeteval/sentiment/test_text.txt")
-    texts = {"reference": ours[:5000], "alike": ours[5000:8000], "few alike": ours[8000:], "few unlike": others[:500]}
+    texts = {"reference": ours[:5000], "alike": ours[5000:8000], "few alike": ours[8500:], "few unlike": others[:500]}
     out, peer_python = out.resolve(), peer_python.absolute()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for name, some in texts.items():

@@ -171,7 +171,7 @@ _PAPER = Profile(
 _CPU = replace(
     _PAPER,
     name="cpu",
-    own_seeds={"ft_lp": 20, "ft_p": 8, "ft_m": 5},
+    own_seeds={"ft_lp": 20, "ft_m": 5},
     precision=None,
     bodies=3,
     panels=("pca_minilm", "pca_distilgpt2", "pca_bert", "pca_roberta", "pca_gpt2", "pca_smollm2", "pca_random_gpt2"),
