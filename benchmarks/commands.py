@@ -92,11 +92,11 @@ def one_size(tables: dict[str, pd.DataFrame], peer_python: Path) -> dict[str, An
 
 def the_rest(data: Path) -> dict[str, Any]:
     """The commands that take no texts, and as their baseline the imports of the libraries that the study needs."""
-    seed = ["reproduce", "--data", data, "--only", "lp_m", "--seeds", 0, "--out", "new", "--profile"]
+    seed = ["reproduce", "--data", data, "--only", "lp_m", "--seeds", 0, "--out", "new", "--profile", "cpu"]
     commands = {
         "--help": ["--help"],
         "cache": ["cache"],
-        "reproduce, a seed of LP(M)": [*seed, "cpu"],
+        "reproduce, a seed of LP(M)": seed,
     }
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         found = {name: cold_and_warm(PROGRAM, *command) for name, command in commands.items()}

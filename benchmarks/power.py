@@ -12,9 +12,9 @@ import pandas as pd
 import typer
 from cases import Case, lines, load_cases, pool
 from harness import ALPHA, RESULTS, count_alarms, digest_of, kept
-from sklearn.preprocessing import normalize
 
 import shift140
+from shift140.detect.geometry import unit_rows
 from shift140.study.data import clean_tweet
 from shift140.study.runs.corpus import load_corpus
 
@@ -60,7 +60,7 @@ def by_depth(case: Case, trials: int = 60) -> dict[str, Any]:
     """Alarms of the test on the default model's vectors alone, from its last layer and from the fourth of its six."""
     alarms = {}
     for layer in (-1, 4):
-        vectors = normalize(shift140.embed(case.texts, layer=layer, precision="int8"))
+        vectors = unit_rows(shift140.embed(case.texts, layer=layer, precision="int8"))
         tests = (
             shift140.shift_test(vectors[first], vectors[second]) for first, second in map(case.draw, range(trials))
         )

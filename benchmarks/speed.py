@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from stopwatch import LAST_CACHE, TIMED, on_this_machine, run, timed
 
+from shift140.detect.geometry import unit_rows
 from shift140.encode.encoder import open_encoder
 from shift140.encode.hardware import detect_hardware
 from shift140.encode.readout import DEFAULT_MODEL, Readout
@@ -48,8 +49,7 @@ def embedding(labels: list[int], peer_python: Path) -> dict[str, Any]:
     found, theirs = {}, None
     for name, way in ways.items():
         seconds = way()
-        vectors = np.load("reference.npy")
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors = unit_rows(np.load("reference.npy"))
         theirs = vectors if theirs is None else theirs
         found[name] = {
             "seconds": seconds,
