@@ -262,10 +262,10 @@ def _to_report(data: Path) -> dict[str, Source]:
 
 
 def _with_passage(texts: list[str], others: list[str], rng: np.random.Generator) -> list[str]:
-    """Each text, with forty words of another somewhere inside it."""
-    places = [(words := text.split(), rng.integers(len(words))) for text in texts]
+    """Each text, with forty words of another somewhere inside it. Its own spacing stays, or that would give it away."""
+    places = [(text, rng.choice([word.start() for word in re.finditer(r"\S+", text)])) for text in texts]
     return [
-        " ".join([*words[:at], *other.split()[:40], *words[at:]]) for (words, at), other in zip(places, cycle(others))
+        f"{text[:at]}{' '.join(other.split()[:40])} {text[at:]}" for (text, at), other in zip(places, cycle(others))
     ]
 
 

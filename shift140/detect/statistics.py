@@ -20,7 +20,15 @@ from scipy import sparse, special
 
 from .faults import fault_sets
 from .features import Measured, TextFeatures, TextMeasure, hashed_presence
-from .geometry import Vectors, at_unit_variance, cluster_tree, nearest_neighbours, row_sets, unit_rows
+from shift140.detect.geometry import (
+    LEAVES,
+    Vectors,
+    at_unit_variance,
+    cluster_tree,
+    nearest_neighbours,
+    row_sets,
+    unit_rows,
+)
 from .permutation import Scores, Splits, SplitScorer, fixed_generator
 from .sample import Sample
 from .style import shape_ngrams, spelling_counts, spelling_residuals
@@ -40,29 +48,37 @@ def mean_vector(sample: Sample) -> SplitScorer:
 
 # %% ../../nbs/detect/statistics.ipynb #eb664b34
 _TEMPERATURE = 0.1  # about the spread of a row's likenesses
-_TINY = 1e-12  # keeps the weights above zero
+_FAVOURED = 3  # the weight of valence, and of the user's concepts
 
 
 def concepts(sample: Sample) -> SplitScorer | None:
-    """A scan over the named concepts, for one that either side has more of."""
-    likeness, average = sample.likeness, sample.units.average
+    """A scan over valence and the named concepts, for one that either side has more of."""
+    likeness = sample.likeness
     if not likeness:
         return None
     is_own = likeness.in_group(OWN)
     shares = special.softmax(likeness.mean / _TEMPERATURE, axis=1)
-    scans = [gap_scan(average @ shares, 1 / len(is_own) + is_own / max(1, is_own.sum()))]
-    tones = likeness.cosines[:, -1, likeness.in_group("tone")]
-    if tones.size:
-        scans.append(gap_scan(average @ tones, np.square(tones.var(axis=0, dtype=np.float64)) + _TINY))
-    return _logarithm(*scans)
+    weights = 1 / len(is_own) + _FAVOURED * is_own / max(1, is_own.sum())
+    means = sample.units.average @ np.column_stack([shares, likeness.valence])
+    return _logarithm(gap_scan(means, np.append(weights, _FAVOURED)))
 
 # %% ../../nbs/detect/statistics.ipynb #2e1b4ea5
 _SMALLEST_SET = 3  # rows; pairs are many, and can hardly be enriched
 _LARGEST_CLUSTER = 500  # rows, which bounds the work; a change in a larger one is left to the mean vector
+_SMOOTHING_ROWS = 10
+
+
+def _smoothed_directions(vectors: Vectors) -> Vectors:
+    directions: Vectors = unit_rows(vectors - vectors.mean(axis=0))
+    if not 2 * _SMOOTHING_ROWS < len(vectors) <= LEAVES:
+        return directions
+    links = row_sets(nearest_neighbours(directions, _SMOOTHING_ROWS)[0], len(vectors))
+    moved = directions + unit_rows((links + links.T) @ directions)
+    return np.asarray(unit_rows(moved - moved.mean(axis=0)))
 
 
 def _cluster_scorer(vectors: Vectors) -> SplitScorer:
-    members, persistence = cluster_tree(unit_rows(vectors - vectors.mean(axis=0)), "average")
+    members, persistence = cluster_tree(_smoothed_directions(vectors), "average")
     largest = min(len(vectors) // 2, _LARGEST_CLUSTER)
     kept = [at for at, rows in enumerate(members) if _SMALLEST_SET <= len(rows) <= largest and persistence[at] > 0]
     sets = row_sets([members[at] for at in kept], len(vectors))
@@ -158,10 +174,13 @@ SPELLING = TextMeasure(
 SURFACE_FORM = TextMeasure("surface", lambda features: features.surface)
 
 
+_LARGE_SET = 20  # rows
+
+
 def presence_scorer(presence: sparse.csr_array) -> SplitScorer:
     """Scores splits by the enrichment of the units that hold each column of a (unit, term) matrix."""
     sets = presence.T.tocsr()[presence.sum(axis=0) >= _SMALLEST_SET]
-    return _logarithm(enrichment(sets))
+    return _logarithm(enrichment(sets, 1 / np.minimum(sets.sum(axis=1, dtype=np.float64), _LARGE_SET) ** 2))
 
 
 def words(sample: Sample) -> SplitScorer:
@@ -180,11 +199,11 @@ def spelling(sample: Sample) -> SplitScorer:
 
 
 def surface(sample: Sample) -> SplitScorer:
-    """A rank test of each measure of surface form, in the middle and in both tails."""
+    """A rank test of length and of the other measures of surface form, in the middle and in both tails."""
     values = sample.measure(SURFACE_FORM)
     means = sample.units.average @ normal_scores(values)
     singles = values[sample.units.representatives]
-    return _logarithm(rank_shift(means, singles))
+    return _logarithm(rank_shift(means[:, :1], singles[:, :1]), rank_shift(means[:, 1:], singles[:, 1:]))
 
 # %% ../../nbs/detect/statistics.ipynb #cb4ed3d1
 FAULTS = TextMeasure("faults of a pipeline", lambda features: features.faults)

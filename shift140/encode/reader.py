@@ -15,49 +15,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .concepts import Concept, Likeness, Prototypes, unit_length
-from shift140.inputs.chunks import (
-    MOST_PASSAGES,
-    any_long,
-    count_passages,
-    embed_by_passages,
-    embed_passages,
-    passage_at,
-)
+from ..inputs.chunks import any_long, embed_by_passages, embed_passages
+from ..inputs.cohesion import passages_at, stray_places
 from ..inputs.dataset import Embed
 
 # %% ../../nbs/encode/reader.ipynb #811aa93d
-_PASSAGES_AN_OVERLAP = 5
-
-
 @dataclass(frozen=True)
 class Oddest:
-    """Each text's most outlying passage: its place for `passage_at`, its vector and its oddness."""
+    """Each text's most outlying passage: its place for `passages_at`, its vector and its oddness."""
 
     places: NDArray[np.intp]
     vectors: NDArray[np.float32]
     oddness: NDArray[np.float64]
 
 
-def _find_oddest(encode: Embed, texts: Sequence[str], overlaps: bool) -> Oddest:
+def _find_oddest(encode: Embed, texts: Sequence[str], strays: list[NDArray[np.intp]]) -> Oddest:
+    windows = [
+        each for text, places in zip(texts, strays, strict=True) if len(places) for each in passages_at(text, places)
+    ]
+    of_windows = iter(encode(windows) if windows else ())
     found = []
-    straddling = []  # each with its text, its place, and the mean direction of the passages that it does not touch
-    for row, vectors in enumerate(embed_passages(encode, texts)):
-        count, directions = len(vectors), unit_length(vectors)
-        total = directions.sum(axis=0)
-        oddness = (count - directions @ total) / (count - 1) if count > 1 else np.zeros(1)
-        found.append((oddness.argmax(), vectors[oddness.argmax()].copy(), float(oddness.max())))
-        if not overlaps or count_passages(texts[row]) > MOST_PASSAGES:  # then those that are read are not neighbours
-            continue
-        cuts = np.argsort(-oddness[:-1] - oddness[1:], kind="stable")[: count // _PASSAGES_AN_OVERLAP]
-        straddling += [(row, count + at, (total - directions[at : at + 2].sum(axis=0)) / (count - 2)) for at in cuts]
-
-    oddest = Oddest(*map(np.array, zip(*found, strict=True)))
-    if straddling:
-        vectors = encode([passage_at(texts[row], place) for row, place, _ in straddling])
-        for (row, place, others), vector, direction in zip(straddling, vectors, unit_length(vectors), strict=True):
-            if 1 - direction @ others > oddest.oddness[row]:
-                oddest.places[row], oddest.vectors[row], oddest.oddness[row] = place, vector, 1 - direction @ others
-    return oddest
+    for passages, places in zip(embed_passages(encode, texts), strays, strict=True):
+        count, total = len(passages), unit_length(passages).sum(axis=0)
+        vectors = np.array([next(of_windows) for _ in places]) if len(places) else passages
+        n_others = count if len(places) else count - 1
+        oddness = (count - unit_length(vectors) @ total) / n_others if n_others else np.zeros(1)
+        best = oddness.argmax()
+        found.append((places[best] if len(places) else best, vectors[best].copy(), float(oddness[best])))
+    return Oddest(*map(np.array, zip(*found, strict=True)))
 
 # %% ../../nbs/encode/reader.ipynb #9f13ab9e
 OfTexts = Callable[[list[str]], NDArray[Any]]  # gives a row for each text, whatever the others are
@@ -90,9 +75,9 @@ class Reader:
     encode: Embed  # embeds a text as it is
     by_passages: bool = False  # whether a long text is split into passages
     second: Embed | None = None  # gives a second view
-    vocabulary: tuple[str, ...] = ()  # the words that the encoder knows, commonest first
+    vocabulary: tuple[str, ...] = ()  # the known words, commonest first
     concepts: tuple[Concept, ...] = ()
-    overlaps: bool = True  # whether the oddest passage may straddle a cut
+    seeks_strays: bool = True  # or else the oddest passage is always a fixed one
     memo: Memo = field(default_factory=new_memo)  # shared by every sample that it reads
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
@@ -107,7 +92,8 @@ class Reader:
         """Each text's most outlying passage, or None unless some text is read as several passages."""
         if not (self.by_passages and any_long(texts)):
             return None
-        return _find_oddest(self.encode, texts, self.overlaps)
+        places = self.memo(stray_places)(list(texts)) if self.seeks_strays else np.zeros((len(texts), 0), np.intp)
+        return _find_oddest(self.encode, texts, [each[each >= 0] for each in places])
 
     @cached_property
     def _prototypes(self) -> list[Prototypes]:

@@ -7,6 +7,7 @@ __all__ = ['NEW_TOPIC_SHARE', 'FoundChanges', 'Quoter', 'Change', 'make_change',
            'with_rare_topics']
 
 # %% ../../nbs/explain/changes.ipynb #2cd0d378
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,8 +25,9 @@ from ..detect.sample import Sample
 from .confirmation import BY_PRODUCTS, confirmed_p_values, drop_redundant
 from .repeats import Template, template_slice
 from .scores import RankEnsemble, row_measures
-from .slices import PASSAGE, Kind, NameJudge, Slice, Terms, list_slices
-from ..inputs.chunks import cut_passages, passage_at
+from .slices import PASSAGE, Kind, NameJudge, Slice, Terms, has_term, list_slices
+from ..inputs.chunks import cut_passages
+from ..inputs.cohesion import passages_at
 from ..inputs.pool import Pool, Quote, excerpt_of
 from ..support.errors import UserText
 
@@ -98,7 +100,7 @@ class _Describer:
 
     def oddest_passage(self, position: int) -> str | None:
         oddest = self.sample.features.oddest
-        return passage_at(self.sample.texts[position], oddest.places[position]) if oddest else None
+        return passages_at(self.sample.texts[position], [oddest.places[position]])[0] if oddest else None
 
     def example(self, found: Slice, position: int) -> Quote:
         if not found.rule:
@@ -106,8 +108,10 @@ class _Describer:
         passages = cut_passages(self.sample.texts[position])
         passage = next(filter(found.rule, passages), None)
         if passage and len(passages) > 1 and found.kind == "word":
-            start = passage.lower().find(found.label.split()[0]) - _BEFORE_A_WORD
-            passage = passage[max(0, start) :]
+            starts = (
+                chunk.start() for chunk in re.finditer(r"\S+", passage) if has_term(found.label.split()[0], chunk[0])
+            )
+            passage = passage[max(0, next(starts, 0) - _BEFORE_A_WORD) :]
         return self.quote(position, passage)
 
     def name(self, found: Slice, favoured: NDArray[np.intp]) -> tuple[str, list[UserText]]:
@@ -157,7 +161,6 @@ class _Describer:
 # %% ../../nbs/explain/changes.ipynb #1e1ef6cb
 _MOST_CHANGES = 10  # more than a reader takes in
 _FEWEST_UNITS = 2  # on a side
-_FAMILIES = {"form": "form", "unusual": "form", "word": "word", "topic": "topic", "concept": "concept"}
 _FAIR_PART = 0.25  # or a trifle would lead the report
 _HIGHEST = 0.9  # the quantile of the scores above which a row drives the shift
 _UNEXPLAINED_EXAMPLES = 5  # more than for a change, since they are all that the reader has
@@ -165,7 +168,7 @@ _UNEXPLAINED_EXAMPLES = 5  # more than for a change, since they are all that the
 
 def _content_first(found: FoundChanges) -> FoundChanges:
     """The same changes, led by a concept or a topic if a by-product would lead and one has moved a fair part as far."""
-    if not found or found[0][1].theme not in BY_PRODUCTS:
+    if not found or not (found[0][1].theme in BY_PRODUCTS or found[0][0].label == "broad"):
         return found
     least = _FAIR_PART * abs(found[0][0].gap)
     content = [at for at, (each, _) in enumerate(found) if each.kind in ("concept", "topic") and abs(each.gap) >= least]
@@ -178,7 +181,7 @@ def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundC
         return []
     is_current = describer.sample.is_current
     sets = row_sets([each.rows for each in slices], len(is_current))
-    p_values = confirmed_p_values(sets, [_FAMILIES[each.kind] for each in slices], is_current)
+    p_values = confirmed_p_values(sets, [each.family for each in slices], is_current)
     confirmed = np.array([at for at in np.flatnonzero(p_values <= alpha) if describer.is_borne_out(slices[at])], int)
     themes = np.array([slices[at].theme for at in confirmed], str)
     kept = confirmed[drop_redundant(sets[confirmed], themes, is_current, _MOST_CHANGES)]

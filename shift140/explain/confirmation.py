@@ -50,10 +50,10 @@ _SAME_ROWS = 0.6  # of a slice's move must be in one that takes its place
 _AS_TELLING = 0.4  # of its worth, likewise
 _MEANINGS = ("own concept", "concept", "topic")
 _FORMS = ("fault", "form", "habit", "length", "case")
-BY_PRODUCTS = ("habit", "length", "case", "unusual")  # of a change in content, as often as not
+BY_PRODUCTS = ("habit", "length", "case", "unusual", "little word")  # of a change in content, as often as not
 # The themes that each gives way to, the best first.
 _GIVES_WAY: dict[str, tuple[str, ...]] = dict.fromkeys((*BY_PRODUCTS, "word"), ("fault", *_MEANINGS))
-_GIVES_WAY |= dict.fromkeys(("habit", "case"), ("fault", *_MEANINGS, "word"))
+_GIVES_WAY |= dict.fromkeys(("habit", "case", "little word"), ("fault", *_MEANINGS, "word"))
 _GIVES_WAY |= {"form": ("fault",), "topic": ("own concept", "concept"), "concept": ("own concept",)}
 
 
@@ -109,7 +109,7 @@ def drop_redundant(
             is_open &= (themes != "length") | (gaps * gaps[last] > 0)
         if themes[last] == "fault":  # which moves the vectors of its rows, and brings words of its own
             is_open &= (shared < _NEARLY_EQUAL * pooled) & ((kin != "topic") | (abs(gaps[last]) < _NEARLY_EQUAL))
-        if themes[last] not in ("form", "habit", "word"):
+        if themes[last] not in ("form", "habit", "word", "little word"):
             is_open &= (kin != kin[last]) | (2 * shared < np.minimum(pooled, pooled[last]))
         is_open[[first, last]] = False
     return chosen

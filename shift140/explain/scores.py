@@ -173,7 +173,7 @@ class RowScorer:
                 elif each.label == PASSAGE and (oddest := reader.oddest(texts)):
                     found[:, at] = of_nearest(oddest.vectors)[:, at]
                 elif each.concept and likeness:
-                    cosines = likeness.mean[:, likeness.concepts.index(each.concept)]
+                    cosines = likeness.of(each.concept)
                     found[:, at] = cosines[size:] >= cosines[each.rows].min()
             return np.asarray(found)
 

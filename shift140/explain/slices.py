@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Kind', 'Rule', 'PASSAGE', 'FOOTER', 'LINE_BREAKS', 'FORMS', 'Slice', 'measure_forms', 'form_table', 'terms_of',
-           'Terms', 'topic_clusters', 'NameJudge', 'concept_slices', 'fault_slices', 'list_slices']
+           'has_term', 'Terms', 'topic_clusters', 'NameJudge', 'concept_slices', 'fault_slices', 'list_slices']
 
 # %% ../../nbs/explain/slices.ipynb #abae14f9
 import re
@@ -17,15 +17,16 @@ from typing import Any, Literal
 import numpy as np
 import regex
 from numpy.typing import NDArray
+from scipy import sparse
 
 from ..detect.faults import LENGTHS, MARKS, find_footers, find_piles
 from ..detect.features import TextFeatures, rescale
 from ..detect.geometry import Vectors, cluster_tree, nearest_neighbours, row_sets
-from ..detect.lexical import SURFACE, contains, has_emoji, term_presence
+from ..detect.lexical import SURFACE, contains, has_emoji, term_presence, words_of
 from ..detect.sample import Sample
 from ..detect.statistics import NEIGHBOURS
 from ..detect.style import spelling_residuals, surprisal
-from ..encode.concepts import OWN, Concept, Likeness
+from ..encode.concepts import NEGATIVE, OWN, POSITIVE, Concept, Likeness
 from ..inputs.passages import CharLimit
 from ..inputs.text import LINK, STOP_WORDS, join_words, normalise, segment_words, unspaced_letters
 from ..support.errors import UserText
@@ -51,10 +52,19 @@ class Slice:
     concept: Concept | None = None
 
     @property
+    def family(self) -> str:
+        """The slices with which it shares a part of the error rate."""
+        if self.concept and self.label in (POSITIVE, NEGATIVE):
+            return "valence"
+        return "form" if self.kind == "unusual" else self.kind
+
+    @property
     def theme(self) -> str:
         """Its kind, but that the user's concepts and several sorts of form each have a theme of their own."""
         if self.concept and self.concept.group == OWN:
             return "own concept"
+        if self.kind == "word" and not terms_of(self.label):
+            return "little word"
         if self.kind != "form":
             return self.kind
         if self.label in MARKS or self.footer or self.label.startswith(_EXACTLY):
@@ -138,8 +148,20 @@ def terms_of(text: str) -> list[str]:
     return [*words, *map(join_words, pairwise(words))]
 
 
-def _has_term(term: str, text: str) -> bool:
-    return term in terms_of(text)
+def _little_words(text: str) -> list[str]:
+    return [word for word in words_of(CharLimit.WORDS.of(text).lower()) if len(word) == 1 or word in STOP_WORDS]
+
+
+def has_term(term: str, text: str) -> bool:
+    """Whether a text holds a term or a little word."""
+    return term in (terms_of(text) if terms_of(term) else _little_words(text))
+
+
+def _term_slices(presence: sparse.csr_array, names: NDArray[Any], fewest: int) -> Iterator[Slice]:
+    columns = presence.tocsc()
+    for name, rows in zip(names, np.split(columns.indices, columns.indptr[1:-1]), strict=True):
+        if name and len(rows) >= fewest:
+            yield Slice("word", rows, name, partial(has_term, name))
 
 
 class Terms:
@@ -147,13 +169,6 @@ class Terms:
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.presence, self.names = term_presence(terms_of(text) or [""] for text in texts)
-
-    def slices(self, fewest: int) -> Iterator[Slice]:
-        """A slice for each term that so many texts hold."""
-        columns = self.presence.tocsc()
-        for name, rows in zip(self.names, np.split(columns.indices, columns.indptr[1:-1]), strict=True):
-            if name and len(rows) >= fewest:
-                yield Slice("word", rows, name, partial(_has_term, name))
 
     def keywords(self, rows: NDArray[np.intp], fewest: int = 2) -> list[UserText]:
         """Up to three terms that are in `fewest` of some texts, ranked by their part in the KL divergence from all."""
@@ -223,8 +238,8 @@ def concept_slices(likeness: Likeness) -> Iterator[Slice]:
     steps = np.arange(np.log(_SMALLEST_TOPIC), np.log(_LARGEST_CONCEPT * len(likeness.mean)), np.log(_CONCEPT_SIZES))
     sizes = np.exp(steps).round().astype(int).clip(max=len(likeness.mean) - 1)
     judge = NameJudge(likeness)
-    for concept, cosines in zip(likeness.concepts, likeness.mean.T, strict=True):
-        order = np.argsort(-cosines, kind="stable")
+    for concept in likeness.concepts:
+        order = np.argsort(-likeness.of(concept), kind="stable")
         for size in sizes:
             if judge.fit(concept, order[:size]) and not judge.is_usual(concept, order[size:]):
                 yield Slice("concept", order[:size], concept.name, concept=concept)
@@ -268,7 +283,9 @@ def list_slices(sample: Sample, terms: Terms | None) -> list[Slice]:
         rules, table = form_table(sample.text_features)
         for (label, rule), flags in zip(rules.items(), table.T, strict=True):
             slices.append(Slice("form", np.flatnonzero(flags), label, rule))
-        slices += [*fault_slices(sample.texts), *terms.slices(_SMALLEST_SLICE)]
+        slices += fault_slices(sample.texts)
+        slices += _term_slices(terms.presence, terms.names, _SMALLEST_SLICE)
+        slices += _term_slices(*term_presence(_little_words(text) or [""] for text in sample.texts), _SMALLEST_SLICE)
     if sample.likeness:
         slices += concept_slices(sample.likeness)
 
@@ -283,5 +300,7 @@ def list_slices(sample: Sample, terms: Terms | None) -> list[Slice]:
     if terms:
         slices += _outlier_slices("with odd spellings or rare words", surprisal(sample.texts)[:, 0])
     if terms and sample.vocabulary:  # without one, any rare word would pass for a misspelling
-        slices += _outlier_slices("with misspelt words", spelling_residuals(sample.text_features.spelling)[:, 1])
+        unknown, typos = spelling_residuals(sample.text_features.spelling).T
+        slices += _outlier_slices("with misspelt words", typos)
+        slices += _outlier_slices("with words that are in no dictionary", unknown)
     return [each for each in slices if _SMALLEST_SLICE <= len(each.rows) < len(sample.vectors)]

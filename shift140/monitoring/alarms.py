@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..detect.geometry import Vectors
 from ..encode.reader import Reader
 from ..explain.changes import Change, find_changes
-from ..explain.slices import FORMS, PASSAGE, Slice, terms_of
+from ..explain.slices import FORMS, PASSAGE, Slice, has_term
 from .batches import StreamRows
 from .detector import ChangePoint
 
@@ -33,7 +33,7 @@ class ChangeTracker:
         if self.kind == "form" and rows.forms is not None:
             return float(np.mean(rows.forms[:, list(FORMS).index(self.label)] > 0))
         if self.kind == "word" and rows.texts is not None:
-            return float(np.mean([self.label in terms_of(text) for text in rows.texts]))
+            return float(np.mean([has_term(self.label, text) for text in rows.texts]))
         assert self.direction is not None
         return float(np.mean(_topic_vectors(rows, self.label) @ self.direction >= self.threshold))
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from ..detect.features import RowFeatures
 from ..encode.concepts import with_built_in
-from ..encode.encoder import view_of, vocabulary
+from ..encode.encoder import model_words, view_of, vocabulary
 from ..encode.reader import Reader
 from ..flows.encoders import CONCEPTS_NEED_TEXTS, Encoders, open_encoders
 from ..flows.options import MonitorOptions
@@ -116,7 +116,7 @@ def _open_encoders(
     encoding = encoding_of(options).with_defaults_from(rows.source.origin)
     encoders = open_encoders(Pool(rows, rows.take(slice(0))), encoding, n_rows=_AS_FOR_ROWS)
     state.setup.origins = tuple(each.origin for each in (encoders.first, encoders.second) if each)
-    state.setup.overlaps = encoders.reader.overlaps
+    state.setup.edition = 2
     return encoders
 
 
@@ -131,9 +131,9 @@ def _reopen_encoders(setup: Setup, options: MonitorOptions) -> Encoders | None:
         first.embed,
         by_passages=origins[0].max_length is None,
         second=view_of(second).embed if second else None,
-        vocabulary=vocabulary(first),
+        vocabulary=model_words(first) if setup.edition == 1 else vocabulary(first),
         concepts=with_built_in(encoding.concepts),
-        overlaps=setup.overlaps,
+        seeks_strays=setup.edition > 1,
     )
     return Encoders(reader, first, second)
 

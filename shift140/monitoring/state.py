@@ -49,7 +49,8 @@ class Setup:
     date_order: str | None = None
     text_columns: tuple[str, ...] = ()  # of the stream
     prompts: dict[str, bool] = field(default_factory=dict)  # by a system prompt's digest, whether it is left out
-    overlaps: bool = False  # whether an oddest passage may straddle a cut; old rows must be measured like new ones
+    # New rows must be measured like the stored ones. Edition 1 has no strays, and only the model's own words.
+    edition: int = 1
 
 
 @dataclass
@@ -84,7 +85,7 @@ STATE_FORMAT = 3
 STATE_FILE = "state.safetensors"
 _RECORDS: dict[str, tuple[Any, str]] = {
     "State": (MonitorState, "setup received history"),
-    "Setup": (Setup, "fixed origins outputs date_order text_columns prompts overlaps"),
+    "Setup": (Setup, "fixed origins outputs date_order text_columns prompts edition"),
     "Origin": (Origin, "model revision max_length precision cut foreign"),
     "Received": (Received, "timed ordered received taken floor lags"),
     "TimedLedger": (SeenByTime, "ids moments forgotten last"),

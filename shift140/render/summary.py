@@ -10,7 +10,7 @@ from ..advice.choice import Advice
 from ..advice.harm import labels_to_settle
 from ..explain.changes import Change
 from .advice import adaptation_caveat, model_choice, reading_clauses
-from .changes import change_name, quoted_words, row_name
+from .changes import NAMING_EXCERPT, change_name, excerpt
 from .wording import join_and, percent, quoted_name
 from shift140.results.check import (
     MANY_REPEATS,
@@ -87,15 +87,14 @@ def _unit(findings: Findings, change: Change) -> str:
 def _largest_changes(findings: Findings) -> str:
     first = findings.changes[0]
     if first.kind == "unexplained":
-        hint = f"{row_name(first.examples[0])} drives it most"
-        if first.words:
-            hint = f"some of the rows that drive it say {quoted_words(first)}"
-        return f"no topic, word or format could be confirmed as the cause, but {hint}"
+        rows = join_and([excerpt(each, NAMING_EXCERPT) for each in first.examples[:2]])
+        return f"no topic, word or format could be confirmed as the cause, but it is plainest in {rows}"
     unit = _unit(findings, first)
     text = f"{change_name(first)} went from {percent(first.reference)} to {percent(first.current)} of the {unit}"
-    if len(findings.changes) == 1:
+    said = {word.text for word in first.words}
+    second = next((each for each in findings.changes[1:] if said.isdisjoint(word.text for word in each.words)), None)
+    if not second:
         return text
-    second = findings.changes[1]
     if second.kind == "unexplained":
         return f"{text}, but most of the shift is unexplained"
     text += f", and {change_name(second)} from {percent(second.reference)} to {percent(second.current)}"
