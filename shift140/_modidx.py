@@ -759,8 +759,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'shift140/detect/traits.py')},
             'shift140.detect.two_sample': { 'shift140.detect.two_sample._expected_squares': ( 'detect/two_sample.html#_expected_squares',
                                                                                               'shift140/detect/two_sample.py'),
-                                            'shift140.detect.two_sample._highest_sets': ( 'detect/two_sample.html#_highest_sets',
-                                                                                          'shift140/detect/two_sample.py'),
                                             'shift140.detect.two_sample._quantiles': ( 'detect/two_sample.html#_quantiles',
                                                                                        'shift140/detect/two_sample.py'),
                                             'shift140.detect.two_sample._side_sums': ( 'detect/two_sample.html#_side_sums',

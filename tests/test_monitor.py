@@ -246,7 +246,7 @@ def test_a_damaged_state_and_a_newer_one_are_named():
     monitor(vectors := np.random.default_rng(0).normal(size=(50, 3)), state="state")
     tensors = load_file(path := Path("state/state.safetensors"))
     save_file(
-        {"json": np.frombuffer(tensors["json"].tobytes().replace(b'"format": 3', b'"format": 4'), np.uint8)}, path
+        {"json": np.frombuffer(tensors["json"].tobytes().replace(b'"format": 4', b'"format": 5'), np.uint8)}, path
     )
     with pytest.raises(InputError, match="newer shift140"):
         monitor(vectors, state="state")

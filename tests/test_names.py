@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from made_up import UNUSUAL, sentences
+from spellchecker import SpellChecker
 
-from shift140 import InputError, audit, check, monitor
+from shift140 import InputError, audit, check, monitor, shift_test
 
 WIDTH = 512
 HAS_CONCEPTS = True
@@ -114,3 +115,30 @@ def test_concepts_that_cannot_be_sought_are_refused(mine):
         monitor(vectors[0], concepts=mine)
     with pytest.raises(InputError, match=r"Cannot read the concepts in none\.toml"):
         check(sentences(20, 1), sentences(20, 2), concepts="none.toml")
+
+
+@pytest.mark.parametrize(
+    ("mark", "name"), [(" ~", 'texts that say "~"'), ("\u200b", "texts with the invisible character U+200B")]
+)
+def test_a_lone_mark_is_named_and_is_no_new_topic(hashed, mark, name):
+    reference, current = ([f"{text}." for text in sentences(200, seed)] for seed in (1, 2))
+    current[:30] = [text.replace(" ", f"{mark} ", 1) for text in current[:30]]
+    data = check(reference, current).to_dict()
+    assert name in [change["name"] for change in data["changes"]]
+    assert not data["new_topic"]
+
+
+def test_a_change_of_tone_is_named_as_one(example):
+    rows = example.source.sample(frac=1, random_state=0)
+    half = len(rows) // 2
+    negative = rows[half:].query("label == 0")["text"]
+    first = names(check(rows["text"][:half].tolist(), negative.tolist()))[0]
+    assert first in ("texts of a negative tone", "texts of a positive tone")
+
+
+def test_typos_stand_out_among_rare_words_that_are_spelt_rightly(hashed):
+    rng = np.random.default_rng(0)
+    rare = [word for word in sorted(SpellChecker("en")) if word.isalpha() and len(word) == 9]
+    texts = [" ".join(rng.choice(rare, 4)) for _ in range(400)]
+    texts[-20:] = [text[:3] + text[2:] for text in texts[-20:]]
+    assert shift_test(texts[:300], texts[300:]).statistics["spelling"] <= 0.01

@@ -92,13 +92,19 @@ def assert_same_estimate(now, before):
         assert now[key] == pytest.approx(before.pop(key), abs=0.1), key
 
 
-def test_check_gives_the_released_json(call):
+@pytest.fixture
+def released_words(monkeypatch):
+    """The effect size reads spelling, and the release knew only the model's own words."""
+    monkeypatch.setattr("shift140.encode.encoder._english_words", tuple)
+
+
+def test_check_gives_the_released_json(call, released_words):
     now, before = json.loads(call(f"check {SIDES} --label-column label --json")[1]), in_schema_2(stored("check.json"))
     assert_same_estimate(now["harm"], before["harm"])
     assert_holds(now, before)
 
 
-def test_advise_reads_a_released_sheet_and_gives_the_released_files(call):
+def test_advise_reads_a_released_sheet_and_gives_the_released_files(call, released_words):
     assert call(f"advise {SIDES} --current-labels filled.csv --to-label 6 --out again")[0] == 0
     now, before = json.loads(Path("again/result.json").read_bytes()), in_schema_2(stored("advice/result.json"))
     assert_same_estimate(now["harm"], before["harm"])
@@ -138,6 +144,15 @@ def test_a_released_state_goes_on_as_one_run_would(call, state):
     assert 0 not in resumed["new_alarms"]
     assert [each["rows"] for each in resumed["windows"]] == [each["rows"] for each in whole["windows"]]
     assert {each["status"] for each in resumed["windows"][3:-1]} == {"tested"}
+
+
+def test_a_released_state_measures_new_rows_as_it_did_its_own(call, monkeypatch):
+    monkeypatch.setattr("shift140.encode.encoder._english_words", None)
+    monkeypatch.setattr("shift140.encode.reader.stray_places", None)
+    texts = pd.read_csv("current.csv")["text"]
+    pd.DataFrame({"text": [*texts, *(f"{text} " * 30 for text in texts)]}).to_csv("longer.csv", index=False)
+    data = json.loads(call(f"monitor longer.csv {WATCHING} --json --state f71a273/state")[1])
+    assert data["rows"]["new"] == 52
 
 
 def test_released_vectors_are_whole_and_can_be_checked_and_resumed(call):

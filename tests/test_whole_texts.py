@@ -40,6 +40,14 @@ def documents(count, seed, n_changed=0):
     return texts
 
 
+def test_a_short_passage_is_found_wherever_the_cuts_fall(hashed):
+    rng, current = np.random.default_rng(0), documents(40, 2)
+    for row in range(12):
+        words, at = current[row].split(), rng.integers(450)
+        current[row] = " ".join([*words[:at], *rng.choice(USUAL, 36, replace=False), *words[at + 36 :]])
+    assert shift_test(documents(60, 1), current).statistics["passages"] <= 0.002
+
+
 def test_a_late_passage_is_found_and_shown(hashed):
     result = check(documents(60, 1), documents(40, 2, n_changed=16))
     data = result.to_dict()
@@ -52,7 +60,7 @@ def test_a_late_passage_is_found_and_shown(hashed):
 
 
 def test_spacing_that_only_moves_the_cuts_between_passages_is_no_change_of_content(hashed):
-    reference, current = ([text[:590] for text in documents(60, seed)] for seed in (1, 2))
+    reference, current = ([text[:590] for text in documents(60, seed)] for seed in (3, 4))
     data = check(reference, [text.replace(" ", "  ") for text in current]).to_dict()
     assert (data["shifted"], data["retests"]["normalised"]["shifted"]) == (True, False)
 
@@ -67,7 +75,7 @@ def test_a_very_long_text_is_sampled_across_and_that_is_said(hashed, monkeypatch
     result = check(
         sentences(12, 1), [*sentences(11, 2), " ".join(sentences(20_000, 3)) + " the end"], model=SECOND_MODEL
     )
-    assert len({*embedded}) == 23 + 24
+    assert len({*embedded}) == 23 + 24 + 3  # the short texts, and the long one's passages and strays
     assert any(text.endswith("the end") for text in embedded)
     assert any("24 passages spread from start to end" in warning for warning in result.warnings)
 

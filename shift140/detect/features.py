@@ -27,7 +27,7 @@ from ..inputs.text import normalise
 # %% ../../nbs/detect/features.ipynb #ed5388a5
 @dataclass(frozen=True)
 class TextFeatures:
-    """Some texts, the words that their encoder knows, and their features as they are asked for."""
+    """Some texts, the known words, and their features as they are asked for."""
 
     texts: Sequence[str]
     vocabulary: tuple[str, ...] = ()

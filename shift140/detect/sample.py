@@ -134,7 +134,7 @@ class Sample:
     units: Units
     features: RowFeatures
     texts: list[str] = field(default_factory=list)
-    vocabulary: tuple[str, ...] = ()  # of the encoder
+    vocabulary: tuple[str, ...] = ()  # the known words
     labels: NDArray[np.intp] | None = None  # of the reference's rows, and -1 for any other
     likeness: Likeness | None = None  # to the concepts, if an encoder is at hand
     memo: Memo = field(default_factory=new_memo)

@@ -174,13 +174,10 @@ SPELLING = TextMeasure(
 SURFACE_FORM = TextMeasure("surface", lambda features: features.surface)
 
 
-_LARGE_SET = 20  # rows
-
-
 def presence_scorer(presence: sparse.csr_array) -> SplitScorer:
     """Scores splits by the enrichment of the units that hold each column of a (unit, term) matrix."""
     sets = presence.T.tocsr()[presence.sum(axis=0) >= _SMALLEST_SET]
-    return _logarithm(enrichment(sets, 1 / np.minimum(sets.sum(axis=1, dtype=np.float64), _LARGE_SET) ** 2))
+    return _logarithm(enrichment(sets))
 
 
 def words(sample: Sample) -> SplitScorer:

@@ -123,15 +123,14 @@ def normal_scores(measures: NDArray[Any]) -> NDArray[np.float32]:
     return np.asarray(special.ndtri(_quantiles(measures)), dtype=np.float32)
 
 
-def _highest_sets(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """The distinct sets of the highest values, as (set, unit)."""
-    sizes = 2 ** np.arange(_LEAST_POWER, int(np.log2(len(values))))
-    sets = values >= np.unique(np.sort(values)[-sizes])[:, None]
-    return np.asarray(sets[~sets.all(axis=1)])
-
-
 def _tail_sets(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.vstack([_highest_sets(values), _highest_sets(-values.astype(np.float64))])
+    """The distinct sets of the highest and of the lowest values, as (set, unit)."""
+    ordered = np.sort(values)
+    sizes = 2 ** np.arange(_LEAST_POWER, int(np.log2(len(values))))
+    highest = values >= np.unique(ordered[-sizes])[:, None]
+    lowest = values <= np.unique(ordered[sizes - 1])[:, None]
+    sets = np.vstack([highest, lowest])
+    return np.asarray(sets[~sets.all(axis=1)])
 
 
 def inverse_chi_square_p(chi_squares: NDArray[Any]) -> NDArray[np.float64]:
@@ -164,11 +163,11 @@ def rank_shift(means: NDArray[np.float32], singles: NDArray[Any]) -> SplitScorer
 
 # %% ../../nbs/detect/two_sample.ipynb #f9c5e30a
 def upper_tail_shift(measures: NDArray[Any]) -> SplitScorer:
-    """The mean of 1/p from Savage's rank test and from the highest sets, for measures given as (unit, measure)."""
+    """The mean of 1/p from Savage's rank test and from both tails' sets, for measures given as (unit, measure)."""
     savage = -np.log(_quantiles(-measures))
     savage -= savage.mean(axis=0)
     spreads = np.maximum(savage.var(axis=0, ddof=1), _NO_VARIANCE)[:, None] * len(savage)
-    by_sets = enrichment(sparse.csr_array(np.vstack([_highest_sets(values) for values in measures.T])))
+    by_sets = enrichment(sparse.csr_array(np.vstack([_tail_sets(values) for values in measures.T])))
 
     def score(splits: Splits) -> NDArray[np.float64]:
         chi_squares = np.square(_side_sums(savage, splits)) / (spreads * splits[:, 0].var())

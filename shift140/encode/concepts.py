@@ -138,9 +138,8 @@ class Likeness:
         bars = np.where(self.in_group("tone"), bar(self.mean[:, ~self.in_group("subject")]), bar(self.mean))
         is_near = self.mean >= np.maximum(bars, _LEAST_LIKENESS)
         for pole, kinds in _POLES.items():  # a row that is near to a complaint is negative
-            is_near[:, self._named(pole) & self.in_group("tone")] |= is_near[:, self._named(*kinds)].any(axis=1)[
-                :, None
-            ]
+            is_pole = self._named(pole) & self.in_group("tone")
+            is_near[:, is_pole] |= is_near[:, self._named(*kinds)].any(axis=1, keepdims=True)
         return np.asarray(is_near)
 
 

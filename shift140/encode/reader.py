@@ -9,6 +9,7 @@ __all__ = ['OfTexts', 'Memo', 'Oddest', 'new_memo', 'Reader']
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,11 @@ def _find_oddest(encode: Embed, texts: Sequence[str], strays: list[NDArray[np.in
     found = []
     for passages, places in zip(embed_passages(encode, texts), strays, strict=True):
         count, total = len(passages), unit_length(passages).sum(axis=0)
-        vectors = np.array([next(of_windows) for _ in places]) if len(places) else passages
-        n_others = count if len(places) else count - 1
-        oddness = (count - unit_length(vectors) @ total) / n_others if n_others else np.zeros(1)
+        vectors = np.vstack([passages, *islice(of_windows, len(places))])
+        n_others = count - (np.arange(len(vectors)) < count)  # a fixed passage is at no distance from itself
+        oddness = (count - unit_length(vectors) @ total) / n_others.astype(np.float32) if count > 1 else np.zeros(1)
         best = oddness.argmax()
-        found.append((places[best] if len(places) else best, vectors[best].copy(), float(oddness[best])))
+        found.append(([*range(count), *places][best], vectors[best].copy(), float(oddness[best])))
     return Oddest(*map(np.array, zip(*found, strict=True)))
 
 # %% ../../nbs/encode/reader.ipynb #9f13ab9e

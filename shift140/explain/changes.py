@@ -25,7 +25,7 @@ from ..detect.sample import Sample
 from .confirmation import BY_PRODUCTS, confirmed_p_values, drop_redundant
 from .repeats import Template, template_slice
 from .scores import RankEnsemble, row_measures
-from .slices import PASSAGE, Kind, NameJudge, Slice, Terms, has_term, list_slices
+from .slices import LITTLE_WORD, PASSAGE, Kind, NameJudge, Slice, Terms, has_term, list_slices
 from ..inputs.chunks import cut_passages
 from ..inputs.cohesion import passages_at
 from ..inputs.pool import Pool, Quote, excerpt_of
@@ -65,7 +65,8 @@ class Change:
     @property
     def is_new_topic(self) -> bool:
         """Whether it is a topic, concept or word that is in many current rows, and in hardly any of the reference."""
-        return self.kind in ("topic", "concept", "word") and _is_new(self.reference, self.current)
+        is_subject = self.kind in ("topic", "concept", "word") and self.label != LITTLE_WORD
+        return is_subject and _is_new(self.reference, self.current)
 
 
 FoundChanges = list[tuple[Change, Slice]]
@@ -117,7 +118,7 @@ class _Describer:
     def name(self, found: Slice, favoured: NDArray[np.intp]) -> tuple[str, list[UserText]]:
         """Our label for a slice, and the user's words for it."""
         if found.kind == "word":
-            return "", [UserText(found.label)]
+            return LITTLE_WORD if found.theme == LITTLE_WORD else "", [UserText(found.label)]
         if found.footer:
             return found.label, [excerpt_of(found.footer.lstrip(".,;:!? \r\n"))]
         if self.terms and found.concept and found.concept.group == "subject":
@@ -287,7 +288,8 @@ def _rare_change(rows: NDArray[np.intp], scan: FullScan, pool: Pool, sample: Sam
 
 
 def _covers(listed: Slice, sampled: NDArray[np.intp]) -> bool:
-    is_alike = listed.kind in ("topic", "concept", "word", "repeat") and len(listed.rows) <= _LIKE_SIZE * len(sampled)
+    is_alike = listed.kind in ("topic", "concept", "word", "repeat") and listed.theme != LITTLE_WORD
+    is_alike &= len(listed.rows) <= _LIKE_SIZE * len(sampled)
     return is_alike and bool(2 * np.isin(sampled, listed.rows).sum() > len(sampled))
 
 

@@ -7,7 +7,7 @@ __all__ = ['stray_places', 'passages_at']
 
 # %% ../../nbs/inputs/cohesion.ipynb #edcb54e0
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 from math import ceil
 
@@ -68,7 +68,7 @@ def stray_places(texts: Sequence[str]) -> NDArray[np.intp]:
     return places
 
 
-def passages_at(text: str, places: Sequence[int]) -> list[str]:
+def passages_at(text: str, places: Iterable[int]) -> list[str]:
     """The passages or windows at some places of a text."""
     passages, steps = cut_passages(text), _steps(text)
     passages += ["".join(steps[start : start + _STEPS_A_WINDOW]).strip() for start in range(len(steps))]

@@ -81,7 +81,7 @@ class MonitorState:
             self.history = self.history.without_texts()
 
 # %% ../../nbs/monitoring/state.ipynb #23affc81
-STATE_FORMAT = 3
+STATE_FORMAT = 4
 STATE_FILE = "state.safetensors"
 _RECORDS: dict[str, tuple[Any, str]] = {
     "State": (MonitorState, "setup received history"),

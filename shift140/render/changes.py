@@ -7,7 +7,7 @@ __all__ = ['NAMING_EXCERPT', 'row_name', 'one_line', 'excerpt', 'quoted_words', 
 
 # %% ../../nbs/render/changes.ipynb #b3f1fc05
 from ..explain.changes import Change
-from ..explain.slices import FOOTER, PASSAGE, has_term
+from ..explain.slices import FOOTER, LITTLE_WORD, PASSAGE, has_term
 from ..inputs.pool import Quote
 from .wording import join_and, percent
 from ..support.errors import UserText, escape_controls
@@ -57,6 +57,8 @@ def change_name(change: Change) -> str:
         return "rows that drive an unexplained shift" + (f", some of which say {words}" if words else "")
     if change.kind == "repeat":
         return f"copies of {excerpt(example, _REPEAT_EXCERPT)}"
+    if change.label == LITTLE_WORD and change.kind == "word" and words and not change.words[0].text.isprintable():
+        return f"texts with the invisible character U+{ord(change.words[0].text):04X}"
     if change.kind == "word":
         return (
             f"texts that say {words}{_setting(change)}"

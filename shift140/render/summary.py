@@ -91,8 +91,9 @@ def _largest_changes(findings: Findings) -> str:
         return f"no topic, word or format could be confirmed as the cause, but it is plainest in {rows}"
     unit = _unit(findings, first)
     text = f"{change_name(first)} went from {percent(first.reference)} to {percent(first.current)} of the {unit}"
-    said = {word.text for word in first.words}
-    second = next((each for each in findings.changes[1:] if said.isdisjoint(word.text for word in each.words)), None)
+    said = set(first.words)
+    news = (each for each in findings.changes[1:] if each.kind == "unexplained" or said.isdisjoint(each.words))
+    second = next(news, None)
     if not second:
         return text
     if second.kind == "unexplained":
