@@ -17,6 +17,7 @@ from shift140.detect.statistics import STATISTICS, prepare_statistics, score_spl
 
 NAMES = [name for name in STATISTICS if name != "classes"]  # which needs labels, and is measured by carryover.py
 NAMED = {"shipped": np.ones(len(NAMES))} | {f"without {name}": np.not_equal(NAMES, name) for name in NAMES}
+NAMED |= {f"only {name}": np.equal(NAMES, name) for name in NAMES}
 RANDOM = 2.0 ** np.random.default_rng(0).integers(-3, 4, (500, len(NAMES)))  # each a power of 2 from 1/8 to 8
 
 

@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 import shift140
 from shift140.encode.readout import DEFAULT_MODEL
+from shift140.train.model import TextClassifier
 
 WIDTH = 512
 pytestmark = pytest.mark.usefixtures("here", "few_shuffles")
@@ -140,3 +141,10 @@ def test_an_earlier_model_is_not_left_to_pass_for_one_that_could_not_be_fitted(h
     with pytest.raises(shift140.InputError, match="No model can be fitted, so the earlier run"):
         shift140.advise(reviews(40, 1).assign(label="good"), sentences(20, 2), label_column="label", out="advice")
     assert Path("advice/result.json").read_bytes() == before
+
+
+def test_a_model_that_ran_in_int8_is_loaded_without_a_trial(monkeypatch):
+    rows = reviews(40, 1)
+    TextClassifier(DEFAULT_MODEL, device="cpu").fit(rows["text"], rows["label"]).save("model.safetensors")
+    monkeypatch.setattr("shift140.encode.encoder.tolerates_int8", None)
+    assert shift140.load_model("model.safetensors", device="cpu").views_[0].encoder.hardware.precision == "int8"

@@ -9,7 +9,7 @@ __all__ = ['NEW_TOPIC_SHARE', 'FoundChanges', 'Quoter', 'Change', 'make_change',
 # %% ../../nbs/explain/changes.ipynb #2cd0d378
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -56,6 +56,7 @@ class Change:
     share_of_shift: float | None = None
     share_of_loss: float | None = None
     accuracy: float | None = None  # on its current rows
+    concepts: list[str] = field(default_factory=list)  # that mark out a broad topic
 
     @property
     def gap(self) -> float:
@@ -157,7 +158,10 @@ class _Describer:
         vectors = self.sample.vectors[likeliest]
         typical = likeliest[np.square(vectors - vectors.mean(axis=0)).sum(axis=1).argsort()[:_EXAMPLES]]
         examples = [self.example(found, position) for position in typical.tolist()]
-        return make_change(found.kind, shares, self.sample.units.counts, examples, *self.name(found, favoured))
+        change = make_change(found.kind, shares, self.sample.units.counts, examples, *self.name(found, favoured))
+        if change.label == "broad" and self.sample.likeness:
+            return replace(change, concepts=self.judge.commonest(favoured))
+        return change
 
 # %% ../../nbs/explain/changes.ipynb #1e1ef6cb
 _MOST_CHANGES = 10  # more than a reader takes in

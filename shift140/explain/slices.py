@@ -214,6 +214,7 @@ def topic_clusters(vectors: Vectors) -> list[NDArray[np.intp]]:
 
 # %% ../../nbs/explain/slices.ipynb #671e7205
 _NEARNESS = {3: 1 / 2, 1: 1 / 3}  # the share of a slice's rows that must have its concept among so many nearest
+_MARKING_RATIO = 3  # of a concept's share of a broad topic to its share of the rest
 _CONCEPT_SIZES = 1.4  # each slice of a concept is so many times the last
 _LARGEST_CONCEPT = 0.9  # of the rows
 
@@ -222,6 +223,7 @@ class NameJudge:
     """Says whether some rows bear out a concept's name."""
 
     def __init__(self, likeness: Likeness) -> None:
+        self.cosines = likeness.mean
         self.places = {concept: at for at, concept in enumerate(likeness.concepts)}
         self.is_near = {count: np.asfortranarray(likeness.among_nearest(count)) for count in _NEARNESS}
 
@@ -229,6 +231,15 @@ class NameJudge:
         """Whether the concept is near to enough of the rows."""
         at = self.places[concept]
         return all(self.is_near[count][rows, at].mean() > share for count, share in _NEARNESS.items())
+
+    def commonest(self, rows: NDArray[np.intp]) -> list[str]:
+        """Up to three concepts that are the nearest of several of the rows, far more often than of the other rows."""
+        is_nearest = self.is_near[1] & (self.cosines == self.cosines.max(axis=1, keepdims=True))  # even of subjects
+        inside, outside = is_nearest[rows].mean(axis=0), np.delete(is_nearest, rows, axis=0).mean(axis=0)
+        is_marked = (inside * len(rows) >= _SMALLEST_TOPIC) & (inside >= _MARKING_RATIO * outside)
+        best = np.argsort(outside - inside, kind="stable")
+        names = [concept.name for concept in self.places]
+        return [names[at] for at in best[is_marked[best]][:3]]
 
     def is_usual(self, concept: Concept, rows: NDArray[np.intp]) -> bool:
         """Whether it is the nearest concept of most of the rows."""

@@ -62,13 +62,15 @@ def exact_digests(copies: pd.Series, passages: Callable[[Any], list[Passages]]) 
     return exact
 
 
-def _gather(datasets: Sequence[Dataset], rows: Any, kind: str = "compared") -> list[Any]:
-    """Some rows of several datasets, which are numbered end to end, from one `kind` of their stored rows."""
+def _gather(
+    datasets: Sequence[Dataset], rows: Any, stored: Callable[[Dataset], Any] = lambda each: each.compared
+) -> list[Any]:
+    """Some rows of several datasets, which are numbered end to end, from what each has `stored`."""
     rows = np.asarray(rows, np.intp)
     starts = np.cumsum([0, *map(len, datasets)])
     owners = starts.searchsorted(rows, "right") - 1
     taken = {
-        at: iter(getattr(datasets[at], kind).take(datasets[at].positions[rows[owners == at] - starts[at]]))
+        at: iter(stored(datasets[at]).take(datasets[at].positions[rows[owners == at] - starts[at]]))
         for at in set(owners.tolist())
     }
     return [next(taken[at]) for at in owners.tolist()]
@@ -102,7 +104,7 @@ class Pool:
 
     def vectors(self, rows: Any) -> NDArray[Any]:
         """The vectors that came with some rows."""
-        return np.array(_gather(self.sides, rows, "stored_vectors"))
+        return np.array(_gather(self.sides, rows, lambda side: side.stored_vectors))
 
     def quote(self, at: int, passage: str | None = None) -> Quote:
         """The start of a row, or of one of its passages."""

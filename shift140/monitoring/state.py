@@ -114,7 +114,7 @@ _RECORDS: dict[str, tuple[Any, str]] = {
     "Change": (
         Change,
         "kind label words reference current reference_interval current_interval examples p_value share_of_shift "
-        "share_of_loss accuracy",
+        "share_of_loss accuracy concepts",
     ),
     "Quote": (Quote, "side row text"),
     "UserText": (UserText, "text"),

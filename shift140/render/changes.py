@@ -49,6 +49,17 @@ def _setting(change: Change) -> str:
     return next((f' (as in "{one_line(UserText(each), _REPEAT_EXCERPT)}")' for each in chunks), "")
 
 
+def _topic_name(change: Change) -> str:
+    words = quoted_words(change)
+    if change.concepts:
+        kinds = (escape_controls(each.removeprefix("texts about ")) for each in change.concepts)
+        return f"assorted texts ({'; '.join(kinds)})"
+    if change.label == "broad" or not words:
+        start = "assorted texts, such as" if change.label == "broad" else "texts like"
+        return f"{start} {excerpt(change.examples[0], NAMING_EXCERPT)}"
+    return f"texts with a passage about {words}" if change.label == PASSAGE else f"texts about {words}"
+
+
 def change_name(change: Change) -> str:
     """What a person would call a change's rows."""
     words = quoted_words(change)
@@ -69,10 +80,8 @@ def change_name(change: Change) -> str:
         return escape_controls(change.label) + (f" ({words})" if words else "")
     if change.label == FOOTER and change.words:
         return f'texts that end in "{one_line(change.words[0], _REPEAT_EXCERPT)}"'
-    if change.kind == "topic" and (change.label == "broad" or not words):
-        return f"texts like {excerpt(example, NAMING_EXCERPT)}"
     if change.kind == "topic":
-        return f"texts with a passage about {words}" if change.label == PASSAGE else f"texts about {words}"
+        return _topic_name(change)
     return f"texts {change.label}"
 
 

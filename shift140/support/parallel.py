@@ -35,11 +35,17 @@ _Result = TypeVar("_Result")
 _controller = cache(ThreadpoolController)  # finding the BLAS libraries takes longer than a small test
 
 
+@contextmanager
+def _thread_pool(n_threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Some threads, among which BLAS shares out the cores."""
+    n_blas_threads = cpu_threads() // n_threads
+    with _controller().limit(limits=n_blas_threads, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
+        yield pool
+
+
 def run_in_parallel(tasks: Mapping[_Name, Callable[[], _Result]]) -> dict[_Name, _Result]:
     """Run named tasks on threads, and return each one's result. They start in order, so put the longest first."""
-    n_threads = cpu_threads()
-    n_blas_threads = max(1, n_threads // len(tasks))
-    with _controller().limit(limits=n_blas_threads, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
+    with _thread_pool(min(cpu_threads(), len(tasks))) as pool:
         return dict(zip(tasks, pool.map(lambda task: task(), tasks.values()), strict=True))
 
 # %% ../../nbs/support/parallel.ipynb #43779d62
@@ -59,8 +65,7 @@ def _ahead(started: Iterable[_Result], count: int) -> Iterator[_Result]:
 def threaded_starmap(function: Callable[..., _Result], tasks: Iterable[Any]) -> Iterator[_Result]:
     """As `itertools.starmap`, on threads."""
     n_threads = min(cpu_threads(), _MOST_STREAM_THREADS)
-    n_blas_threads = cpu_threads() // n_threads
-    with _controller().limit(limits=n_blas_threads, user_api="blas"), ThreadPoolExecutor(n_threads) as pool:
+    with _thread_pool(n_threads) as pool:
         started = (pool.submit(function, *task) for task in tasks)
         yield from (each.result() for each in _ahead(started, n_threads))
 

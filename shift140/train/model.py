@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..encode.encoder import View, open_encoder, view_of
-from ..encode.hardware import detect_hardware
+from ..encode.hardware import detect_hardware, find_device
 from ..encode.readout import Readout
 from ..encode.snapshot import find_model, find_revision
 from ..inputs.dataset import Dataset, as_list, as_texts
@@ -92,6 +92,7 @@ def _serialise(model: "TextClassifier") -> bytes:
             tensors |= {prefix + name: weight.cpu().numpy() for name, weight in view.body.state_dict().items()}
         origin = view.encoder.origin
         encoder = {"model": origin.model, "revision": origin.revision, "max_length": origin.max_length}
+        encoder["precision"] = origin.precision
         views.append(encoder | {"prompt": view.prompt, "by_passages": view.by_passages, "body": prefix})
     about = {"format": MODEL_FORMAT, "views": views, "classes": model.names_, "reading": asdict(model.reading_)}
     if model.numbering_:
@@ -180,7 +181,8 @@ def assemble_classifier(
 
 def _load_view(about: dict[str, Any], tensors: Tensors, device: str | None) -> View:
     snapshot = find_revision(about["model"], about["revision"])
-    encoder = open_encoder(snapshot, Readout(max_length=about["max_length"]), device)
+    passed_trial = about.get("precision") == "int8" and find_device(device) == "cpu"  # which takes seconds
+    encoder = open_encoder(snapshot, Readout(max_length=about["max_length"]), device, "int8" if passed_trial else None)
     prefix = about["body"]
     weights = {name.removeprefix(prefix): weight for name, weight in tensors.items() if name.startswith(prefix)}
     body = None
