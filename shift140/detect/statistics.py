@@ -68,21 +68,25 @@ _LARGEST_CLUSTER = 500  # rows, which bounds the work; a change in a larger one 
 _SMOOTHING_ROWS = 10
 
 
-def _smoothed_directions(vectors: Vectors) -> Vectors:
-    directions: Vectors = unit_rows(vectors - vectors.mean(axis=0))
-    if not 2 * _SMOOTHING_ROWS < len(vectors) <= LEAVES:
-        return directions
-    links = row_sets(nearest_neighbours(directions, _SMOOTHING_ROWS)[0], len(vectors))
+def _smoothed(directions: Vectors) -> Vectors:
+    links = row_sets(nearest_neighbours(directions, _SMOOTHING_ROWS)[0], len(directions))
     moved = directions + unit_rows((links + links.T) @ directions)
     return np.asarray(unit_rows(moved - moved.mean(axis=0)))
 
 
-def _cluster_scorer(vectors: Vectors) -> SplitScorer:
-    members, persistence = cluster_tree(_smoothed_directions(vectors), "average")
-    largest = min(len(vectors) // 2, _LARGEST_CLUSTER)
+def _branch_enrichment(directions: Vectors) -> SplitScorer:
+    members, persistence = cluster_tree(directions, "average")
+    largest = min(len(directions) // 2, _LARGEST_CLUSTER)
     kept = [at for at, rows in enumerate(members) if _SMALLEST_SET <= len(rows) <= largest and persistence[at] > 0]
-    sets = row_sets([members[at] for at in kept], len(vectors))
-    return _logarithm(enrichment(sets, persistence[kept]))
+    return enrichment(row_sets([members[at] for at in kept], len(directions)), persistence[kept])
+
+
+def _cluster_scorer(vectors: Vectors) -> SplitScorer:
+    trees = [unit_rows(vectors - vectors.mean(axis=0))]
+    if 2 * _SMOOTHING_ROWS < len(vectors) <= LEAVES:
+        trees.append(_smoothed(trees[0]))
+    scorers = [_branch_enrichment(each) for each in trees]
+    return lambda splits: np.log(np.mean([scorer(splits) for scorer in scorers], axis=0))
 
 
 def clusters(sample: Sample) -> SplitScorer:
