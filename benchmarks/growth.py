@@ -29,7 +29,7 @@ def growth(tweets: list[str], questions: list[str], rows: int) -> dict[str, Any]
     for name, most in {"check": 5000, "check of every row": "all"}.items():
         found[name] = command("check", *sides, "--max-rows", most, "--out", "found.json")
         result = json.loads(Path("found.json").read_bytes())
-        found[name] |= {"p": result["p_value"], "changes": [each["name"] for each in result["changes"]]}
+        found[name] |= {"p": result["p_value"], "words": [each["words"] for each in result["changes"]]}
     return found
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -91,7 +92,8 @@ def run_length(draw: Draw, run: int, **options: Any) -> dict[str, Any]:
 
 def timeline(data: Any, **options: Any) -> dict[str, Any]:
     """A monitor's windows and alarms, without any row's text."""
-    found = shift140.monitor(data, **options).to_dict()
+    with patch("shift140.render.changes.excerpt", return_value="a row"):  # a name may quote one
+        found = shift140.monitor(data, **options).to_dict()
     for change in (change for alarm in found["alarms"] for change in alarm["changes"]):
         del change["examples"]
     return {key: found[key] for key in ("summary", "reference", "windows", "alarms")}

@@ -103,6 +103,7 @@ def test_the_users_concept_names_a_change_in_every_command(hashed, mine):
     assert "odd <b>jobs</b>" in json.dumps(audit({"train": reference, "test": current}, concepts=mine).to_dict())
     watched = monitor(current, reference=reference, every=200, concepts=mine, no_text=True)
     assert watched.to_dict()["alarms"][0]["changes"][0]["name"] == "odd <b>jobs</b>"
+    assert watched.to_dict()["settings"]["concepts"] == str(mine)
     runs = [pd.DataFrame({"prompt": sentences(200, 5), "response": each}) for each in (sentences(200, 4), current)]
     assert "more odd <b>jobs</b>" in names(check(*runs, concepts=mine))
 

@@ -127,10 +127,10 @@ _MOST_FILTER_BITS = 26
 def _spread(values: NDArray[Any], words: NDArray[np.intp], reach: NDArray[np.intp]) -> NDArray[Any]:
     """For every word, the largest value among those of some words whose seeds it lies in."""
     spread = np.zeros(len(reach), values.dtype)
-    for step in range(_SEED):
-        is_reached = reach[words] > words + step
-        words, values = words[is_reached], values[is_reached]
-        spread[words + step] = np.maximum(spread[words + step], values)
+    spread[words] = values
+    own, lengths = spread.copy(), reach - np.arange(len(reach))
+    for step in range(1, lengths.max(initial=0)):
+        np.maximum(spread[step:], (own * (lengths > step))[:-step], out=spread[step:])
     return spread
 
 
@@ -147,11 +147,12 @@ class SeedIndex:
         seeded, hashes = seeded[order], hashes[order]
         is_first = np.diff(hashes, prepend=~hashes[:1]) > 0
         seed = is_first.cumsum() - 1
-        holders = np.bincount(seed, is_first | (np.diff(words.text_of(seeded), prepend=0) != 0))[seed]
+        is_new_holder = is_first | (np.diff(words.text_of(every)[seeded], prepend=0) != 0)
+        holders = np.bincount(seed[is_new_holder]).astype(np.int32)[seed]
         is_sought = (holders <= _MOST_HOLDERS) & (np.bincount(seed)[seed] <= _MOST_PLACES)
         self.seeded, self.hashes = seeded[is_sought], hashes[is_sought]
 
-        sharing = _spread(holders, seeded, self.reach).clip(1)
+        sharing = _spread(holders, seeded, self.reach).clip(1).astype(float)
         is_own = _spread(is_sought, seeded, self.reach) & (sharing <= _MOST_HOLDERS)
         self.own_before = np.append(0, is_own.cumsum())
         self.weight_before = np.append(0, (is_own / sharing**2).cumsum())

@@ -58,7 +58,7 @@ def _spool_vectors(pool: Pool, reader: Reader, rows: Rows) -> _VectorsOf:
             bar.update(len(block))
 
     def vectors_of(some: Rows) -> Vectors:
-        data = bytearray().join(spool.take(np.searchsorted(ordered, some)))
+        data = spool.take_packed(np.searchsorted(ordered, some))
         return np.frombuffer(data, np.float32).reshape(len(some), len(centre))
 
     return vectors_of
@@ -73,7 +73,9 @@ def _cut_into_cells(rows: Rows, vectors_of: _VectorsOf) -> Iterator[Rows]:
 
     count = min(_MOST_PARTS, 2 * ceil(len(rows) / _CELL))
     means = KMeans(count, init="random", n_init=1, max_iter=10, random_state=0).fit(vectors_of(rows[:_CELL]))
-    part = np.concatenate([means.predict(vectors_of(block)) for block in in_blocks(rows, _ROWS_AT_ONCE)])
+    part = np.empty(len(rows), np.intp)
+    for block in in_blocks(rows.argsort(), _ROWS_AT_ONCE):  # in the file's order, which is far quicker to read
+        part[block] = means.predict(vectors_of(rows[block]))
     if np.bincount(part).max() > 0.9 * len(rows):  # so the vectors hardly differ
         part = np.arange(len(rows)) % 2
     for at in np.unique(part):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import linalg, special
 
 from .geometry import Vectors, at_unit_variance, principal_axes, random_projection
 from .intervals import AucEstimate, delong_variance, placements, wilson_interval
@@ -43,6 +43,15 @@ def _classifier_inputs(sample: Sample, rng: np.random.Generator) -> Vectors:
     return np.hstack(features)
 
 
+def _solve_downdated(diagonal: NDArray[Any], removed: NDArray[Any], products: NDArray[Any]) -> NDArray[Any]:
+    """Solve with a diagonal matrix less `removed.T @ removed`; for few rows, by Woodbury's identity."""
+    if len(removed) >= len(diagonal):
+        return np.asarray(linalg.solve(np.diag(diagonal) - removed.T @ removed, products, assume_a="pos"))
+    scaled = removed / diagonal
+    weights = linalg.solve(np.eye(len(removed)) - scaled @ removed.T, scaled @ products, assume_a="pos")
+    return np.asarray(products / diagonal + weights @ scaled)
+
+
 class _Ridge:
     """Weighted ridge regressions on any part of some rows, which share one decomposition."""
 
@@ -65,7 +74,7 @@ class _Ridge:
 
         own = self.coordinates[held]
         removed = np.vstack([own, self.roots[held] @ own / np.linalg.norm(roots)])  # the last moves the centre
-        slopes = np.linalg.solve(np.diag(self.eigenvalues + penalty) - removed.T @ removed, products)
+        slopes = _solve_downdated(self.eigenvalues + penalty, removed, products)
         # Scored from the features themselves, so that equal rows tie whatever their weights.
         direction = self.coordinates @ (slopes / self.eigenvalues).astype(np.float32) @ self.centred
         return np.asarray(self.features[held] @ direction)

@@ -163,10 +163,10 @@ def _with_contamination(
     """The leakage with the contained copies and the rewordings."""
     distinct = pool.table.drop_duplicates(["is_current", "copy"])
     earlier, later = (distinct.index[distinct["is_current"] == side].to_numpy() for side in (False, True))
-    later = np.setdiff1d(later, leaked)
+    later = np.setdiff1d(later, leaked, assume_unique=True)
     contained = find_contained_rows(pool.texts, [earlier, later], NEAR_COPY_SIMILARITY)
     contained = contained[pool.is_current[contained["row"]]].drop_duplicates("row")
-    sides = earlier, np.setdiff1d(later, near.union(contained["row"]))
+    sides = earlier, np.setdiff1d(later, near.union(contained["row"]), assume_unique=True)
     free = distinct.index[distinct["copy"].isin(pool.table["copy"][sample.units.rows])].to_numpy()
     is_stored = any(side.stored_vectors for side in pool.sides)
     reworded = find_reworded_rows((pool.texts,) * 2, sides, (free,) * 2, embed, _MORE_CHARACTERS, is_stored=is_stored)
@@ -199,7 +199,8 @@ def _with_contamination(
 def find_leakage(pool: Pool, rows: pd.DataFrame, sample: Sample | None = None, embed: Embed | None = None) -> Leakage:
     """The copies, near copies and groups that are on both sides. Contamination needs the last two arguments."""
     reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
-    exact = pool.table["copy"][pool.table["copy"].isin(np.intersect1d(reference["copy"], current["copy"]))]
+    on_both_sides = current["copy"][current["copy"].isin(reference["copy"])]
+    exact = pool.table["copy"][pool.table["copy"].isin(on_both_sides)]
     if pool.has_texts:
         exact = exact_digests(exact, pool.passages)
     before, now = exact[~pool.is_current[exact.index]], exact[pool.is_current[exact.index]]

@@ -239,6 +239,7 @@ def _settings(options: MonitorOptions, setup: Setup, every: WindowLength) -> Mon
         **options.plain("time_column", "timezone", "false_alarm_every", "min_effect", "max_rows", "seed", "no_text"),
         model=models[0] if models else None,
         second_model=models[1] if len(models) > 1 else None,
+        concepts=str(options.concepts) if options.concepts else None,
         every=str(every),
         version=version("shift140"),
     )

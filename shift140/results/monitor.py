@@ -118,6 +118,7 @@ class MonitorSettings:
     no_text: bool
     model: str | None
     second_model: str | None
+    concepts: str | None  # the file of the user's own
     every: str
     version: str
 

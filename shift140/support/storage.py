@@ -99,6 +99,12 @@ class Spool(Sequence[_Row]):
         (data,) = self._read([(first, last)])
         return [self._from_bytes(data[start - first : stop - first]) for start, stop in spans]
 
+    def take_packed(self, rows: NDArray[np.intp]) -> bytearray:
+        """Some rows as they are serialised, end to end. Each run of consecutive rows takes one read."""
+        is_first = np.diff(rows, prepend=-2) != 1
+        runs = zip(rows[is_first].tolist(), rows[np.roll(is_first, -1)].tolist(), strict=True)
+        return bytearray().join(self._read((self._ends[first], self._ends[last + 1]) for first, last in runs))
+
     def _read(self, spans: Iterable[tuple[int, int]]) -> list[bytes]:
         pieces = []
         with _SEEK_LOCK:
