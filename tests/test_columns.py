@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from made_up import sentences
 
@@ -86,3 +89,22 @@ def test_an_odd_line_of_json(both_ways, line):
     lines = list(map(json.dumps, FRAME.to_dict("records")))
     Path("a.jsonl").write_text("\n".join([*lines[:2500], line, *lines[2500:], ""]))
     both_ways("a.jsonl")
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.list_(pa.float64()), pa.large_list(pa.float16()), pa.list_(pa.float32(), 4), pa.list_(pa.int16())]
+)
+def test_vectors_of_each_type_keep_their_rows(kind):
+    vectors = (np.arange(12_000) % 1999).reshape(-1, 4)
+    cells = pa.array(list(vectors.astype(kind.value_type.to_pandas_dtype())), kind)
+    pq.write_table(pa.table({"text": sentences(3000, 1), "embedding": cells}), "a.parquet", row_group_size=700)
+    rows = read("a.parquet", "data", ReadOptions(vector="embedding"))
+    assert np.array_equal(list(rows.stored_vectors.rows), vectors)
+
+
+@pytest.mark.parametrize(("odd", "cause"), [([1.0], "1 numbers, not 2"), ([1.0, np.inf], "NaN or infinity")])
+def test_a_late_bad_vector_is_named_by_its_row(odd, cause):
+    vectors = [[1.0, 2.0]] * 2500 + [odd] + [[1.0, 2.0]] * 499
+    pd.DataFrame({"text": sentences(3000, 1), "embedding": vectors}).to_parquet("a.parquet")
+    with pytest.raises(InputError, match=f"2,501.*{cause}"):
+        read("a.parquet", "data", ReadOptions(vector="embedding"))

@@ -145,6 +145,7 @@ def test_folders_that_were_embedded_differently_are_refused(call):
     call("embed p.csv --out p")
     call("embed m.csv --out m --precision float32")
     assert "would read as a shift" in call("check p m")[2]
+    assert "has no part 'train'" in call("check p:train p")[2]
     data = json.loads(call("check p m --precision float32 --json")[1])
     assert "vectors in p were not used" in " ".join(data["warnings"])
 
