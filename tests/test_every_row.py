@@ -70,6 +70,14 @@ def test_the_census_does_not_depend_on_the_vectors_scale(monkeypatch, scale, off
     assert test.statistics["every cluster"] < 1e-5
 
 
+def test_a_few_wild_vectors_hide_no_rare_topic(monkeypatch):
+    monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 100)
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 24))
+    current[:40] = 1.5 + 0.6 * current[:40]
+    reference[-8:] *= 1e6
+    assert shift140.shift_test(reference, current, max_rows="all").statistics["every cluster"] < 1e-5
+
+
 def test_a_rare_topic_is_listed_beside_a_broad_change_and_a_repeated_text(hashed, monkeypatch):
     monkeypatch.setattr("shift140.flows.options._DEFAULT_MAX_ROWS", 40)
     current = sentences(30, 2, UNUSUAL[:10]) + sentences(1970, 3) + ["out of office"] * 900

@@ -212,3 +212,21 @@ def test_few_rows_give_a_valid_p_and_a_warning(hashed, count, warning):
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(InputError, match=message):
         shift_test(**{"reference": np.eye(2), "current": np.eye(2)} | arguments)
+
+
+@pytest.mark.parametrize("n_wild", [1, 40])
+@pytest.mark.parametrize("wild", [1e3, -9999, 1e30])
+def test_a_few_wild_vectors_hide_no_shift(wild, n_wild):
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    current[:, 0] += 0.6
+    reference[:n_wild] *= wild
+    current[:n_wild] *= wild
+    result = shift_test(reference, current, effect=True)
+    assert result.p_value < 0.01
+    assert 0.6 < result.effect.auc < 0.7  # the best is 0.66
+
+
+def test_wild_vectors_on_one_side_are_a_shift():
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    current[:30] *= 1e6
+    assert shift_test(reference, current).p_value < 0.01

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from .copies import Rows, near_copies_of_texts, near_copies_of_vectors, ngram_weights
+from .features import fit_scaler
 from .geometry import Vectors, cluster_tree, in_blocks, row_sets, unit_rows
 from .lexical import ngram_presence
 from .permutation import Scores, fixed_generator, sequential_p_value
@@ -47,19 +48,18 @@ def _spool_vectors(pool: Pool, reader: Reader, rows: Rows) -> _VectorsOf:
         return (reader(pool.texts(some)) if pool.has_texts else pool.vectors(some)).astype(np.float64)
 
     usual = read(rows[:_USUAL_ROWS])
-    centre = usual.mean(axis=0)
-    scale = np.abs(usual - centre).max() or 1
+    scaled = fit_scaler(usual)
     ordered = np.sort(rows)
     spool = Spool[bytes](bytes, bytes)
     with progress_bar("Reading vectors", len(rows), "row") as bar:
         for block in in_blocks(ordered, _ROWS_AT_ONCE):
-            vectors = ((read(block) - centre) / scale).astype(np.float32)
+            vectors = scaled(read(block))
             spool.extend_packed(vectors.data, vectors[0].nbytes * np.arange(1, len(block) + 1))
             bar.update(len(block))
 
     def vectors_of(some: Rows) -> Vectors:
         data = spool.take_packed(np.searchsorted(ordered, some))
-        return np.frombuffer(data, np.float32).reshape(len(some), len(centre))
+        return np.frombuffer(data, np.float32).reshape(len(some), usual.shape[1])
 
     return vectors_of
 

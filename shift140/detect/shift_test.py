@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, special
+from scipy import special
 
 from .geometry import Vectors, at_unit_variance, principal_axes, random_projection
 from .intervals import AucEstimate, delong_variance, placements, wilson_interval
@@ -46,9 +46,9 @@ def _classifier_inputs(sample: Sample, rng: np.random.Generator) -> Vectors:
 def _solve_downdated(diagonal: NDArray[Any], removed: NDArray[Any], products: NDArray[Any]) -> NDArray[Any]:
     """Solve with a diagonal matrix less `removed.T @ removed`; for few rows, by Woodbury's identity."""
     if len(removed) >= len(diagonal):
-        return np.asarray(linalg.solve(np.diag(diagonal) - removed.T @ removed, products, assume_a="pos"))
+        return np.linalg.solve(np.diag(diagonal) - removed.T @ removed, products)
     scaled = removed / diagonal
-    weights = linalg.solve(np.eye(len(removed)) - scaled @ removed.T, scaled @ products, assume_a="pos")
+    weights = np.linalg.solve(np.eye(len(removed)) - scaled @ removed.T, scaled @ products)
     return np.asarray(products / diagonal + weights @ scaled)
 
 

@@ -181,6 +181,15 @@ def _content_first(found: FoundChanges) -> FoundChanges:
     return [found[at], *found[:at], *found[at + 1 :]]
 
 
+def _named_apart(found: FoundChanges) -> FoundChanges:
+    """The same changes, but that a broad topic loses its concepts if they already name an earlier one."""
+    names = [set(change.concepts) for change, _ in found]
+    return [
+        (replace(change, concepts=[]) if names[at] in names[:at] else change, each)
+        for at, (change, each) in enumerate(found)
+    ]
+
+
 def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundChanges:
     if not slices:
         return []
@@ -202,7 +211,7 @@ def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundC
     new_topics = [at for at in new_topics if np.isin(slices[at].rows, footed).mean() < 0.5]
     if new_topics and not any(change.is_new_topic for change, _ in found):
         found = [*found[: _MOST_CHANGES - 1], described(min(new_topics, key=p_values.__getitem__))]
-    return found
+    return _named_apart(found)
 
 
 def _share_moved(found: FoundChanges, sample: Sample) -> float:

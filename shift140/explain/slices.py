@@ -236,7 +236,7 @@ class NameJudge:
         """Up to three concepts that are the nearest of several of the rows, far more often than of the other rows."""
         is_nearest = self.is_near[1] & (self.cosines == self.cosines.max(axis=1, keepdims=True))  # even of subjects
         inside, outside = is_nearest[rows].mean(axis=0), np.delete(is_nearest, rows, axis=0).mean(axis=0)
-        is_marked = (inside * len(rows) >= _SMALLEST_TOPIC) & (inside >= _MARKING_RATIO * outside)
+        is_marked = (is_nearest[rows].sum(axis=0) >= _SMALLEST_TOPIC) & (inside >= _MARKING_RATIO * outside)
         best = np.argsort(outside - inside, kind="stable")
         names = [concept.name for concept in self.places]
         return [names[at] for at in best[is_marked[best]][:3]]
