@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from shift140 import InputError, shift_test
+from shift140 import InputError, check, shift_test
 from shift140.detect import sample
 from shift140.encode.encoder import Encoder
 
@@ -230,3 +230,26 @@ def test_wild_vectors_on_one_side_are_a_shift():
     reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
     current[:30] *= 1e6
     assert shift_test(reference, current).p_value < 0.01
+
+
+@pytest.mark.parametrize("n_filled", [30, 150])
+def test_rows_with_a_fill_value_are_a_shift_and_no_copies(n_filled):
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    current[:n_filled, 0] = -9999
+    result = shift_test(reference, current)
+    assert result.used == (1000, 1000)
+    assert result.p_value < 0.01
+
+
+def test_wild_vectors_that_grow_wilder_are_a_shift():
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    reference[:80] *= 20
+    current[:80] *= 2000
+    assert shift_test(reference, current).p_value < 0.05
+
+
+@pytest.mark.parametrize(("n_rows", "scale"), [(1000, 100), (1000, 0.01), (150, 0.01)])
+def test_vectors_that_collapse_into_near_copies_get_no_all_clear(n_rows, scale):
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    current[:n_rows] *= scale
+    assert "shift" in check(reference, current).to_dict()["problems"]

@@ -241,7 +241,7 @@ _VECTOR_AGREEMENT = 10  # bytes; far enough under 30 to lose hardly any pair
 def near_copies_of_vectors(vectors: Vectors, rng: np.random.Generator, usual: Vectors | None = None) -> Rows:
     """A number for each vector, shared by near copies, by SimHash (Charikar 2002).
 
-    A biased sample needs some `usual` vectors for its scale.
+    The vectors are as `fit_scaler` leaves them. A biased sample needs some `usual` ones for its scale.
     """
     fair = vectors if usual is None else usual
     coordinates, eigenvalues = principal_axes(fair)
@@ -256,8 +256,10 @@ def near_copies_of_vectors(vectors: Vectors, rng: np.random.Generator, usual: Ve
         coordinates = (vectors - centre) @ ((usual - centre).T @ coordinates / eigenvalues)
     coordinates *= shrinking
     planes = rng.standard_normal((len(eigenvalues), 8 * _SIGNATURE_BYTES), np.float32)
+    is_wild = np.abs(vectors).max(axis=1) > 1  # such rows were drawn in, so they only seem close
 
     def are_close(first: Rows, second: Rows) -> Any:
-        return np.linalg.norm(coordinates[first] - coordinates[second], axis=1) <= radius
+        distances = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
+        return (distances <= radius) & ~is_wild[first] & ~is_wild[second]
 
     return cluster_copies(np.packbits(coordinates @ planes > 0, axis=1), _VECTOR_AGREEMENT, are_close, rng)

@@ -96,7 +96,7 @@ def hashed_presence(rows: Iterable[Iterable[str]]) -> sparse.csr_array:
 # %% ../../nbs/detect/features.ipynb #2d0d8189
 _Rows = TypeVar("_Rows")
 _MOST_ROWS = 0.9  # the quantile of the rows' sizes that sets the scale
-_WILD = 5  # times that size; far past any that an encoder gives
+_WILD = 3  # times that size; well past any that an encoder gives
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _sizes(vectors: NDArray[Any], centre: NDArray[Any]) -> tuple[NDArray[Any], f
 
 
 def fit_scaler(usual: NDArray[Any]) -> Callable[[NDArray[Any]], Vectors]:
-    """What centres vectors like these and brings them to about 1 in size, with any wild one drawn in."""
+    """What centres vectors like these and brings them under 1 in size, and any wild one to between 1 and 2."""
     kind = np.result_type(usual, np.float32)
     centre = usual.mean(axis=0, dtype=np.float64).astype(kind)
     sizes, limit = _sizes(usual, centre)
@@ -129,18 +129,21 @@ def fit_scaler(usual: NDArray[Any]) -> Callable[[NDArray[Any]], Vectors]:
         sizes, limit = _sizes(usual, np.median(usual, axis=0))
         centre = usual[sizes <= limit].mean(axis=0, dtype=np.float64).astype(kind)
         sizes, limit = _sizes(usual, centre)
-    scale = min(float(sizes.max()), limit) or 1
+    wild = np.sort(sizes[sizes > limit])
+    scale = limit if limit < np.inf else float(sizes.max()) or 1
 
     def scaled(vectors: NDArray[Any]) -> Vectors:
         offsets = vectors - centre
-        offsets /= scale * np.maximum(1, np.abs(offsets).max(axis=1, keepdims=True) / limit)
+        size = np.abs(offsets).max(axis=1, keepdims=True)
+        rank = (1 + wild.searchsorted(size)) / (1 + len(wild))
+        offsets /= np.where(size > limit, size / (1 + rank), scale).astype(offsets.dtype)
         return np.asarray(offsets, dtype=np.float32)
 
     return scaled
 
 
 def rescale(vectors: NDArray[Any]) -> Vectors:
-    """The vectors, centred and at most 1 in size, so that float32 holds any."""
+    """The vectors, centred and at most 2 in size, so that float32 holds any."""
     return fit_scaler(vectors)(vectors)
 
 

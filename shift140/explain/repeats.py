@@ -16,7 +16,8 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..detect.copies import NEAR_COPY_SIMILARITY, near_copies_of_texts
+from ..detect.copies import NEAR_COPY_SIMILARITY, near_copies_of_texts, near_copies_of_vectors
+from ..detect.features import rescale
 from ..detect.sample import SEARCHED_ROWS, Sample
 from ..detect.two_sample import fisher_p_values
 from .contamination import as_matches, find_contained_rows, find_reworded_rows
@@ -38,7 +39,8 @@ def sample_templates(pool: Pool, rng: np.random.Generator) -> pd.DataFrame:
     """Random rows of each side of `pool.table`, in random order, with the `template` of each."""
     rows = shuffle_rows(pool.table, rng).groupby("is_current").head(SEARCHED_ROWS // 2)
     if not pool.has_texts:
-        return rows.assign(template=pd.factorize(rows["copy"])[0])
+        distinct = rescale(pool.vectors(rows.drop_duplicates("copy").index.to_numpy()))
+        return rows.assign(template=near_copies_of_vectors(distinct, rng)[pd.factorize(rows["copy"])[0]])
     patterns: dict[str, int] = {}
     pattern = [patterns.setdefault(_mask_numbers(text), len(patterns)) for text in pool.texts(rows.index)]
     return rows.assign(template=near_copies_of_texts(list(patterns), rng)[pattern])
