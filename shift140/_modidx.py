@@ -1242,6 +1242,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'shift140/explain/changes.py'),
                                           'shift140.explain.changes.find_changes': ( 'explain/changes.html#find_changes',
                                                                                      'shift140/explain/changes.py'),
+                                          'shift140.explain.changes.forms_first': ( 'explain/changes.html#forms_first',
+                                                                                    'shift140/explain/changes.py'),
                                           'shift140.explain.changes.make_change': ( 'explain/changes.html#make_change',
                                                                                     'shift140/explain/changes.py'),
                                           'shift140.explain.changes.pool_quoter': ( 'explain/changes.html#pool_quoter',

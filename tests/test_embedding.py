@@ -107,8 +107,9 @@ def test_a_check_of_embedded_folders_is_that_of_the_files(call, embedded_texts):
     one = check("p", "m.csv", **options).to_dict()
     for key in ("p_value", "effect", "harm"):
         assert both[key] == one[key] == expected[key]
-    names = [[change["name"] for change in each["changes"]] for each in (both, one, expected)]
-    assert names[0] == names[1] == names[2] != []
+    assert [change["name"] for change in one["changes"]] == [change["name"] for change in expected["changes"]] != []
+    for key in ("kind", "words", "reference", "current"):  # two folders open no encoder, so no concept names a topic
+        assert [change[key] for change in both["changes"]] == [change[key] for change in expected["changes"]]
     assert one["retests"] == expected["retests"]
     assert (both["formatting_only"], both["reference"]["blank"], both["settings"]["precision"]) == (None, 1, "int8")
     assert advise("p", "m", **options).model.predict(["what a lovely day"]).tolist() == [1]

@@ -29,6 +29,12 @@ print(json.dumps([predictor.predict(rows), [[*row] for row in predictor.predict_
 TEXTS = [*reviews(40, 3)["text"], "", "  ", "naïve 字", " ".join(reviews(400, 4)["text"])]
 
 
+@pytest.fixture(autouse=True)
+def no_bfloat16(monkeypatch):
+    """An export is compared with float32 on every machine, since bfloat16 rounds by more than these tests allow."""
+    monkeypatch.setattr("shift140.encode.hardware._has_bfloat16", lambda device: False)
+
+
 def assert_served_alike(call, model, rows=TEXTS):
     model.save("model.safetensors")
     status, _, errors = call("export", "model.safetensors", "--out", "exported")

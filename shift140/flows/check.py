@@ -37,7 +37,14 @@ from ..encode.encoder import Encoder
 from ..encode.reader import Reader
 from ..encode.readout import SECOND_MODEL
 from ..encode.stored import Encoding, shared_origin
-from ..explain.changes import FoundChanges, find_changes, pool_quoter, with_rare_topics, with_repeats
+from shift140.explain.changes import (
+    FoundChanges,
+    find_changes,
+    forms_first,
+    pool_quoter,
+    with_rare_topics,
+    with_repeats,
+)
 from ..explain.explanation import Explanation, explain_formatting, pca_points
 from ..explain.repeats import Repeats, find_leakage, find_repeats, sample_templates
 from ..explain.retests import PartTest, changed_parts
@@ -82,10 +89,13 @@ def run_check(
     estimate = estimate_harm(comparison, own)
     found = add_costs(done["changes"], comparison, estimate)
 
+    findings = collect_findings(reference, current, detection, found, estimate, embed=encoders.reader)
+    findings = replace(findings, explanation=explanation, parts=parts)
+    if findings.formatting_only:
+        found = forms_first(found)
     slices = [each for _, each in found]
     sample = comparison.sample.independent
-    findings = collect_findings(reference, current, detection, found, estimate, embed=encoders.reader)
-    findings = replace(findings, explanation=explanation, parts=parts, points=pca_points(pool, sample, slices))
+    findings = replace(findings, changes=[change for change, _ in found], points=pca_points(pool, sample, slices))
     scorer = RowScorer(pool, sample.units.rows, slices)
     rows = RowTable(current, scorer, findings.changes, partial(_reopen_reader, pool, encoding))
     return Checked(findings, rows, encoders, estimate.evaluation)
