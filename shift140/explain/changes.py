@@ -218,7 +218,7 @@ def _confirm(slices: list[Slice], describer: _Describer, alpha: float) -> FoundC
         found = [*found[: _MOST_CHANGES - 1], described(min(new_topics, key=p_values.__getitem__))]
     return _named_apart(found)
 
-
+# %% ../../nbs/explain/changes.ipynb #9d4a63f1
 def _share_moved(found: FoundChanges, sample: Sample) -> float:
     """The larger of the shares that the growing changes gain together, and that the shrinking ones lose."""
     moves = [abs(change.gap) for change, _ in found]
