@@ -89,9 +89,14 @@ def no_set_is_small(monkeypatch):
 
 
 @pytest.fixture
-def float32(monkeypatch):
-    """Exact comparisons need float32, whatever this machine prefers."""
+def no_bfloat16(monkeypatch):
+    """Torch runs in float32 on every CPU, since bfloat16 rounds by more than close comparisons allow."""
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
+
+
+@pytest.fixture
+def float32(monkeypatch, no_bfloat16):
+    """Exact comparisons need float32, whatever this machine prefers."""
     monkeypatch.setattr(encoder, "tolerates_int8", lambda snapshot, readout: False)
 
 

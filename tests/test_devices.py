@@ -106,8 +106,7 @@ def test_training_shrinks_its_micro_batches_and_keeps_its_update(tiny, one_threa
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_vectors_in_half_precision_meet_float32_on_a_cpu_that_would_emulate_it(tmp_path, monkeypatch, precision):
-    monkeypatch.setattr(hardware, "_has_bfloat16", lambda device: False)
+def test_vectors_in_half_precision_meet_float32_on_a_cpu_that_would_emulate_it(tmp_path, no_bfloat16, precision):
     folder = shutil.copytree(Path(__file__).with_name("released") / "vectors", tmp_path / "vectors")
     (folder / "_shift140.json").write_text((folder / "_shift140.json").read_text().replace("int8", precision))
     data = check(folder, pd.DataFrame({"text": sentences(20, 1)}), device="cpu").to_dict()

@@ -17,7 +17,7 @@ from shift140.encode.readout import DEFAULT_MODEL
 from shift140.train import export
 from shift140.train.model import TextClassifier
 
-pytestmark = pytest.mark.usefixtures("here", "few_shuffles")
+pytestmark = pytest.mark.usefixtures("here", "few_shuffles", "no_bfloat16")
 SERVE = """
 import json, sys
 sys.modules.update(dict.fromkeys(["shift140", "torch", "transformers", "scipy", "pandas", "onnx", "huggingface_hub"]))
@@ -27,12 +27,6 @@ rows = json.load(sys.stdin)
 print(json.dumps([predictor.predict(rows), [[*row] for row in predictor.predict_proba(rows)], predictor.predict([])]))
 """
 TEXTS = [*reviews(40, 3)["text"], "", "  ", "naïve 字", " ".join(reviews(400, 4)["text"])]
-
-
-@pytest.fixture(autouse=True)
-def no_bfloat16(monkeypatch):
-    """An export is compared with float32 on every machine, since bfloat16 rounds by more than these tests allow."""
-    monkeypatch.setattr("shift140.encode.hardware._has_bfloat16", lambda device: False)
 
 
 def assert_served_alike(call, model, rows=TEXTS):
