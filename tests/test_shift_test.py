@@ -253,3 +253,34 @@ def test_vectors_that_collapse_into_near_copies_get_no_all_clear(n_rows, scale):
     reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
     current[:n_rows] *= scale
     assert "shift" in check(reference, current).to_dict()["problems"]
+
+
+def test_collapsed_vectors_are_blamed_on_their_scale():
+    reference, current = np.random.default_rng(0).normal(size=(2, 300, 32))
+    summary = " ".join(check(reference, 100 * current).to_dict()["summary"])
+    assert "Vectors nearly the same as reference row" in summary
+    assert "scaled" in summary
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+def test_a_burst_of_wild_near_copies_counts_once(size):
+    rng = np.random.default_rng(0)
+    reference, current = rng.normal(size=(2, 1000, 32))
+    current[:30] = size * current[0] + rng.normal(0, 1e-3, (30, 32))
+    assert shift_test(reference, current).used == (1000, 971)
+
+
+@pytest.mark.parametrize("n_reference", [100, 1000, 1900])
+@pytest.mark.parametrize("n_classes", [20, 500])
+def test_vectors_in_tight_classes_are_no_leak(n_classes, n_reference):
+    rng = np.random.default_rng(0)
+    vectors = rng.choice(rng.normal(size=(n_classes, 64)), 2000) + rng.normal(0, 0.1, (2000, 64))
+    assert check(vectors[:n_reference], vectors[n_reference:]).to_dict()["leakage"]["near_copies"] == 0
+
+
+def test_vectors_that_were_embedded_twice_are_a_leak():
+    rng = np.random.default_rng(0)
+    reference, current = rng.normal(size=(2, 500, 64))
+    current[:100] = reference[:100] + rng.normal(0, 0.05, (100, 64))
+    data = check(reference, current).to_dict()
+    assert (data["leakage"]["near_copies"], [*data["problems"]]) == (100, ["leakage"])

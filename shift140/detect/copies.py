@@ -22,6 +22,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist
 
 from .faults import without_footers
+from .features import drawn_out
 from .geometry import Vectors, in_blocks, principal_axes, row_sets, unit_rows
 from .lexical import ngram_presence
 from .permutation import fixed_generator
@@ -256,10 +257,14 @@ def near_copies_of_vectors(vectors: Vectors, rng: np.random.Generator, usual: Ve
         coordinates = (vectors - centre) @ ((usual - centre).T @ coordinates / eigenvalues)
     coordinates *= shrinking
     planes = rng.standard_normal((len(eigenvalues), 8 * _SIGNATURE_BYTES), np.float32)
-    is_wild = np.abs(vectors).max(axis=1) > 1  # such rows were drawn in, so they only seem close
+    is_wild = np.abs(vectors).max(axis=1) > 1  # such rows were drawn in, so they may only seem close
 
     def are_close(first: Rows, second: Rows) -> Any:
         distances = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
-        return (distances <= radius) & ~is_wild[first] & ~is_wild[second]
+        wild = is_wild[first] | is_wild[second]
+        gaps = drawn_out(vectors[first[wild]]) - drawn_out(vectors[second[wild]])
+        is_close = distances <= radius
+        is_close[wild] = np.linalg.norm(gaps, axis=1) <= radius
+        return is_close
 
     return cluster_copies(np.packbits(coordinates @ planes > 0, axis=1), _VECTOR_AGREEMENT, are_close, rng)

@@ -141,6 +141,7 @@ def find_repeats(pool: Pool, rows: pd.DataFrame, alpha: float) -> tuple[Repeats,
 
 # %% ../../nbs/explain/repeats.ipynb #ec90b997
 _LEAK_EXAMPLES = 5
+_BY_CHANCE = 0.001  # a strict level, since near copies within a side come in pairs
 _MORE_CHARACTERS = 100_000  # of a side, to embed beyond the test's sample; a few seconds
 
 
@@ -198,6 +199,18 @@ def _with_contamination(
     )
 
 
+def _beyond_chance(rows: pd.DataFrame, near: pd.Index) -> int:
+    """How many of the near copies across the sides are more than either side's vectors have among themselves."""
+    distinct = rows.drop_duplicates(["is_current", "copy"])
+    has_own = distinct.duplicated(["is_current", "template"], keep=False)
+    within = max((has_own[distinct["is_current"] == side] for side in (False, True)), key=np.mean)
+    across = distinct.index[distinct["is_current"]].isin(near)
+    (p_value,) = fisher_p_values(np.array([[within.sum(), across.sum()]]), [len(within), len(across)])
+    if across.mean() <= within.mean() or p_value > _BY_CHANCE:
+        return 0
+    return round(len(near) * float(1 - within.mean() / across.mean()))
+
+
 def find_leakage(pool: Pool, rows: pd.DataFrame, sample: Sample | None = None, embed: Embed | None = None) -> Leakage:
     """The copies, near copies and groups that are on both sides. Contamination needs the last two arguments."""
     reference, current = pool.table[~pool.is_current], pool.table[pool.is_current]
@@ -214,7 +227,8 @@ def find_leakage(pool: Pool, rows: pd.DataFrame, sample: Sample | None = None, e
         {"reference": pool.quote((before == copy).idxmax()), "current": pool.quote(position)}
         for position, copy in leaked.drop_duplicates().head(_LEAK_EXAMPLES).items()
     ]
-    leakage = Leakage(len(leaked), leaked.nunique(), len(near), len(shared), examples)
+    n_near = len(near) if pool.has_texts else _beyond_chance(rows, near)
+    leakage = Leakage(len(leaked), leaked.nunique(), n_near, len(shared), examples)
     if not (sample and embed and pool.has_texts):
         return leakage
     return _with_contamination(leakage, pool, leaked.index, near, sample, embed)

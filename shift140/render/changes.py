@@ -6,7 +6,7 @@
 __all__ = ['NAMING_EXCERPT', 'row_name', 'one_line', 'excerpt', 'quoted_words', 'change_name', 'share_texts', 'impact_text']
 
 # %% ../../nbs/render/changes.ipynb #b3f1fc05
-from ..explain.changes import Change
+from ..explain.changes import VECTORS, Change
 from ..explain.slices import FOOTER, LITTLE_WORD, PASSAGE, has_term
 from ..inputs.pool import Quote
 from .wording import join_and, percent
@@ -67,7 +67,8 @@ def change_name(change: Change) -> str:
     if change.kind == "unexplained":
         return "rows that drive an unexplained shift" + (f", some of which say {words}" if words else "")
     if change.kind == "repeat":
-        return f"copies of {excerpt(example, _REPEAT_EXCERPT)}"
+        start = "vectors nearly the same as" if change.label == VECTORS else "copies of"
+        return f"{start} {excerpt(example, _REPEAT_EXCERPT)}"
     if change.label == LITTLE_WORD and change.kind == "word" and words and not change.words[0].text.isprintable():
         return f"texts with the invisible character U+{ord(change.words[0].text):04X}"
     if change.kind == "word":

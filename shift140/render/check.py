@@ -157,11 +157,6 @@ def _repeat_blocks(findings: Findings) -> list[Block]:
     repeats = findings.repeats
     leakage = findings.leakage
     blocks: list[Block] = []
-    if abs(repeats.current - repeats.reference) >= NOTICEABLE:
-        blocks.append(
-            f"Rows that repeat another: {percent(repeats.reference)} of the reference, "
-            f"{percent(repeats.current)} of the current set."
-        )
     if leakage.rows:
         share = percent(leakage.rows / (findings.current.rows - findings.current.blank))
         blocks.append(f"Leakage, current rows also in the reference: {leakage.rows:,} ({share}).")
@@ -176,7 +171,8 @@ def _repeat_blocks(findings: Findings) -> list[Block]:
     if leakage.examples:
         pairs = [[_row_text(pair["current"]), _row_text(pair["reference"])] for pair in leakage.examples]
         blocks.append(Table(["On both sides", "Matches"], pairs))
-    blocks = blocks or ["No text was found on both sides, and texts repeat about equally often."]
+    shares = f"{percent(repeats.reference)} of the reference, {percent(repeats.current)} of the current set"
+    blocks = [f"Rows that repeat another: {shares}.", *(blocks or ["No row was found on both sides."])]
     if findings.has_texts and leakage.reworded_searched < 1:
         share = percent(leakage.reworded_searched)
         blocks.append(f"Rewordings were sought in {share} of the pairs of rows. An audit can search more.")

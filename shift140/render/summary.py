@@ -58,7 +58,7 @@ def _verdict(findings: Findings) -> str:
         alike = f"the two sets look alike, and only a small one (AUC {findings.could_miss:.2f}) could have been missed"
         return f"No shift found{_doubt(findings) or f': {alike}'}"
     if not findings.shifted:
-        return "Shift: a repeated text has changed its share of the rows"
+        return f"Shift: a repeated {'text' if findings.has_texts else 'vector'} has changed its share of the rows"
     start = f"{findings.verdict.capitalize()}: the current texts differ"
     if findings.formatting_only:
         return f"{start} from the reference, but only in formatting"
@@ -209,6 +209,8 @@ def _action_after_shift(findings: Findings) -> str:
     kind = findings.changes[0].kind if findings.changes else None
     if is_harmless(findings):
         return "keep the model; it needs no retraining for this"
+    if kind == "repeat" and not findings.has_texts:
+        return "see if the two sets were scaled differently; if not, find where the repeated vector comes from"
     if kind == "repeat":
         return "find where the repeated text comes from, and filter it out if it does not belong"
     if harm and harm.change == "lower" and not may_be_harmed(findings):
