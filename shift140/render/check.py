@@ -94,7 +94,7 @@ def _caveats(findings: Findings) -> list[str]:
             "The p-value and the AUC count each distinct text once, so they miss a repeated text's change of share."
         )
     elif findings.verdict == "shift" and findings.new_topic:
-        notes.append(f"A new topic holds {NEW_TOPIC_SHARE:.0%} or more of the current rows.")
+        notes.append(f"A new topic or kind of text holds {NEW_TOPIC_SHARE:.0%} or more of the current rows.")
     elif findings.verdict == "shift" and 0 < findings.test.effect.low < min_effect:
         notes.append(f"It may be small: the AUC's interval reaches below {min_effect:g}.")
     if max(findings.reference.cut or 0, findings.current.cut or 0) >= NOTICEABLE:
