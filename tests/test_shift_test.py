@@ -278,6 +278,33 @@ def test_vectors_in_tight_classes_are_no_leak(n_classes, n_reference):
     assert check(vectors[:n_reference], vectors[n_reference:]).to_dict()["leakage"]["near_copies"] == 0
 
 
+@pytest.mark.parametrize(("n_rows", "n_leaked", "n_times"), [(300, 200, 2), (40, 8, 1)])
+def test_a_leak_that_cannot_be_told_from_tight_classes_is_not_examined(n_rows, n_leaked, n_times):
+    rng = np.random.default_rng(0)
+    originals, current = rng.normal(size=(2, n_rows, 64))
+    reference = originals.repeat(n_times, axis=0) + rng.normal(0, 0.02, (n_rows * n_times, 64))
+    current[:n_leaked] = originals[:n_leaked]
+    data = check(reference, current, alpha=0.01).to_dict()
+    assert (data["outcome"], data["leakage"]["undecided"]) == ("not examined", n_leaked)
+    assert "may be copies" in data["not_examined"]["leakage"]
+    assert "may be copies" in " ".join(data["summary"])
+
+
+def test_many_small_bursts_on_one_side_get_no_plain_all_clear():
+    reference, current = np.random.default_rng(0).normal(size=(2, 1000, 32))
+    current[:180] = current[:6].repeat(30, axis=0)
+    assert "repeats went from 0% to 17%" in check(reference, current).to_dict()["summary"][0]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("kind", "fill"), [(np.float32, np.finfo(np.float32).min), (np.float64, 1e99)])
+def test_the_largest_fill_values_make_no_copies(kind, fill):
+    reference, current = np.random.default_rng(0).normal(0, 0.001, (2, 500, 32)).astype(kind)
+    current[:20, 0] = fill
+    result = shift_test(reference, current)
+    assert (result.used, result.p_value < 0.01) == ((500, 500), True)
+
+
 def test_vectors_that_were_embedded_twice_are_a_leak():
     rng = np.random.default_rng(0)
     reference, current = rng.normal(size=(2, 500, 64))

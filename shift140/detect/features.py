@@ -98,7 +98,7 @@ _Rows = TypeVar("_Rows")
 _MOST_ROWS = 0.9  # the quantile of the rows' sizes that sets the scale
 _WILD = 3  # times that size; well past any that an encoder gives
 _HALF_WAY = 10  # the logarithm of the size that is drawn in to 1.5, which is about that of the usual fill values
-_WILDEST = 1.9  # what 10^39 is drawn in to, so that no distance overflows
+_WILDEST = 1.88  # what 10^32 is drawn in to; in a wilder row, float32 has lost the other numbers
 
 
 @dataclass(frozen=True)
@@ -135,16 +135,18 @@ def fit_scaler(usual: NDArray[Any]) -> Callable[[NDArray[Any]], Vectors]:
 
     def scaled(vectors: NDArray[Any]) -> Vectors:
         offsets = vectors - centre
-        size = np.abs(offsets).max(axis=1, keepdims=True).clip(scale)
-        offsets /= size / (2 - 1 / (1 + np.log(size / scale) / _HALF_WAY))
+        size = np.abs(offsets).max(axis=1, keepdims=True).astype(np.float64).clip(scale)
+        drawn_in = 2 - 1 / (1 + (np.log(size) - np.log(scale)) / _HALF_WAY)
+        offsets /= (size / drawn_in).astype(offsets.dtype)
         return np.asarray(offsets, dtype=np.float32)
 
     return scaled
 
 
 def drawn_out(vectors: Vectors) -> NDArray[np.float64]:
-    """Scaled vectors, with any wild one put back at its true distance."""
-    size = np.abs(vectors).max(axis=1, keepdims=True).astype(np.float64).clip(1, _WILDEST)
+    """Scaled vectors, with any wild one put back at its true distance, or NaN if it is too wild for that."""
+    size = np.abs(vectors).max(axis=1, keepdims=True).astype(np.float64).clip(1)
+    size[size > _WILDEST] = np.nan
     return np.asarray(vectors * np.exp(_HALF_WAY * (size - 1) / (2 - size)) / size)
 
 

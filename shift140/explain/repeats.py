@@ -130,6 +130,11 @@ class Repeats:
     current: float
     templates: list[Template]
 
+    @property
+    def have_moved(self) -> bool:
+        """Whether one side has notably more repeats than the other."""
+        return abs(self.current - self.reference) >= _LEAST_MOVE
+
 
 def find_repeats(pool: Pool, rows: pd.DataFrame, alpha: float) -> tuple[Repeats, list[Note]]:
     """How often rows repeat, which templates have changed, and any warnings."""
@@ -158,6 +163,7 @@ class Leakage:
     reworded: int = 0  # rows that are candidates
     is_beyond_chance: bool = False  # whether those are more than honest rows give
     reworded_searched: float = 0  # the share of the pairs of rows among which they were sought
+    undecided: int = 0  # vectors that lie close to one of the reference, and may be near copies or only of its class
 
 
 def _with_contamination(
@@ -228,7 +234,7 @@ def find_leakage(pool: Pool, rows: pd.DataFrame, sample: Sample | None = None, e
         for position, copy in leaked.drop_duplicates().head(_LEAK_EXAMPLES).items()
     ]
     n_near = len(near) if pool.has_texts else _beyond_chance(rows, near)
-    leakage = Leakage(len(leaked), leaked.nunique(), n_near, len(shared), examples)
+    leakage = Leakage(len(leaked), leaked.nunique(), n_near, len(shared), examples, undecided=len(near) - n_near)
     if not (sample and embed and pool.has_texts):
         return leakage
     return _with_contamination(leakage, pool, leaked.index, near, sample, embed)

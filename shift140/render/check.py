@@ -162,6 +162,8 @@ def _repeat_blocks(findings: Findings) -> list[Block]:
         blocks.append(f"Leakage, current rows also in the reference: {leakage.rows:,} ({share}).")
     if leakage.near_copies:
         blocks.append(f"Leakage, current rows with a near copy in the reference: at least {leakage.near_copies:,}.")
+    if leakage.undecided:
+        blocks.append(f"Current vectors close to the reference's, as copies or as one class: {leakage.undecided:,}.")
     if leakage.contained:
         blocks.append(f"Leakage, current rows that stand inside a reference row or hold one: {leakage.contained:,}.")
     if leakage.is_beyond_chance:

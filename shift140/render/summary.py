@@ -23,6 +23,7 @@ from shift140.results.check import (
     leaked_shares,
     may_be_harmed,
     rows_to_settle,
+    undecided_leak,
 )
 from ..results.outcomes import MANY, Kind
 
@@ -48,6 +49,9 @@ def _doubt(findings: Findings) -> str | None:
         return f", but one of up to AUC {missed}, could have been missed; {_rows_needed(findings)} would settle it"
     if max(findings.repeats.reference, findings.repeats.current) >= MANY_REPEATS:
         return " among the distinct texts, but many rows are repeats"
+    if findings.repeats.have_moved:
+        shares = f"{percent(findings.repeats.reference)} to {percent(findings.repeats.current)}"
+        return f" among the distinct texts, but repeats went from {shares} of the rows"
     if findings.coverage.unread >= MANY_UNREAD:
         return f", but the model could not read all of {percent(findings.coverage.unread)} of a side's texts"
     return None
@@ -58,7 +62,8 @@ def _verdict(findings: Findings) -> str:
         alike = f"the two sets look alike, and only a small one (AUC {findings.could_miss:.2f}) could have been missed"
         return f"No shift found{_doubt(findings) or f': {alike}'}"
     if not findings.shifted:
-        return f"Shift: a repeated {'text' if findings.has_texts else 'vector'} has changed its share of the rows"
+        repeated = "a repeated text" if findings.has_texts else "a tight cluster of vectors"
+        return f"Shift: {repeated} has changed its share of the rows"
     start = f"{findings.verdict.capitalize()}: the current texts differ"
     if findings.formatting_only:
         return f"{start} from the reference, but only in formatting"
@@ -193,6 +198,10 @@ def _action_without_shift(findings: Findings) -> str:
         return "mend the quotation mark at the line that the warning names, and check again"
     if findings.coverage.unread >= MANY_UNREAD:
         return "if what was not read matters, do as the warning says, and check again"
+    if undecided_leak(findings):
+        return "give the texts, and check again"
+    if findings.repeats.have_moved and not could_miss_much(findings):
+        return "find where the repeated rows come from"
     if _doubt(findings):
         more = "a higher --max-rows" if findings.is_sampled else "more distinct texts"
         return f"if such a shift would matter, check again with {more}"
@@ -210,7 +219,7 @@ def _action_after_shift(findings: Findings) -> str:
     if is_harmless(findings):
         return "keep the model; it needs no retraining for this"
     if kind == "repeat" and not findings.has_texts:
-        return "see if the two sets were scaled differently; if not, find where the repeated vector comes from"
+        return "see if the two sets were scaled differently, or if one kind of row has grown or is being repeated"
     if kind == "repeat":
         return "find where the repeated text comes from, and filter it out if it does not belong"
     if harm and harm.change == "lower" and not may_be_harmed(findings):
@@ -252,6 +261,8 @@ def summary(findings: Findings) -> list[str]:
     grave = {problem.kind for problem in assess_check(findings).problems if problem.is_grave}
     model = [_accuracy(findings), phrases.get("new-class")]
     data = [phrases.get("blank"), phrases.get("leakage")]
+    if share := undecided_leak(findings):
+        data.append(f"{percent(share)} of the current vectors lie so close to the reference's that they may be copies")
     answers = [
         (_verdict(findings), False),
         (_what_changed(findings), False),

@@ -213,6 +213,8 @@ _NOT_EXAMINED = {
     "missed. Give about {rows:,} a side, or raise --min-effect above that.",
     "rows joined": "A stray quotation mark may have joined {share:.0%} of a file's rows to others. Mend it; or, if "
     "they are one text, save the file as JSON Lines.",
+    "close vectors": "{share:.0%} of the current vectors lie very close to one of the reference. They may be copies, "
+    "or only of one tight class. Give the texts to tell which.",
     "few prompts": "Only {prompts:,} prompts could be compared; give at least {needed}.",
     "prompts unanswered": "The current run lacks {prompts:,} of the reference's prompts. Run those again, or leave "
     "them out of both.",
