@@ -263,8 +263,7 @@ def near_copies_of_vectors(vectors: Vectors, rng: np.random.Generator, usual: Ve
         distances = np.linalg.norm(coordinates[first] - coordinates[second], axis=1)
         wild = is_wild[first] | is_wild[second]
         gaps = drawn_out(vectors[first[wild]]) - drawn_out(vectors[second[wild]])
-        is_close = distances <= radius
-        is_close[wild] = np.linalg.norm(gaps, axis=1) <= radius
-        return is_close
+        distances[wild] = np.linalg.norm(gaps, axis=1)
+        return distances <= radius
 
     return cluster_copies(np.packbits(coordinates @ planes > 0, axis=1), _VECTOR_AGREEMENT, are_close, rng)

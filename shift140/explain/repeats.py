@@ -131,6 +131,11 @@ class Repeats:
     templates: list[Template]
 
     @property
+    def larger(self) -> float:
+        """The share of the side that has more repeats."""
+        return max(self.reference, self.current)
+
+    @property
     def have_moved(self) -> bool:
         """Whether one side has notably more repeats than the other."""
         return abs(self.current - self.reference) >= _LEAST_MOVE

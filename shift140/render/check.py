@@ -158,7 +158,7 @@ def _repeat_blocks(findings: Findings) -> list[Block]:
     leakage = findings.leakage
     blocks: list[Block] = []
     if leakage.rows:
-        share = percent(leakage.rows / (findings.current.rows - findings.current.blank))
+        share = percent(leakage.rows / findings.current.filled)
         blocks.append(f"Leakage, current rows also in the reference: {leakage.rows:,} ({share}).")
     if leakage.near_copies:
         blocks.append(f"Leakage, current rows with a near copy in the reference: at least {leakage.near_copies:,}.")

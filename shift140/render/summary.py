@@ -47,7 +47,7 @@ def _doubt(findings: Findings) -> str | None:
     if could_miss_much(findings):
         missed = f"{findings.could_miss:.2f}, where 0.5 is no shift and 1 is total"
         return f", but one of up to AUC {missed}, could have been missed; {_rows_needed(findings)} would settle it"
-    if max(findings.repeats.reference, findings.repeats.current) >= MANY_REPEATS:
+    if findings.repeats.larger >= MANY_REPEATS:
         return " among the distinct texts, but many rows are repeats"
     if findings.repeats.have_moved:
         shares = f"{percent(findings.repeats.reference)} to {percent(findings.repeats.current)}"
@@ -86,7 +86,7 @@ def _unit(findings: Findings, change: Change) -> str:
         return "rows"
     if findings.has_groups:
         return "groups"
-    return "distinct texts" if max(findings.repeats.reference, findings.repeats.current) >= NOTICEABLE else "rows"
+    return "distinct texts" if findings.repeats.larger >= NOTICEABLE else "rows"
 
 
 def _largest_changes(findings: Findings) -> str:

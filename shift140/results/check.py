@@ -39,6 +39,11 @@ class Side:
     used: int
     cut: float | None  # the share of used texts that were too long for the model, if that is known
 
+    @property
+    def filled(self) -> int:
+        """How many rows are not blank."""
+        return self.rows - self.blank
+
 
 @dataclass(frozen=True)
 class Coverage:
@@ -171,12 +176,12 @@ _COPIED = 0.01  # of the current rows; traffic shares a few short texts with any
 
 
 def _searched_rows(findings: Findings) -> int:
-    return min(findings.current.rows - findings.current.blank, SEARCHED_ROWS // 2)
+    return min(findings.current.filled, SEARCHED_ROWS // 2)
 
 
 def leaked_shares(findings: Findings) -> tuple[float, float]:
     """The share of the current texts with an exact or contained copy in the reference, and with one of any kind."""
-    leakage, filled = findings.leakage, findings.current.rows - findings.current.blank
+    leakage, filled = findings.leakage, findings.current.filled
     copied = (leakage.rows + leakage.contained) / filled
     reworded = leakage.is_beyond_chance * leakage.reworded / filled
     return copied, min(1, copied + reworded + leakage.near_copies / _searched_rows(findings))
@@ -268,8 +273,7 @@ def could_miss_much(findings: Findings) -> bool:
 def _is_sure(findings: Findings) -> bool:
     if findings.verdict != "no shift found":
         return is_harmless(findings)
-    has_repeats = max(findings.repeats.reference, findings.repeats.current) >= MANY_REPEATS
-    has_repeats |= findings.repeats.have_moved
+    has_repeats = findings.repeats.larger >= MANY_REPEATS or findings.repeats.have_moved
     has_fallen = findings.harm is not None and findings.harm.change == "lower" and not is_harmless(findings)
     is_unread = findings.coverage.unread >= MANY_UNREAD
     return not (could_miss_much(findings) or has_repeats or has_fallen or is_unread or findings.is_model_weak)
